@@ -1,0 +1,6 @@
+"""Kernels for the standard ops, by back end. Importing this package registers them."""
+
+import opforge_kernels.numpy  # noqa: F401
+from opforge_ops import registry
+
+__all__ = ["registry"]

@@ -1,0 +1,1 @@
+"""The CPU kernels, written with NumPy."""

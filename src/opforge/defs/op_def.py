@@ -1,0 +1,195 @@
+"""The declaration of an op, and what it says about one set of attr values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, NamedTuple, TypeVar
+
+from attrs import frozen
+
+from opforge.defs import dicts, naming
+from opforge.defs.arg_def import ArgDef
+from opforge.defs.attr_def import AttrDef
+from opforge.defs.references import check_references
+from opforge.dtypes import BY_NAME, DType
+from opforge.errors import FormatError, SpecError, ValidationError
+from opforge.messages import brief, listing, suggest
+
+T = TypeVar("T")
+
+_FLAGS = (
+    "is_commutative",
+    "is_aggregate",
+    "is_stateful",
+    "allows_uninitialized_input",
+    "is_distributed_communication",
+)
+
+
+class Deprecation(NamedTuple):
+    version: int
+    explanation: str
+
+
+class Layout(NamedTuple):
+    """The tensors of an op's inputs or outputs in one flat row, list args spread out."""
+
+    args: tuple[ArgDef, ...]
+    lengths: tuple[int | None, ...]
+    """For each arg, how many tensors it holds, or None if it is not a list."""
+
+    def group(self, flat: Sequence[T]) -> list[Any]:
+        """One item for each arg, which is a list for a list arg."""
+        grouped: list[Any] = []
+        start = 0
+        for length in self.lengths:
+            grouped.append(flat[start] if length is None else list(flat[start : start + length]))
+            start += 1 if length is None else length
+        return grouped
+
+    def slots(self) -> list[tuple[str, ArgDef]]:
+        """For each tensor, its name in messages (`x`, `values[2]`) and its arg."""
+        return [
+            (arg.name if length is None else f"{arg.name}[{index}]", arg)
+            for arg, length in zip(self.args, self.lengths, strict=True)
+            for index in range(1 if length is None else length)
+        ]
+
+
+class Resolved(NamedTuple):
+    attrs: Mapping[str, Any]
+    input_types: tuple[DType, ...]
+    output_types: tuple[DType, ...]
+    inputs: Layout
+    outputs: Layout
+
+
+@frozen
+class OpDef:
+    """Everything that an op declares, apart from its Python functions."""
+
+    name: str
+    attrs: tuple[AttrDef, ...] = ()
+    inputs: tuple[ArgDef, ...] = ()
+    outputs: tuple[ArgDef, ...] = ()
+    doc: str = ""
+    is_commutative: bool = False
+    is_aggregate: bool = False
+    is_stateful: bool = False
+    allows_uninitialized_input: bool = False
+    is_distributed_communication: bool = False
+    is_batched: bool = False
+    not_differentiable: tuple[str, ...] = ()
+    """The inputs that gradients treat as constants."""
+    deprecation: Deprecation | None = None
+
+    def __attrs_post_init__(self) -> None:
+        if fault := naming.op_name_fault(self.name):
+            raise SpecError(fault)
+        object.__setattr__(self, "attrs", check_references(self.attrs, self.inputs, self.outputs))
+        if any(arg.type is BY_NAME["resource"] for arg in (*self.inputs, *self.outputs)):
+            object.__setattr__(self, "is_stateful", True)
+        names = [arg.name for arg in self.inputs]
+        for name in self.not_differentiable:
+            if name not in names:
+                raise SpecError(f"there is no input {brief(name)}{suggest(str(name), names)}")
+        if self.is_batched and not (
+            any(arg.has_batch for arg in self.inputs) and all(arg.has_batch for arg in self.outputs)
+        ):
+            raise SpecError("a batched op needs '...' in the pattern of an input and every output")
+
+    @cached_property
+    def attrs_by_name(self) -> dict[str, AttrDef]:
+        return {attr.name: attr for attr in self.attrs}
+
+    @cached_property
+    def inferred_attrs(self) -> frozenset[str]:
+        """The names of the type and length attrs that a call's inputs decide."""
+        return frozenset(
+            name for arg in self.inputs for name in (arg.type_attr, arg.number_attr) if name
+        )
+
+    @property
+    def summary(self) -> str:
+        """The first paragraph of the doc."""
+        return self.doc.partition("\n\n")[0]
+
+    def is_list(self, arg: ArgDef) -> bool:
+        return bool(arg.number_attr or (arg.type_attr and self.attr(arg.type_attr).is_list))
+
+    def attr(self, name: str) -> AttrDef:
+        if name not in self.attrs_by_name:
+            hint = suggest(str(name), self.attrs_by_name)
+            if not hint and self.attrs:
+                hint = f". The attrs are: {listing(self.attrs_by_name)}"
+            raise ValidationError(f"there is no attr {brief(name)}{hint}")
+        return self.attrs_by_name[name]
+
+    def resolve(self, attrs: Mapping[str, Any]) -> Resolved:
+        """Fill in defaults, validate every attr, and work out the types of inputs and outputs."""
+        try:
+            given = {name: self.attr(name).convert(value) for name, value in attrs.items()}
+            values = {attr.name: given.get(attr.name, attr.default) for attr in self.attrs}
+            self.require(name for name, value in values.items() if value is None)
+            input_types, inputs = _spread(self.inputs, values)
+            output_types, outputs = _spread(self.outputs, values)
+        except ValidationError as error:
+            raise error.blame(self.name) from None
+        return Resolved(MappingProxyType(values), input_types, output_types, inputs, outputs)
+
+    def require(self, missing: Iterable[str]) -> None:
+        if specs := [f"'{self.attr(name)}'" for name in missing]:
+            raise ValidationError(f"no value was given for attr {listing(specs, 700)}")
+
+    def to_dict(self) -> dict[str, Any]:
+        """TensorFlow's OpDef in protobuf's JSON form, with our additions under "opforge"."""
+        summary, _, description = self.doc.partition("\n\n")
+        additions = {
+            "is_batched": self.is_batched,
+            "not_differentiable": list(self.not_differentiable),
+        }
+        return dicts.without_empty(
+            name=self.name,
+            input_arg=[dicts.arg_to_dict(arg, self.is_list(arg)) for arg in self.inputs],
+            output_arg=[dicts.arg_to_dict(arg, self.is_list(arg)) for arg in self.outputs],
+            attr=[dicts.attr_to_dict(attr) for attr in self.attrs],
+            summary=summary,
+            description=description,
+            deprecation=self.deprecation and self.deprecation._asdict(),
+            **{flag: getattr(self, flag) for flag in _FLAGS},
+            opforge=dicts.without_empty(**additions),
+        )
+
+    @staticmethod
+    def from_dict(data: Mapping[str, Any]) -> OpDef:
+        """The reverse of `to_dict`. It checks all that a declaration's specs are checked for."""
+        try:
+            additions, deprecation = data.get("opforge", {}), data.get("deprecation")
+            paragraphs = data.get("summary", ""), data.get("description", "")
+            if deprecation is not None:
+                version, why = deprecation.get("version", 0), deprecation.get("explanation", "")
+                deprecation = Deprecation(int(version), str(why))
+            return OpDef(
+                name=data["name"],
+                attrs=tuple(map(dicts.attr_from_dict, data.get("attr", ()))),
+                inputs=tuple(map(dicts.arg_from_dict, data.get("input_arg", ()))),
+                outputs=tuple(map(dicts.arg_from_dict, data.get("output_arg", ()))),
+                doc="\n\n".join(filter(None, paragraphs)),
+                is_batched=bool(additions.get("is_batched")),
+                not_differentiable=tuple(additions.get("not_differentiable", ())),
+                deprecation=deprecation,
+                **{flag: bool(data.get(flag)) for flag in _FLAGS},
+            )
+        except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+            name = data.get("name") if isinstance(data, Mapping) else data
+            problem = f"{error} is missing" if type(error) is KeyError else error
+            raise FormatError(f"{brief(name)} is not a valid OpDef: {problem}") from error
+
+
+def _spread(args: tuple[ArgDef, ...], attrs: Mapping[str, Any]) -> tuple[tuple[DType, ...], Layout]:
+    types = [arg.types(attrs) for arg in args]
+    flat = [dtype for item in types for dtype in (item if isinstance(item, tuple) else (item,))]
+    lengths = [len(item) if isinstance(item, tuple) else None for item in types]
+    return tuple(flat), Layout(args, tuple(lengths))

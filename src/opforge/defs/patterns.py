@@ -1,0 +1,72 @@
+"""Shape patterns, such as `[..., n, 2 * k + 1]`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple, TypeAlias
+
+from opforge.errors import ValidationError
+from opforge.shapes import Size
+
+ANY_SIZE = "_"
+BATCH = "..."
+
+OPERATORS: dict[str, Callable[[int, int], int]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "//": operator.floordiv,
+    "%": operator.mod,
+}
+
+
+class Arithmetic(NamedTuple):
+    left: Dim
+    symbol: str
+    right: Dim
+
+    @property
+    def precedence(self) -> int:
+        return 1 if self.symbol in ("+", "-") else 2
+
+    def __str__(self) -> str:
+        def operand(dim: Dim, least_precedence: int) -> str:
+            is_looser = isinstance(dim, Arithmetic) and dim.precedence < least_precedence
+            return f"({dim})" if is_looser else str(dim)
+
+        left, right = operand(self.left, self.precedence), operand(self.right, self.precedence + 1)
+        return f"{left} {self.symbol} {right}"
+
+
+Dim: TypeAlias = int | str | Arithmetic
+"""A number, a name, ANY_SIZE, BATCH or a calculation."""
+
+Pattern: TypeAlias = tuple[Dim, ...]
+
+
+def format_pattern(pattern: Pattern) -> str:
+    return f"[{', '.join(map(str, pattern))}]"
+
+
+def names_in(*dims: Dim) -> Iterator[str]:
+    """What these dims need an input or an attr to give, BATCH included."""
+    for dim in dims:
+        if isinstance(dim, Arithmetic):
+            yield from names_in(dim.left, dim.right)
+        elif isinstance(dim, str) and dim != ANY_SIZE:
+            yield dim
+
+
+def evaluate(dim: Dim, sizes: Mapping[str, int]) -> Size:
+    """The value of a dim, or None if `sizes` does not decide it."""
+    if isinstance(dim, int):
+        return dim
+    if isinstance(dim, str):
+        return sizes.get(dim)
+    left, right = evaluate(dim.left, sizes), evaluate(dim.right, sizes)
+    if left is None or right is None:
+        return None
+    if right == 0 and dim.symbol in ("//", "%"):
+        raise ValidationError(f"the size {dim} divides by zero")
+    return OPERATORS[dim.symbol](left, right)

@@ -1,0 +1,152 @@
+"""Attr values, in the one immutable form in which declarations and kernels hold them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from attrs import field, frozen
+
+from opforge import arrays, literals
+from opforge.arrays import Array
+from opforge.dtypes import DType, as_dtype
+from opforge.errors import ValidationError
+from opforge.messages import brief
+from opforge.shapes import Shape, is_integer
+from opforge.tensor import Tensor, unwrap
+
+AttrKind: TypeAlias = Literal["string", "int", "float", "bool", "type", "shape", "tensor", "func"]
+
+
+def fingerprint(value: Any, max_bytes: float = math.inf) -> Hashable:
+    """A key that is equal only for values that mean the same as attrs.
+
+    Python's own equality will not do: `1 == 1.0 == True`, `0.0 == -0.0` and `nan != nan`.
+    Raises TypeError for a value that has no key, or an array larger than `max_bytes`.
+    """
+    kind = type(value)
+    if kind in _EXACT_TYPES or isinstance(value, np.dtype | type):
+        return kind, value
+    if kind is float:
+        return value.hex()
+    if kind is tuple or kind is list:
+        return tuple([fingerprint(item, max_bytes) for item in value])
+    array = unwrap(value)
+    if isinstance(array, np.ndarray | np.generic) and array.nbytes <= max_bytes:
+        content = tuple(array.flat) if array.dtype.hasobject else array.tobytes()
+        return type(array), array.dtype, array.shape, content
+    raise TypeError(f"{kind.__name__} has no fingerprint")
+
+
+def freeze(value: Any) -> Any:
+    """Make the arrays in an attr value immutable, as they no longer are after pickling."""
+    if isinstance(value, tuple):
+        return tuple(map(freeze, value))
+    return arrays.snapshot(value) if isinstance(value, np.ndarray) else value
+
+
+@frozen
+class Func:
+    """The value of a `func` attr: a function's name, with attrs of its own."""
+
+    name: str
+    attrs: tuple[tuple[str, Any], ...] = field(default=(), eq=fingerprint, converter=freeze)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Func, (self.name, self.attrs)
+
+
+_EXACT_TYPES = frozenset({int, bool, str, bytes, range, type(None), DType, Shape, Func})
+_KINDS: dict[type, AttrKind] = {
+    str: "string",
+    int: "int",
+    float: "float",
+    bool: "bool",
+    DType: "type",
+    Shape: "shape",
+    np.ndarray: "tensor",
+    Func: "func",
+}
+
+
+def kind_of(value: object) -> AttrKind:
+    """The kind of a converted value that is not a list."""
+    return _KINDS[type(value)]
+
+
+def convert(kind: AttrKind, value: object, subject: str) -> Any:
+    """Convert what a user passed to a value of `kind`. Errors call it `subject`."""
+    description, converter = _CONVERTERS[kind]
+    try:
+        converted = converter(value)
+    except (ValidationError, OverflowError, UnicodeError) as error:
+        raise ValidationError(f"{subject} must be {description}: {error}") from None
+    if converted is None:
+        raise ValidationError(f"{subject} is {brief(value)}, but must be {description}")
+    return converted
+
+
+# A string attr is bytes in TensorFlow. Bytes that are not UTF-8 survive as lone surrogates.
+def to_text(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")
+
+
+def to_bytes(text: str | bytes) -> bytes:
+    return text if isinstance(text, bytes) else text.encode("utf-8", "surrogateescape")
+
+
+def _string(value: Any) -> str | None:
+    return to_text(to_bytes(value)) if isinstance(value, str | bytes) else None
+
+
+def _int(value: Any) -> int | None:
+    return int(value) if is_integer(value) else None
+
+
+def _float(value: Any) -> float | None:
+    return float(value) if is_integer(value) or isinstance(value, float | np.floating) else None
+
+
+def _bool(value: Any) -> bool | None:
+    return bool(value) if isinstance(value, bool | np.bool_) else None
+
+
+def _shape(value: Any) -> Shape | None:
+    if value is None or isinstance(value, Shape):
+        return Shape(value)
+    if not is_list(value):
+        return None
+    return Shape(None if is_integer(size) and size == -1 else size for size in value)
+
+
+def _tensor(value: Any) -> Array:
+    data = literals.read(np.asarray(value) if isinstance(value, Tensor) else value)
+    return arrays.snapshot(data.to_array() if isinstance(data, literals.Literal) else data)
+
+
+def _func(value: Any) -> Func | None:
+    if isinstance(value, Func):
+        return value
+    name = _string(value)
+    return None if name is None else Func(name)
+
+
+def is_list(value: object) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.ndim > 0
+    return isinstance(value, list | tuple | range)
+
+
+_CONVERTERS: dict[AttrKind, tuple[str, Callable[[Any], Any]]] = {
+    "string": ("a string", _string),
+    "int": ("an int", _int),
+    "float": ("a float", _float),
+    "bool": ("True or False", _bool),
+    "type": ("a type", as_dtype),
+    "shape": ("a shape", _shape),
+    "tensor": ("a tensor", _tensor),
+    "func": ("a function's name", _func),
+}
+KINDS = tuple(_CONVERTERS)

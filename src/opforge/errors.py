@@ -1,0 +1,90 @@
+"""Everything that opforge raises."""
+
+from __future__ import annotations
+
+from typing import Self
+
+from opforge.location import Location
+
+
+class OpForgeError(Exception):
+    """The base of every opforge error.
+
+    The code that finds a fault often does not know which op or node it is working for, so
+    the layers above add that with `blame` as the error passes through them.
+    """
+
+    op: str | None = None
+    node: str | None = None
+    made_at: Location | None = None
+
+    def blame(self, op: str, node: str | None = None, made_at: Location | None = None) -> Self:
+        self.op, self.node, self.made_at = op, node, made_at
+        return self
+
+    def __str__(self) -> str:
+        message = Exception.__str__(self)
+        if self.op is not None:
+            node = "" if self.node is None else f" (node {self.node!r})"
+            message = self._with_subject(self.op + node, message)
+        if self.made_at is not None:
+            message += f"\nThe node was made at {self.made_at}"
+        return message
+
+    def _with_subject(self, subject: str, message: str) -> str:
+        return f"{subject}: {message}"
+
+
+class SpecError(OpForgeError, ValueError):
+    """A declaration is malformed or contradicts itself."""
+
+
+class RegistrationError(OpForgeError, ValueError):
+    """An op, kernel, gradient or device cannot be registered."""
+
+
+class ValidationError(OpForgeError, TypeError, ValueError):
+    """Attrs, dtypes, shapes or feeds do not fit a declaration."""
+
+
+class DispatchError(OpForgeError, LookupError):
+    """No kernel fits a call, or several fit equally well."""
+
+    def _with_subject(self, subject: str, message: str) -> str:
+        return f"{subject} {message}"
+
+
+class KernelError(OpForgeError, RuntimeError):
+    """A kernel raised, or returned something other than what its op declares."""
+
+
+class FormatError(OpForgeError, ValueError):
+    """Stored data cannot be read or written."""
+
+
+class OpLookupError(RegistrationError, LookupError, AttributeError):
+    """A name matches no op, or several. It is an AttributeError for the sake of `of.ops`."""
+
+
+class NodeLookupError(ValidationError, LookupError):
+    """A name matches nothing in a graph."""
+
+
+class BoundsError(ValidationError, IndexError):
+    """An index lies outside a Tensor or a Shape."""
+
+
+class DeviceMismatchError(ValidationError, DispatchError):
+    """A call's inputs are on different devices."""
+
+
+for _error in (
+    OpForgeError,
+    SpecError,
+    RegistrationError,
+    ValidationError,
+    DispatchError,
+    KernelError,
+    FormatError,
+):
+    _error.__module__ = "opforge"  # tracebacks should show the name that users catch

@@ -1,0 +1,64 @@
+"""Where in the user's code something happened."""
+
+from __future__ import annotations
+
+import os
+import sys
+from types import FrameType
+from typing import NamedTuple
+
+MAIN = "__main__"
+
+
+class Location(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file.removeprefix(os.getcwd() + os.sep)}:{self.line}"
+
+
+class Origin(NamedTuple):
+    """Where an op, kernel or gradient was registered."""
+
+    location: Location
+    module: str
+    importer: str | None
+    """The module whose top level was running, so that importing it registers the same again."""
+
+    def __str__(self) -> str:
+        return str(self.location)
+
+    def is_same_module(self, other: Origin) -> bool:
+        # A script that is also imported by name runs under two module names.
+        is_script = MAIN in (self.module, other.module) and os.path.isfile(self.location.file)
+        return self.module == other.module or (
+            is_script and self.location.file == other.location.file
+        )
+
+
+def user_frame() -> tuple[FrameType, int]:
+    """The innermost frame outside opforge, and its `stacklevel` as seen from the caller."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("opforge."):
+        frame, level = frame.f_back, level + 1
+    return frame, level
+
+
+def user_location() -> Location:
+    frame, _ = user_frame()
+    return Location(frame.f_code.co_filename, frame.f_lineno)
+
+
+def user_origin() -> Origin:
+    frame, _ = user_frame()
+    top: FrameType | None = frame
+    while top and top.f_code.co_name != "<module>":
+        top = top.f_back
+    location = Location(frame.f_code.co_filename, frame.f_lineno)
+    return Origin(location, _module_of(frame), top and _module_of(top))
+
+
+def _module_of(frame: FrameType) -> str:
+    name: str = frame.f_globals.get("__name__", frame.f_code.co_filename)
+    return MAIN if name == "__mp_main__" else name

@@ -1,0 +1,52 @@
+"""Loads the op libraries that installed packages offer under the entry point `opforge.plugins`."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import warnings
+from typing import TYPE_CHECKING
+
+from opforge.scope import active_scope
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+STANDARD = "standard"
+
+_broken: set[str] = set()
+
+
+@functools.cache
+def _entry_points() -> tuple[tuple[str, str, str | None], ...]:
+    from importlib.metadata import entry_points
+
+    def standard_first(entry: EntryPoint) -> tuple[bool, str]:
+        return entry.name != STANDARD, entry.name
+
+    entries = sorted(entry_points(group="opforge.plugins"), key=standard_first)
+    return tuple((entry.name, entry.module, entry.attr) for entry in entries)
+
+
+def load_plugins() -> dict[str, object]:
+    """Import every plugin, and return by name what each entry point refers to.
+
+    The result is not cached and no lock is held. Python's import system already makes other
+    threads wait for a module, and lets a plugin that looks up an op see itself half loaded.
+    """
+    loaded = {}
+    token = active_scope.set(None)
+    try:
+        for name, module_name, attribute in _entry_points():
+            if module_name in _broken:
+                continue
+            try:
+                module = importlib.import_module(module_name)
+            except Exception as error:  # one bad package must not take the other ops with it
+                _broken.add(module_name)
+                warnings.warn(f"opforge plugin {name!r} failed to load: {error!r}", stacklevel=2)
+            else:
+                loaded[name] = getattr(module, attribute, None) if attribute else module
+    finally:
+        active_scope.reset(token)
+    return loaded

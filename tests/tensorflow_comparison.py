@@ -1,5 +1,6 @@
 """Compares a standard op with live TensorFlow: values, dtypes, inferred shapes and gradients."""
 
+import inspect
 import itertools
 
 import numpy as np
@@ -97,22 +98,24 @@ class Call:
     def __init__(self, op_name, inputs, attrs):
         self.op, self.attrs = of.get_op(op_name), attrs
         self.op_def = self.op.op_def
-        self.arrays, self.slots = [], {}
+        self.arrays, self.slots = [], []
         for arg, given in zip(self.op_def.inputs, inputs, strict=True):
             start, is_list = len(self.arrays), self.op_def.is_list(arg)
             self.arrays += [_to_array(item, arg.type) for item in (given if is_list else [given])]
-            self.slots[arg.name] = slice(start, len(self.arrays)) if is_list else start
+            self.slots.append(slice(start, len(self.arrays)) if is_list else start)
 
     def ours(self, inputs):
-        return _flatten(self.op(*self._by_name(inputs).values(), **self.attrs))
+        return _flatten(self.op(*self._grouped(inputs), **self.attrs))
 
     def theirs(self, inputs):
         raw_op = getattr(tf.raw_ops, self.op_def.name)
-        return _flatten(raw_op(**self._by_name(inputs), **self.attrs))
+        keywords = inspect.signature(raw_op).parameters  # not always the names in the OpDef
+        by_keyword = dict(zip(keywords, self._grouped(inputs), strict=False))
+        return _flatten(raw_op(**by_keyword, **self.attrs))
 
-    def _by_name(self, inputs):
+    def _grouped(self, inputs):
         inputs = list(inputs)
-        return {name: inputs[slot] for name, slot in self.slots.items()}
+        return [inputs[slot] for slot in self.slots]
 
     def graph_inputs(self, knowledge, constant=of.constant, placeholder=of.placeholder):
         return [
@@ -124,7 +127,7 @@ class Call:
         """The outputs when nothing is known of the inputs before they are fed."""
         with of.Graph() as graph:
             inputs = self.graph_inputs([None] * len(self.arrays))
-            self.op(*self._by_name(inputs).values(), name="tested", **self.attrs)
+            self.op(*self._grouped(inputs), name="tested", **self.attrs)
             outputs = self.ours(inputs)
         feeds = dict(zip(inputs, self.arrays, strict=True))
         return of.Session(graph).run(outputs, feeds, targets=[] if outputs else ["tested"])

@@ -1,1 +1,4 @@
 """The CPU kernels, written with NumPy."""
+
+# ruff: noqa: F401 (importing a family registers its kernels)
+from opforge_kernels.numpy import activations, arithmetic, casting, core, elementwise, logic

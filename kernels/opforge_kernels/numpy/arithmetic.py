@@ -1,0 +1,61 @@
+"""Kernels for arithmetic on two or more tensors."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from opforge_kernels.numpy import strings
+from opforge_kernels.numpy.pointwise import Array, binary, dtypes, quiet
+from opforge_ops import arithmetic
+from opforge_ops.library import COMPLEX, FLOATS, INTEGERS
+
+arithmetic.Add.kernel(binary(np.add))
+arithmetic.Add.kernel(strings.joined, T="string")
+arithmetic.AddV2.kernel(binary(np.add))
+arithmetic.Sub.kernel(binary(np.subtract))
+arithmetic.Mul.kernel(binary(np.multiply))
+arithmetic.RealDiv.kernel(binary(np.divide), T=dtypes(FLOATS, COMPLEX))
+arithmetic.FloorMod.kernel(binary(np.remainder), T=dtypes(FLOATS))
+arithmetic.Pow.kernel(binary(np.power))
+arithmetic.Maximum.kernel(binary(np.maximum))
+arithmetic.Minimum.kernel(binary(np.minimum))
+
+
+@arithmetic.AddN.kernel
+@quiet
+def add_n(inputs: list[Array]) -> Any:
+    return functools.reduce(np.add, inputs)
+
+
+@arithmetic.FloorDiv.kernel(T=dtypes(FLOATS))
+@quiet
+def floor_div(x: Array, y: Array) -> Any:
+    return np.floor(x / y)  # 1 // 0.1 is 9 in NumPy, but 10 in TensorFlow
+
+
+@arithmetic.FloorDiv.kernel(T=dtypes(INTEGERS))
+@quiet
+def floor_div_integers(x: Array, y: Array) -> Any:
+    _refuse_division_by_zero(x, y)
+    return x // y
+
+
+@arithmetic.FloorMod.kernel(T=dtypes(INTEGERS))
+@quiet
+def floor_mod_integers(x: Array, y: Array) -> Any:
+    _refuse_division_by_zero(x, y)
+    return x % y
+
+
+def _refuse_division_by_zero(x: Array, y: Array) -> None:
+    if x.size and not y.all():
+        raise ValueError("integer division by zero")
+
+
+@arithmetic.SquaredDifference.kernel
+@quiet
+def squared_difference(x: Array, y: Array) -> Any:
+    difference = x - y
+    difference *= difference.conj() if x.dtype.kind == "c" else difference
+    return difference

@@ -1,0 +1,53 @@
+"""Kernels for comparisons, boolean logic and selection."""
+
+from typing import Any
+
+import numpy as np
+
+from opforge_kernels.numpy import strings
+from opforge_kernels.numpy.pointwise import Array, binary, quiet, unary
+from opforge_ops import logic
+
+logic.Less.kernel(binary(np.less))
+logic.LessEqual.kernel(binary(np.less_equal))
+logic.Greater.kernel(binary(np.greater))
+logic.GreaterEqual.kernel(binary(np.greater_equal))
+logic.LogicalAnd.kernel(binary(np.logical_and))
+logic.LogicalOr.kernel(binary(np.logical_or))
+logic.LogicalNot.kernel(unary(np.logical_not))
+logic.IsFinite.kernel(unary(np.isfinite))
+logic.IsNan.kernel(unary(np.isnan))
+
+
+@logic.Equal.kernel
+@quiet
+def equal(x: Array, y: Array, *, incompatible_shape_error: bool) -> Any:
+    if not incompatible_shape_error and not _broadcast_together(x, y):
+        return np.False_
+    return strings.encoded(x) == strings.encoded(y) if x.dtype == object else x == y
+
+
+@logic.NotEqual.kernel
+def not_equal(x: Array, y: Array, *, incompatible_shape_error: bool) -> Any:
+    return ~equal(x, y, incompatible_shape_error=incompatible_shape_error)
+
+
+def _broadcast_together(x: Array, y: Array) -> bool:
+    pairs = zip(reversed(x.shape), reversed(y.shape), strict=False)
+    return all(a == b or 1 in (a, b) for a, b in pairs)
+
+
+@logic.Select.kernel
+def select(condition: Array, t: Array, e: Array) -> Array:
+    trailing_axes = tuple(range(condition.ndim, t.ndim))
+    return np.where(np.expand_dims(condition, trailing_axes), t, e)
+
+
+@logic.SelectV2.kernel
+def select_v2(condition: Array, t: Array, e: Array) -> Array:
+    return np.where(condition, t, e)
+
+
+@logic.Where.kernel
+def where(input: Array) -> Array:
+    return np.argwhere(input).astype(np.int64, copy=False)

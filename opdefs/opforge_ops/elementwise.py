@@ -1,0 +1,225 @@
+"""Functions of one tensor, element by element. Outside its domain a function gives NaN."""
+
+import math
+from typing import Any
+
+import opforge as of
+from opforge_ops.library import COMPLEX, FLOATS, NUMBERS, SIGNED, declare, ops
+from opforge_ops.pointwise import unary
+
+_INEXACT = f"{FLOATS}, {COMPLEX}"
+_SIGNED_NUMBERS = f"{FLOATS}, {SIGNED}, {COMPLEX}"
+
+Neg = unary(declare("Neg"), _SIGNED_NUMBERS).doc("""Computes `-x`.
+
+    >>> of.ops.neg([1, -2])
+    Tensor([-1,  2], dtype=int32)
+    """)
+
+
+@Neg.gradient
+def _(ctx: of.GradientContext, dy: Any) -> Any:
+    return ops.neg(dy)
+
+
+Abs = unary(declare("Abs"), f"{FLOATS}, {SIGNED}").doc("""The absolute value of `x`.
+
+    >>> of.ops.abs([1, -2])
+    Tensor([1, 2], dtype=int32)
+    """)
+
+
+@Abs.gradient
+def _(ctx: of.GradientContext, dy: Any) -> Any:
+    return ops.mul(dy, ops.sign(*ctx.inputs))
+
+
+Square = unary(declare("Square"), NUMBERS).doc("""Computes `x * x`.
+
+    >>> of.ops.square([3, -2])
+    Tensor([9, 4], dtype=int32)
+    """)
+
+
+@Square.gradient
+def _(ctx: of.GradientContext, dy: Any) -> Any:
+    return ops.mul(ops.mul(dy, 2), *ctx.inputs)
+
+
+Sqrt = unary(declare("Sqrt"), _INEXACT).doc("""The square root of `x`.
+
+    >>> of.ops.sqrt([4.0, -1.0])
+    Tensor([ 2., nan], dtype=float32)
+    """)
+
+
+@Sqrt.gradient
+def _(ctx: of.GradientContext, dy: Any) -> Any:
+    return ops.real_div(ops.mul(dy, 0.5), *ctx.outputs)
+
+
+Rsqrt = unary(declare("Rsqrt"), _INEXACT).doc("""Computes `1 / sqrt(x)`.
+
+    >>> of.ops.rsqrt([4.0, 0.0])
+    Tensor([0.5, inf], dtype=float32)
+    """)
+
+
+@Rsqrt.gradient
+def _(ctx: of.GradientContext, dy: Any) -> Any:
+    (y,) = ctx.outputs
+    return ops.mul(ops.mul(ops.mul(dy, -0.5), y), ops.square(y))
+
+
+Reciprocal = unary(declare("Reciprocal"), _SIGNED_NUMBERS).doc(
+    """Computes `1 / x`. As in TensorFlow, integers have no kernel.
+
+    >>> of.ops.reciprocal([2.0, 0.0])
+    Tensor([0.5, inf], dtype=float32)
+    """
+)
+
+
+@Reciprocal.gradient
+def _(ctx: of.GradientContext, dy: Any) -> Any:
+    return ops.mul(ops.neg(dy), ops.square(*ctx.outputs))
+
+
+Exp = unary(declare("Exp"), _INEXACT).doc("""Computes `e ** x`.
+
+    >>> of.ops.exp([0.0, 100.0])
+    Tensor([ 1., inf], dtype=float32)
+    """)
+
+
+@Exp.gradient
+def _(ctx: of.GradientContext, dy: Any) -> Any:
+    return ops.mul(dy, *ctx.outputs)
+
+
+Log = unary(declare("Log"), _INEXACT).doc("""The natural logarithm of `x`.
+
+    >>> of.ops.log([1.0, 0.0])
+    Tensor([  0., -inf], dtype=float32)
+    """)
+
+
+@Log.gradient
+def _(ctx: of.GradientContext, dy: Any) -> Any:
+    return ops.real_div(dy, *ctx.inputs)
+
+
+Log1p = unary(declare("Log1p"), _INEXACT).doc("""Computes `log(1 + x)`, accurately for small `x`.
+
+    >>> of.ops.log1p(1e-20)
+    Tensor(1.e-20, dtype=float32)
+    """)
+
+
+@Log1p.gradient
+def _(ctx: of.GradientContext, dy: Any) -> Any:
+    return ops.real_div(dy, ops.add_v2(1, *ctx.inputs))
+
+
+Sin = unary(declare("Sin"), _INEXACT).doc("""The sine of `x`, which is in radians.
+
+    >>> of.ops.sin([0.0, np.pi / 2])
+    Tensor([0., 1.], dtype=float32)
+    """)
+
+
+@Sin.gradient
+def _(ctx: of.GradientContext, dy: Any) -> Any:
+    return ops.mul(dy, ops.cos(*ctx.inputs))
+
+
+Cos = unary(declare("Cos"), _INEXACT).doc("""The cosine of `x`, which is in radians.
+
+    >>> of.ops.cos([0.0, np.pi])
+    Tensor([ 1., -1.], dtype=float32)
+    """)
+
+
+@Cos.gradient
+def _(ctx: of.GradientContext, dy: Any) -> Any:
+    return ops.mul(ops.neg(dy), ops.sin(*ctx.inputs))
+
+
+Tanh = unary(declare("Tanh"), _INEXACT).doc("""The hyperbolic tangent of `x`.
+
+    >>> of.ops.tanh([0.0, -np.inf])
+    Tensor([ 0., -1.], dtype=float32)
+    """)
+
+
+@Tanh.gradient
+def _(ctx: of.GradientContext, dy: Any) -> Any:
+    return ops.mul(dy, ops.sub(1, ops.square(*ctx.outputs)))
+
+
+Erf = unary(declare("Erf"), FLOATS).doc("""The error function of `x`.
+
+    >>> of.ops.erf(np.float64([0, 1]))
+    array([0.        , 0.84270079])
+    """)
+
+Erfc = unary(declare("Erfc"), FLOATS).doc("""Computes `1 - erf(x)`, accurately for large `x`.
+
+    >>> of.ops.erfc(np.float64([0, 10]))
+    array([1.00000000e+00, 2.08848758e-45])
+    """)
+
+
+@Erf.gradient
+def _(ctx: of.GradientContext, dy: Any) -> Any:
+    return ops.mul(dy, _erf_slope(*ctx.inputs))
+
+
+@Erfc.gradient
+def _(ctx: of.GradientContext, dy: Any) -> Any:
+    return ops.mul(ops.neg(dy), _erf_slope(*ctx.inputs))
+
+
+def _erf_slope(x: Any) -> Any:
+    return ops.mul(2 / math.sqrt(math.pi), ops.exp(ops.neg(ops.square(x))))
+
+
+Sign = (
+    unary(declare("Sign"), _SIGNED_NUMBERS)
+    .not_differentiable()
+    .doc("""Computes `x / abs(x)`, or 0 where `x` is 0.
+
+    >>> of.ops.sign([-3, 0, 5])
+    Tensor([-1,  0,  1], dtype=int32)
+    """)
+)
+
+Floor = (
+    unary(declare("Floor"), FLOATS)
+    .not_differentiable()
+    .doc("""Rounds down to a whole number.
+
+    >>> of.ops.floor([1.5, -1.5])
+    Tensor([ 1., -2.], dtype=float32)
+    """)
+)
+
+Ceil = (
+    unary(declare("Ceil"), FLOATS)
+    .not_differentiable()
+    .doc("""Rounds up to a whole number.
+
+    >>> of.ops.ceil([1.5, -1.5])
+    Tensor([ 2., -1.], dtype=float32)
+    """)
+)
+
+Round = (
+    unary(declare("Round"), _SIGNED_NUMBERS)
+    .not_differentiable()
+    .doc("""Rounds to the nearest whole number, and at a tie to the even one.
+
+    >>> of.ops.round([0.5, 1.5, 2.6])
+    Tensor([0., 2., 3.], dtype=float32)
+    """)
+)

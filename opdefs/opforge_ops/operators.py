@@ -1,0 +1,40 @@
+"""The ops behind Python's arithmetic, comparison and logical operators."""
+
+from typing import Any
+
+import opforge as of
+from opforge_ops import arithmetic, elementwise, logic
+from opforge_ops.library import ops
+
+
+def _true_divide(x: Any, y: Any) -> Any:
+    for operand in (x, y):
+        if hasattr(operand, "dtype") and of.dtype_of(operand).kind == "int":
+            raise of.ValidationError(
+                f"/ does not divide {of.dtype_of(operand)} values. Use // to round down, "
+                "or convert them first with of.ops.cast(x, 'float32')"
+            )
+    return arithmetic.RealDiv(x, y)
+
+
+def _matmul(x: Any, y: Any) -> Any:
+    return ops.batch_mat_mul_v2(x, y)
+
+
+of.register_operator("add", arithmetic.AddV2)
+of.register_operator("sub", arithmetic.Sub)
+of.register_operator("mul", arithmetic.Mul)
+of.register_operator("truediv", _true_divide)
+of.register_operator("floordiv", arithmetic.FloorDiv)
+of.register_operator("mod", arithmetic.FloorMod)
+of.register_operator("pow", arithmetic.Pow)
+of.register_operator("matmul", _matmul)
+of.register_operator("neg", elementwise.Neg)
+of.register_operator("abs", elementwise.Abs)
+of.register_operator("lt", logic.Less)
+of.register_operator("le", logic.LessEqual)
+of.register_operator("gt", logic.Greater)
+of.register_operator("ge", logic.GreaterEqual)
+of.register_operator("and", logic.LogicalAnd)
+of.register_operator("or", logic.LogicalOr)
+of.register_operator("invert", logic.LogicalNot)

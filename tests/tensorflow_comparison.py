@@ -101,7 +101,8 @@ class Call:
         self.arrays, self.slots = [], []
         for arg, given in zip(self.op_def.inputs, inputs, strict=True):
             start, is_list = len(self.arrays), self.op_def.is_list(arg)
-            self.arrays += [_to_array(item, arg.type) for item in (given if is_list else [given])]
+            dtype = None if arg.type_attr else arg.type
+            self.arrays += [_to_array(item, dtype) for item in (given if is_list else [given])]
             self.slots.append(slice(start, len(self.arrays)) if is_list else start)
 
     def ours(self, inputs):
@@ -209,15 +210,11 @@ def _our_gradients(call, knowledge, sources, weights):
     with of.Graph() as graph:
         inputs = call.graph_inputs(knowledge)
         outputs = call.ours(inputs)
-        weighted = [of.ops.mul(outputs[index], weight) for index, weight in weights.items()]
-        found = of.gradients(weighted, [inputs[index] for index in sources])
+        ys, xs = [outputs[index] for index in weights], [inputs[index] for index in sources]
+        found = of.gradients(ys, xs, list(weights.values()))
     is_fed = [known is not CONSTANT for known in knowledge]
     feeds = dict(itertools.compress(zip(inputs, call.arrays, strict=True), is_fed))
-    session = of.Session(graph)
-    return [
-        np.zeros_like(call.arrays[source]) if gradient is None else session.run(gradient, feeds)
-        for source, gradient in zip(sources, found, strict=True)
-    ]
+    return of.Session(graph).run(found, feeds)
 
 
 def _to_array(value, declared_dtype):

@@ -90,7 +90,7 @@ def _to_inexact(values: Array, dtype: DType) -> Array:
     with np.errstate(all="ignore"):
         result = wide.astype(dtype.numpy)
         # Small floats overflow in different ways: to infinity, to NaN or to their maximum.
-        beyond = abs(wide) > float(dtype.limits.max)
+        beyond = np.abs(wide) > float(dtype.limits.max)
         if beyond.any():
             rounded = np.isclose(result.astype(wide_type), wide, rtol=float(dtype.limits.eps) / 2)
             _refuse_any(beyond & ~rounded, values, dtype, "it is out of range")

@@ -14,6 +14,7 @@ from opforge.dtypes import DType
 from opforge.errors import DeviceMismatchError, RegistrationError, ValidationError
 from opforge.location import Origin, user_origin
 from opforge.messages import brief, listing, suggest
+from opforge.ownership import check_replaceable
 from opforge.plugins import load_plugins
 
 
@@ -117,11 +118,7 @@ def register_device(
         if other.name == name:
             if other.origin is None:
                 raise RegistrationError(f"device {name} is built in and cannot be replaced")
-            if not (replace or other.origin.is_same_module(origin)):
-                raise RegistrationError(
-                    f"device {name} at {origin} was already registered at {other.origin}. "
-                    "Pass replace=True to replace it"
-                )
+            check_replaceable(f"device {name}", other.origin, origin, replace)
         elif issubclass(array_type, other.array_type):
             raise RegistrationError(f"{array_type.__name__} arrays belong to device {other}")
     optional = {"read_only": read_only, "may_share_memory": may_share_memory}

@@ -98,7 +98,8 @@ def _scalar_kind(cls: type) -> Kind | None:
 
 
 def _read_nested(value: Any) -> Literal | Array:
-    shape, level, types = [], [value], {type(value)}
+    shape: list[int] = []
+    level, types = [value], {type(value)}
     while level and all(issubclass(cls, _SEQUENCES) for cls in types):
         lengths = set(map(len, level))
         if len(lengths) > 1 or len(shape) == _MAX_RANK:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,7 @@ _ROLES = (
     *("zeros_like", "ones_like", "sum_like"),
 )
 _table: dict[str, Callable[..., Any]] = {}
+_load_libraries = functools.cache(load_plugins)
 
 
 def register_operator(role: str, function: Callable[..., Any]) -> None:
@@ -29,10 +31,9 @@ def register_operator(role: str, function: Callable[..., Any]) -> None:
 
 
 def apply(role: str, *operands: Any) -> Any:
+    _load_libraries()
     if role not in _table:
-        load_plugins()
-        if role not in _table:
-            raise OpLookupError(f"no installed op library provides the operator {role!r}")
+        raise OpLookupError(f"no installed op library provides the operator {role!r}")
     return _table[role](*operands)
 
 

@@ -14,7 +14,7 @@ from opforge.defs import naming, patterns, tensor_proto, values
 from opforge.defs.arg_def import ArgDef
 from opforge.defs.attr_def import AttrDef
 from opforge.defs.bounds import COMPARISONS, Bound, Bounds
-from opforge.defs.printing import VALUE_FIELDS
+from opforge.defs.printing import VALUE_FIELDS, VALUE_KINDS
 from opforge.defs.tensor_proto import TensorDecoder
 from opforge.defs.values import AttrKind, Func, kind_of
 from opforge.dtypes import as_dtype
@@ -23,7 +23,6 @@ from opforge.shapes import Shape
 
 Json: TypeAlias = dict[str, Any]
 
-_FIELD_KINDS = {field: kind for kind, field in VALUE_FIELDS.items()}
 _NON_FINITE = {"inf": "Infinity", "-inf": "-Infinity", "nan": "NaN"}
 
 
@@ -156,9 +155,9 @@ def value_from_dict(data: Mapping[str, Any], decoder: TensorDecoder | None = Non
     _require(len(data) == 1, f"an attr value has one field, not {brief(list(data))}")
     ((field, content),) = data.items()
     if field != "list":
-        return _element_from_json(_FIELD_KINDS[field], content, decoder)
+        return _element_from_json(VALUE_KINDS[field], content, decoder)
     return tuple(
-        _element_from_json(_FIELD_KINDS[field], item, decoder)
+        _element_from_json(VALUE_KINDS[field], item, decoder)
         for field, items in content.items()
         for item in items
     )

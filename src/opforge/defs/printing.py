@@ -24,6 +24,8 @@ VALUE_FIELDS: dict[AttrKind, str] = {
 }
 """The field of TensorFlow's AttrValue that holds each kind."""
 
+VALUE_KINDS = {field: kind for kind, field in VALUE_FIELDS.items()}
+
 _ESCAPES = {"\\": r"\\", "'": r"\'", "\n": r"\n", "\r": r"\r", "\t": r"\t"}
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -20,7 +20,7 @@ from opforge.tensor import Tensor, unwrap
 AttrKind: TypeAlias = Literal["string", "int", "float", "bool", "type", "shape", "tensor", "func"]
 
 
-def fingerprint(value: Any, max_bytes: float = math.inf) -> Hashable:
+def fingerprint(value: Any, max_bytes: float = math.inf) -> object:
     """A key that is equal only for values that mean the same as attrs.
 
     Python's own equality will not do: `1 == 1.0 == True`, `0.0 == -0.0` and `nan != nan`.
@@ -36,7 +36,7 @@ def fingerprint(value: Any, max_bytes: float = math.inf) -> Hashable:
     array = unwrap(value)
     if isinstance(array, np.ndarray | np.generic) and array.nbytes <= max_bytes:
         content = tuple(array.flat) if array.dtype.hasobject else array.tobytes()
-        return type(array), array.dtype, array.shape, content
+        return kind, array.dtype, array.shape, content
     raise TypeError(f"{kind.__name__} has no fingerprint")
 
 

@@ -7,14 +7,13 @@ from typing import Any
 
 from opforge.arrays import Array
 from opforge.defs import tensor_proto, values
-from opforge.defs.printing import VALUE_FIELDS
+from opforge.defs.printing import VALUE_KINDS
 from opforge.defs.values import AttrKind, Func
 from opforge.messages import brief, suggest
 from opforge.shapes import Shape
 from opforge.spec import scalars
 from opforge.spec.syntax import Syntax
 
-_FIELD_KINDS = {field: kind for kind, field in VALUE_FIELDS.items()}
 _TENSOR_FIELDS = ("dtype", "tensor_shape", "version_number", *tensor_proto.FIELD_KINDS)
 
 
@@ -32,10 +31,10 @@ class _Message:
             self.fields.setdefault(name.text, []).append(value)
 
     def optional(self, name: str) -> Syntax | None:
-        first, *others = self.fields.get(name) or [None]
-        if others:
-            raise others[0].fault(f"the field {name} is given twice")
-        return first
+        values = self.fields.get(name, [])
+        if len(values) > 1:
+            raise values[1].fault(f"the field {name} is given twice")
+        return values[0] if values else None
 
     def required(self, name: str) -> Syntax:
         value = self.optional(name)
@@ -108,15 +107,15 @@ class DefaultReader:
         return Func(scalars.read_string(message.required("name")), tuple(sorted(attrs.items())))
 
     def _read_attr_value(self, syntax: Syntax) -> Any:
-        message = _Message(syntax, "a value, such as {i: 1}", (*_FIELD_KINDS, "list"))
+        message = _Message(syntax, "a value, such as {i: 1}", (*VALUE_KINDS, "list"))
         name = message.only_field()
         if name != "list":
-            return self.read(_FIELD_KINDS[name], message.required(name))
-        elements = _Message(message.required(name), "a list, such as {i: [1, 2]}", _FIELD_KINDS)
+            return self.read(VALUE_KINDS[name], message.required(name))
+        elements = _Message(message.required(name), "a list, such as {i: [1, 2]}", VALUE_KINDS)
         if not elements.fields:
             return ()
         name = elements.only_field()
-        return tuple(self.read(_FIELD_KINDS[name], item) for item in elements.repeated(name))
+        return tuple(self.read(VALUE_KINDS[name], item) for item in elements.repeated(name))
 
 
 def _read_shape(syntax: Syntax) -> Shape:

@@ -1,0 +1,70 @@
+"""Declare a tensor op once, and get validation, dispatch, graphs, gradients, tests and docs."""
+
+from opforge.autodiff import grad, gradients, value_and_grad
+from opforge.defs.op_def import OpDef
+from opforge.devices import register_device
+from opforge.dispatch.class_kernels import KernelContext, OpKernel
+from opforge.dtypes import DType, as_dtype
+from opforge.errors import (
+    DispatchError,
+    FormatError,
+    KernelError,
+    OpForgeError,
+    RegistrationError,
+    SpecError,
+    ValidationError,
+)
+from opforge.operators import register_operator
+from opforge.registry import Registry, get_op, ops
+from opforge.runtime.building import constant, control_dependencies, name_scope, placeholder
+from opforge.runtime.frontends import constant_value, dtype_of, shape_of
+from opforge.runtime.gradient_rules import GradientContext
+from opforge.runtime.graph import Graph
+from opforge.runtime.layers import Layer, Operator, create_layer
+from opforge.runtime.node import Node, Value
+from opforge.runtime.op import Op, register_op
+from opforge.runtime.session import Session
+from opforge.shapes import Shape
+from opforge.tensor import Tensor
+
+__all__ = [
+    "DType",
+    "DispatchError",
+    "FormatError",
+    "GradientContext",
+    "Graph",
+    "KernelContext",
+    "KernelError",
+    "Layer",
+    "Node",
+    "Op",
+    "OpDef",
+    "OpForgeError",
+    "OpKernel",
+    "Operator",
+    "RegistrationError",
+    "Registry",
+    "Session",
+    "Shape",
+    "SpecError",
+    "Tensor",
+    "ValidationError",
+    "Value",
+    "as_dtype",
+    "constant",
+    "constant_value",
+    "control_dependencies",
+    "create_layer",
+    "dtype_of",
+    "get_op",
+    "grad",
+    "gradients",
+    "name_scope",
+    "ops",
+    "placeholder",
+    "register_device",
+    "register_op",
+    "register_operator",
+    "shape_of",
+    "value_and_grad",
+]

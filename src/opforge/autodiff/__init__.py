@@ -1,0 +1,6 @@
+"""Reverse-mode differentiation, in graphs and eagerly, from one set of rules."""
+
+from opforge.autodiff.eager import grad, value_and_grad
+from opforge.autodiff.symbolic import gradients
+
+__all__ = ["grad", "gradients", "value_and_grad"]

@@ -1,0 +1,100 @@
+"""Differentiates a Python function that is made of ops."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from opforge import operators, trees
+from opforge.autodiff.reverse import backpropagate, between
+from opforge.autodiff.tape import Tape, Tracer, private_copy
+from opforge.devices import device_of
+from opforge.errors import ValidationError
+from opforge.messages import brief, plural
+from opforge.runtime.frontends import dtype_of, frontend_of
+from opforge.shapes import is_integer
+from opforge.tensor import Tensor, unwrap, wrap
+
+
+def grad(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
+    """A function that gives the gradient of the sum of `function`'s result.
+
+    `argnums` picks an argument, or several for a tuple of gradients. An argument may be a list,
+    tuple or dict of arrays.
+
+    >>> grad(lambda x: x * x)(3.0)
+    Tensor(6., dtype=float32)
+    """
+    both = value_and_grad(function, argnums)
+    return lambda *args, **keywords: both(*args, **keywords)[1]
+
+
+def value_and_grad(
+    function: Callable[..., Any], argnums: int | Sequence[int] = 0
+) -> Callable[..., tuple[Any, Any]]:
+    """Like `grad`, but the function gives the result as well as the gradient."""
+    return functools.partial(_differentiate, function, argnums)
+
+
+def _differentiate(
+    function: Callable[..., Any], argnums: Any, /, *args: Any, **keywords: Any
+) -> tuple[Any, Any]:
+    tape, arguments = Tape(), list(args)
+    positions = _positions(argnums, len(args))
+    for position in set(positions):
+        arguments[position] = trees.map_leaves(
+            lambda leaf: Tracer(_as_source(leaf), tape), args[position], _is_literal
+        )
+    # Copied, since the function may change a list or dict that it is given.
+    chosen = trees.map_leaves(lambda leaf: leaf, tuple(arguments[i] for i in positions))
+    sources = trees.leaves(chosen)
+    try:
+        result = function(*arguments, **keywords)
+    finally:
+        records = tape.close()
+    if isinstance(result, list | tuple | dict | None) or dtype_of(result).kind != "float":
+        raise ValidationError(f"a gradient needs one float tensor as result, not {brief(result)}")
+    value = tape.primal(result)
+    seeds = [(result, operators.apply("ones_like", value))] if tape.owns(result) else []
+    flat = backpropagate(between(records, sources, [result]), seeds, sources, tape.primal)
+    fitted = iter(map(_like, flat, (source.primal for source in sources)))
+    gradients = trees.map_leaves(lambda _: next(fitted), chosen)
+    return value, gradients[0] if is_integer(argnums) else gradients
+
+
+def _positions(argnums: Any, count: int) -> list[int]:
+    numbers = argnums if isinstance(argnums, list | tuple | range) else [argnums]
+    if not all(is_integer(number) and -count <= number < count for number in numbers):
+        raise ValidationError(
+            f"argnums is {brief(argnums)}, but the call has {plural(count, 'positional argument')}"
+        )
+    return [number % count for number in numbers]
+
+
+def _is_literal(tree: Any) -> bool:
+    return not isinstance(tree, dict) and all(
+        _is_literal(item) if isinstance(item, list | tuple) else isinstance(item, int | float)
+        for item in tree
+    )
+
+
+def _as_source(value: Any) -> Any:
+    if dtype_of(value).kind != "float":
+        raise ValidationError(
+            f"only floats have gradients, but {brief(value)} is {dtype_of(value)}"
+        )
+    if frontend_of(value) or device_of(unwrap(value)):
+        return private_copy(value)
+    return np.array(value) if isinstance(value, np.generic) else Tensor(value)
+
+
+def _like(gradient: Any, source: Any) -> Any:
+    """Of the kind of its source, and a copy, since one array may be the gradient of several."""
+    device = device_of(unwrap(gradient))
+    if device is None:
+        return gradient
+    array = device.copy(unwrap(gradient))
+    return wrap(array) if isinstance(source, Tensor) else array

@@ -1,0 +1,130 @@
+"""The gradient of one call."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from opforge import operators
+from opforge.binding.binder import Binding
+from opforge.errors import DispatchError, OpForgeError, ValidationError
+from opforge.runtime import frontends
+from opforge.runtime.call import Call
+from opforge.runtime.frontends import dtype_of, shape_of
+from opforge.runtime.gradient_rules import GradientContext, GradientRule, broadcast_inputs
+from opforge.runtime.op import Op
+from opforge.shapes import Shape
+
+
+def differentiable_inputs(binding: Binding) -> list[bool]:
+    """For each input, whether a gradient can flow to it."""
+    constants = binding.op_def.not_differentiable
+    return [
+        dtype.kind in ("float", "complex") and arg.name not in constants
+        for (_, arg), dtype in zip(binding.inputs.slots(), binding.input_types, strict=True)
+    ]
+
+
+def require_gradient(op: Op, binding: Binding) -> None:
+    """Raise if a call cannot be differentiated."""
+    error: OpForgeError
+    if any(dtype.kind == "complex" for dtype in (*binding.input_types, *binding.output_types)):
+        error = ValidationError("gradients through complex values are not supported")
+    elif binding.ref_inputs:
+        error = ValidationError("an op that writes to a Ref input cannot be differentiated")
+    elif op.gradient_rule or op.gradient_op:
+        return
+    elif op.parent:
+        error = DispatchError(
+            f"has no gradient. To differentiate {op.parent.name} twice, "
+            "write its gradient with ops and register it with @op.gradient"
+        )
+    else:
+        error = DispatchError(
+            "has no gradient. Register one with @op.gradient or @op.gradient_kernel, "
+            "or declare the op .not_differentiable()"
+        )
+    raise error.blame(op.name)
+
+
+def input_gradients(
+    op: Op,
+    binding: Binding,
+    inputs: Sequence[Any],
+    outputs: Sequence[Any],
+    output_gradients: Sequence[Any],
+    needs: Sequence[bool],
+) -> list[Any]:
+    """The gradient of each input that `needs` it, and None for the rest.
+
+    Every sequence is flat, and holds values of any kind that ops take. None among the
+    `output_gradients` stands for zeros.
+    """
+    require_gradient(op, binding)
+    gradients = [
+        operators.apply("zeros_like", output) if gradient is None else gradient
+        for output, gradient in zip(outputs, output_gradients, strict=True)
+    ]
+    if op.gradient_rule:
+        return _from_rule(op.gradient_rule, binding, inputs, outputs, gradients, needs)
+    assert op.gradient_op
+    derived = op.gradient_op
+    attrs = {**binding.attrs, derived.op_def.attrs[-1].name: tuple(needs)}
+    lengths = binding.inputs.lengths + 2 * binding.outputs.lengths
+    try:
+        results = frontends.run(Call(derived, [*inputs, *outputs, *gradients], lengths, attrs))
+    except OpForgeError as error:
+        raise error.blame(derived.name)  # noqa: B904 (it keeps its cause)
+    return [result if need else None for result, need in zip(results.outputs, needs, strict=True)]
+
+
+def _from_rule(
+    rule: GradientRule,
+    binding: Binding,
+    inputs: Sequence[Any],
+    outputs: Sequence[Any],
+    gradients: Sequence[Any],
+    needs: Sequence[bool],
+) -> list[Any]:
+    layout = binding.inputs
+    ctx = GradientContext(
+        tuple(layout.group(inputs)),
+        tuple(binding.outputs.group(outputs)),
+        binding.attrs,
+        tuple(layout.group(needs)),
+    )
+    try:
+        results = rule.apply(ctx, binding.outputs.group(gradients), layout)
+        stretched = broadcast_inputs(layout)
+        return [
+            _fit(results[i], inputs[i], stretched[i], rule, name) if needs[i] else None
+            for i, (name, _) in enumerate(layout.slots())
+        ]
+    except Exception as error:
+        if isinstance(error, OpForgeError) and error.op is None:
+            raise error.blame(binding.op_def.name)  # noqa: B904 (it keeps its cause)
+        error.add_note(f"This happened in {binding.op_def.name}'s {rule}")
+        raise
+
+
+def _fit(gradient: Any, value: Any, may_be_broadcast: bool, rule: GradientRule, name: str) -> Any:
+    dtype, shape, found = dtype_of(value), shape_of(value), shape_of(gradient)
+    if dtype_of(gradient) is dtype:
+        if (
+            may_be_broadcast
+            and not (shape.is_known and shape == found)
+            and _stretches(shape, found)
+        ):
+            gradient = operators.apply("sum_like", gradient, value)
+        if shape_of(gradient).is_compatible_with(shape):
+            return gradient
+    raise ValidationError(
+        f"{rule} returned {dtype_of(gradient)}{found} for input {name}, which is {dtype}{shape}"
+    )
+
+
+def _stretches(shape: Shape, to: Shape) -> bool:
+    try:
+        return shape.broadcast(to).is_compatible_with(to)
+    except ValidationError:
+        return False

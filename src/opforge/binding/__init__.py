@@ -1,0 +1,1 @@
+"""The one path from a call's attrs, dtypes and shapes to those of its outputs."""

@@ -1,0 +1,126 @@
+"""Binding, and the caches that make it cheap to repeat."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from opforge.arrays import Array
+from opforge.binding import inference
+from opforge.binding.inference import InputType
+from opforge.binding.matching import match_patterns
+from opforge.binding.rules import Rule
+from opforge.caching import remember
+from opforge.defs.op_def import OpDef, Resolved
+from opforge.defs.values import fingerprint
+from opforge.errors import ValidationError
+from opforge.shapes import Shape, Size
+
+MAX_KEY_BYTES = 1024
+"""A larger array is not made part of a cache key, where it would stay alive."""
+
+Dims: TypeAlias = tuple[Size, ...] | None
+
+
+class Binding:
+    """An op with all of its attrs decided and checked."""
+
+    __slots__ = (
+        "_resolved",
+        "_rules",
+        "_shapes",
+        "attrs",
+        "input_types",
+        "inputs",
+        "is_shared",
+        "op_def",
+        "output_types",
+        "outputs",
+        "ref_inputs",
+        "value_inputs",
+    )
+
+    def __init__(
+        self, op_def: OpDef, resolved: Resolved, rules: Sequence[Rule], is_shared: bool
+    ) -> None:
+        self.op_def, self._resolved, self._rules = op_def, resolved, rules
+        self.attrs, self.input_types, self.output_types, self.inputs, self.outputs = resolved
+        self.is_shared = is_shared
+        """Whether equal calls get this same object, so that it is worth keeping as a key."""
+        args = [arg for _, arg in self.inputs.slots()]
+        wanted = {name for rule in rules for name in rule.value_inputs}
+        self.value_inputs = tuple(i for i, arg in enumerate(args) if arg.name in wanted)
+        """The positions of the inputs whose values the output shapes depend on."""
+        self.ref_inputs = tuple(i for i, arg in enumerate(args) if arg.is_ref)
+        self._shapes: dict[Hashable, tuple[Shape, ...]] = {}
+
+    def output_shapes(
+        self, dims: tuple[Dims, ...], values: Sequence[Array | None] = ()
+    ) -> tuple[Shape, ...]:
+        """Check the inputs' shapes and infer the outputs'. `values` follows `value_inputs`."""
+        try:
+            key = (dims, fingerprint(values, MAX_KEY_BYTES)) if values else dims
+        except TypeError:
+            return self._infer(dims, values)
+        shapes = self._shapes.get(key)
+        if shapes is None:
+            shapes = remember(self._shapes, key, self._infer(dims, values))
+        return shapes
+
+    def shapes_from(self, arrays: Sequence[Any]) -> tuple[Shape, ...]:
+        """`output_shapes` for real arrays. Values are not fetched from another device."""
+        values = [arrays[i] if type(arrays[i]) is np.ndarray else None for i in self.value_inputs]
+        return self.output_shapes(tuple([tuple(array.shape) for array in arrays]), values)
+
+    def _infer(self, dims: tuple[Dims, ...], values: Sequence[Array | None]) -> tuple[Shape, ...]:
+        inputs = list(map(Shape, dims))
+        by_position = dict(zip(self.value_inputs, values or [None] * len(dims), strict=False))
+        shapes = match_patterns(self._resolved, inputs)
+        for rule in self._rules:
+            for position, shape in enumerate(rule.apply(self._resolved, inputs, by_position)):
+                if not shape.is_compatible_with(shapes[position]):
+                    raise ValidationError(
+                        f"{rule.source} gives output {self.outputs.slots()[position][0]} "
+                        f"the shape {shape}, but its pattern gives {shapes[position]}"
+                    )
+                shapes[position] = shapes[position].merge(shape)
+        return tuple(shapes)
+
+
+class Binder:
+    """Binds the calls of one op."""
+
+    def __init__(self, op_def: OpDef, rules: Sequence[Rule]) -> None:
+        self.op_def = op_def
+        self.attr_checks = [rule for rule in rules if rule.is_attr_check]
+        # Checks come first, so that a shape function may rely on them.
+        self._shape_rules = sorted(
+            (rule for rule in rules if not rule.is_attr_check),
+            key=lambda rule: not rule.source.is_check,
+        )
+        self._bindings: dict[Hashable, Binding] = {}
+
+    def bind(
+        self,
+        types: tuple[InputType, ...],
+        lengths: tuple[int | None, ...],
+        attrs: Mapping[str, Any],
+    ) -> Binding:
+        """`types` has an item for each tensor, and `lengths` for each arg, as in a Layout."""
+        key: Hashable = types, lengths
+        if attrs:
+            try:
+                key = key, tuple(attrs), fingerprint(tuple(attrs.values()), MAX_KEY_BYTES)
+            except (TypeError, RecursionError):
+                key = None
+        binding = self._bindings.get(key)
+        if binding is None:
+            resolved = inference.resolve(self.op_def, types, lengths, attrs)
+            for check in self.attr_checks:
+                check.check_attrs(resolved.attrs)
+            binding = Binding(self.op_def, resolved, self._shape_rules, is_shared=key is not None)
+            if binding.is_shared:
+                binding = remember(self._bindings, key, binding)
+        return binding

@@ -1,0 +1,1 @@
+"""Kernels: how they are described, chosen and run."""

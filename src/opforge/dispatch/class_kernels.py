@@ -1,0 +1,92 @@
+"""Kernels written as classes, which can prepare once and compute many times."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from opforge.binding.binder import Binding
+from opforge.defs.arg_def import ArgDef
+from opforge.devices import Device
+from opforge.errors import ValidationError
+from opforge.messages import brief, listing
+from opforge.shapes import Shape, is_integer
+
+
+class KernelContext:
+    """What a class kernel sees of a call. Args go by declared position or by name.
+
+    The context that `__init__` gets has only the attrs and the device.
+    """
+
+    def __init__(self, binding: Binding, device: Device, inputs: Sequence[Any] | None) -> None:
+        self._binding, self._device, self._inputs = binding, device, inputs
+        self._outputs: list[Any] = binding.outputs.group([None] * len(binding.output_types))
+
+    @property
+    def device(self) -> str:
+        return self._device.name
+
+    def attr(self, name: str) -> Any:
+        return self._binding.attrs[self._binding.op_def.attr(name).name]
+
+    def input(self, key: int | str) -> Any:
+        """A read-only array, or for a list arg a list of them."""
+        if self._inputs is None:
+            raise ValidationError("there are no inputs until compute() is called")
+        return self._inputs[_position("input", key, self._binding.op_def.inputs)]
+
+    def set_output(self, key: int | str, array: Any) -> None:
+        """Give an output its array, or a list output its list."""
+        self._outputs[_position("output", key, self._binding.op_def.outputs)] = array
+
+    def allocate_output(
+        self, key: int | str, shape: Iterable[int | None], index: int | None = None
+    ) -> Any:
+        """A new, uninitialised array of the output's dtype. `index` picks from a list output."""
+        layout = self._binding.outputs
+        position = _position("output", key, layout.args)
+        dtype = layout.group(self._binding.output_types)[position]
+        if isinstance(dtype, list) == (index is None):
+            verb = "needs an" if index is None else "takes no"
+            raise ValidationError(f"output {layout.args[position].name} {verb} index")
+        sizes: tuple[Any, ...] = tuple(Shape(shape))
+        if index is None:
+            array = self._outputs[position] = self._device.empty(sizes, dtype)
+        else:
+            array = self._outputs[position][index] = self._device.empty(sizes, dtype[index])
+        return array
+
+
+class OpKernel(ABC):
+    """The base of class kernels. One instance may compute in several threads at once."""
+
+    def __init__(self, ctx: KernelContext) -> None:  # noqa: B027 (overriding is optional)
+        """Read the attrs, and prepare whatever depends on them alone."""
+
+    @abstractmethod
+    def compute(self, ctx: KernelContext) -> None:
+        """Read the inputs, and set or allocate every output."""
+
+
+def construct(kernel: type[OpKernel], binding: Binding, device: Device) -> Callable[..., Any]:
+    """Make an instance, and give it the form of a function kernel."""
+    instance = kernel(KernelContext(binding, device, None))
+
+    def compute(*inputs: Any) -> Any:
+        context = KernelContext(binding, device, inputs)
+        instance.compute(context)
+        outputs = context._outputs
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    return compute
+
+
+def _position(role: str, key: int | str, args: Sequence[ArgDef]) -> int:
+    names = [arg.name for arg in args]
+    if key in names:
+        return names.index(str(key))
+    if is_integer(key) and 0 <= int(key) < len(names):
+        return int(key)
+    raise ValidationError(f"there is no {role} {brief(key)}. There are: {listing(names) or 'none'}")

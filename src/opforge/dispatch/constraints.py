@@ -1,0 +1,74 @@
+"""The attr values that a kernel is registered for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Set
+from typing import Any
+
+from attrs import frozen
+
+from opforge import dtypes
+from opforge.defs.attr_def import AttrDef
+from opforge.defs.op_def import OpDef
+from opforge.defs.printing import format_choices
+from opforge.defs.values import is_list
+from opforge.errors import RegistrationError, ValidationError
+
+
+@frozen
+class Constraints:
+    choices: Mapping[str, tuple[Any, ...]]
+    """For each constrained attr, the values that it may have."""
+
+    @staticmethod
+    def read(op_def: OpDef, where: Mapping[str, Any]) -> Constraints:
+        try:
+            return Constraints({name: _choices(op_def.attr(name), where[name]) for name in where})
+        except ValidationError as error:
+            raise RegistrationError(
+                f"no call could meet the kernel's constraint: {error}"
+            ) from None
+
+    def unmet(self, attrs: Mapping[str, Any]) -> list[str]:
+        """The attrs that do not fit. For a list of types, every element must."""
+        return [
+            name
+            for name, choices in self.choices.items()
+            if not all(value in choices for value in _as_tuple(attrs[name]))
+        ]
+
+    def within(self, other: Constraints, op_def: OpDef) -> bool:
+        """Whether every call that meets these constraints meets the other's too."""
+        for name, theirs in other.choices.items():
+            attr = op_def.attr(name)
+            possible = (False, True) if attr.kind == "bool" else attr.allowed
+            ours = self.choices.get(name, possible)
+            if ours is None or not set(ours) <= set(theirs):
+                return False
+        return True
+
+    def describe(self, op_def: OpDef) -> str:
+        parts = [f"{name} in {format_choices(choices)}" for name, choices in self.choices.items()]
+        free = [f"any {attr.name}" for attr in op_def.attrs if attr.kind == "type"]
+        return ", ".join(parts or free) or "any attrs"
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    return value if isinstance(value, tuple) else (value,)
+
+
+def _choices(attr: AttrDef, given: Any) -> tuple[Any, ...]:
+    if attr.type not in ("type", "list(type)", "string", "int", "bool"):
+        raise RegistrationError(
+            f"attr {attr.name} is declared as {attr.type}, "
+            "but a kernel is chosen only by types, strings, ints and bools"
+        )
+    choices: list[Any] = []
+    for item in given if is_list(given) or isinstance(given, Set) else [given]:
+        if attr.kind == "type" and isinstance(item, str) and item in dtypes.CATEGORIES:
+            choices += [d for d in dtypes.CATEGORIES[item] if d in (attr.allowed or dtypes.ALL)]
+        else:
+            choices.append(attr.convert_element(item, f"attr {attr.name}"))
+    if not choices:
+        raise ValidationError(f"it leaves no value for attr {attr.name}")
+    return tuple(dict.fromkeys(choices))

@@ -1,0 +1,97 @@
+"""A registered kernel."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from attrs import frozen
+
+from opforge.binding import functions
+from opforge.binding.binder import Binding
+from opforge.defs.op_def import OpDef
+from opforge.devices import Device, device_name
+from opforge.dispatch import class_kernels
+from opforge.dispatch.class_kernels import OpKernel
+from opforge.dispatch.constraints import Constraints
+from opforge.errors import RegistrationError
+from opforge.location import Origin
+from opforge.messages import brief
+from opforge.shapes import is_integer
+
+
+@frozen(eq=False)
+class KernelOptions:
+    """When a kernel is to be used."""
+
+    device: str
+    label: str
+    priority: int
+    constraints: Constraints
+
+    @staticmethod
+    def read(
+        op_def: OpDef, device: str, label: str | None, priority: int, where: Mapping[str, Any]
+    ) -> KernelOptions:
+        if not isinstance(label, str | None):
+            raise RegistrationError(f"a kernel's label is a string, not {brief(label)}")
+        if not is_integer(priority):
+            raise RegistrationError(f"a kernel's priority is an int, not {brief(priority)}")
+        constraints = Constraints.read(op_def, where)
+        return KernelOptions(device_name(device), label or "", int(priority), constraints)
+
+    def is_same(self, other: KernelOptions, op_def: OpDef) -> bool:
+        return (
+            (self.device, self.label, self.priority) == (other.device, other.label, other.priority)
+            and self.constraints.within(other.constraints, op_def)
+            and other.constraints.within(self.constraints, op_def)
+        )
+
+    def describe(self, op_def: OpDef) -> str:
+        label = [f"label {self.label!r}"] if self.label else []
+        priority = [f"priority {self.priority}"] if self.priority else []
+        return ", ".join([self.constraints.describe(op_def), *label, *priority])
+
+
+@frozen(eq=False)
+class Kernel:
+    implementation: Any
+    """A function, or a subclass of OpKernel."""
+    keywords: tuple[str, ...]
+    options: KernelOptions
+    origin: Origin
+
+    @staticmethod
+    def of(op_def: OpDef, implementation: Any, options: KernelOptions, origin: Origin) -> Kernel:
+        keywords: tuple[str, ...] = ()
+        if not isinstance(implementation, type):
+            inputs = [arg.name for arg in op_def.inputs]
+            attrs = functions.attr_keywords(op_def)
+            keywords = functions.keywords_taken(implementation, inputs, attrs)
+        elif not issubclass(implementation, OpKernel) or inspect.isabstract(implementation):
+            raise RegistrationError(
+                f"the class {implementation.__name__} must derive from of.OpKernel "
+                "and define compute(self, ctx)"
+            )
+        return Kernel(implementation, keywords, options, origin)
+
+    @property
+    def name(self) -> str:
+        return functions.name_of(self.implementation)
+
+    @property
+    def is_class(self) -> bool:
+        return isinstance(self.implementation, type)
+
+    def instantiate(self, binding: Binding, device: Device) -> Callable[..., Any]:
+        """A function of the inputs alone."""
+        if self.is_class:
+            return class_kernels.construct(self.implementation, binding, device)
+        function: Callable[..., Any] = self.implementation
+        keywords = functions.as_keywords(binding.attrs, self.keywords)
+        return functools.partial(function, **keywords) if keywords else function
+
+    def __str__(self) -> str:
+        return f"kernel {self.name} at {self.origin}"

@@ -1,0 +1,90 @@
+"""Checks what a kernel returned against what its op declares."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opforge import arrays, dtypes
+from opforge.binding.binder import Binding
+from opforge.defs.op_def import Layout
+from opforge.devices import CPU, Device
+from opforge.dtypes import DType
+from opforge.errors import ValidationError
+from opforge.messages import brief, listing, plural
+from opforge.shapes import Shape
+from opforge.tensor import unwrap
+
+
+def check_outputs(
+    result: Any, binding: Binding, device: Device, shapes: Sequence[Shape]
+) -> list[Any]:
+    """The outputs in one flat row. A ValidationError continues "the kernel returned ..."."""
+    outputs = flatten(result, binding.outputs)
+    for position, (dtype, shape) in enumerate(zip(binding.output_types, shapes, strict=True)):
+        try:
+            outputs[position] = _check(outputs[position], dtype, shape, device)
+        except _Mismatch as mismatch:
+            name, _ = binding.outputs.slots()[position]
+            found, wanted = mismatch.args
+            raise ValidationError(f"{found} for output {name}, which must be {wanted}") from None
+    return outputs
+
+
+def flatten(result: Any, layout: Layout, role: str = "output") -> list[Any]:
+    """Spread out what a user's function returned: a bare value for one arg, else a tuple."""
+    count = len(layout.args)
+    if layout.lengths == (None,):
+        parts = result if isinstance(result, tuple | list) and _holds_tensors(result) else [result]
+    elif count == 1:
+        is_wrapped = type(result) is tuple and len(result) == 1 and type(result[0]) is list
+        parts = result if is_wrapped else [result]
+    else:
+        parts = () if result is None else result if isinstance(result, tuple | list) else [result]
+    if len(parts) != count:
+        names = f" ({listing(arg.name for arg in layout.args)})" if count else ""
+        raise ValidationError(
+            f"{plural(len(parts), 'value')}, but the op has {plural(count, role)}{names}"
+        )
+    flat = []
+    for arg, length, part in zip(layout.args, layout.lengths, parts, strict=True):
+        if length is None:
+            flat.append(part)
+        elif part is None:
+            flat += [None] * length
+        elif isinstance(part, list | tuple) and len(part) == length:
+            flat += part
+        else:
+            found = f"a list of {len(part)}" if isinstance(part, list | tuple) else "no list"
+            raise ValidationError(f"{found} for {role} {arg.name}, which is a list of {length}")
+    return flat
+
+
+def _holds_tensors(items: Sequence[Any]) -> bool:
+    return all(item is None or hasattr(item, "shape") for item in items)
+
+
+class _Mismatch(Exception):
+    """Has what was found and what was wanted."""
+
+
+def _check(value: Any, dtype: DType, shape: Shape, device: Device) -> Any:
+    array = unwrap(value)
+    if device is CPU and dtype is dtypes.STRING and isinstance(array, str | bytes):
+        array = np.array(array, object)
+    accepted: Any = (np.ndarray, np.generic) if device is CPU else device.array_type
+    if not issubclass(type(array), accepted):
+        found = "nothing" if value is None else f"the {type(value).__name__} {brief(value)}"
+        raise _Mismatch(found, f"an array of {dtype} on {device}")
+    try:
+        array = arrays.plain(array) if device is CPU else array
+        found_dtype = device.dtype_of(array)
+    except ValidationError as error:
+        raise _Mismatch(f"an array of {array.dtype}", f"{dtype} ({error})") from None
+    if found_dtype is not dtype:
+        raise _Mismatch(found_dtype, dtype)
+    if array.shape != shape.dims and not shape.is_compatible_with(array.shape):
+        raise _Mismatch(f"shape {Shape(array.shape)}", shape)
+    return array

@@ -1,0 +1,59 @@
+"""The kernels of one op."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+from opforge.binding.binder import Binding
+from opforge.caching import remember
+from opforge.defs.op_def import OpDef
+from opforge.devices import Device
+from opforge.dispatch.kernel import Kernel
+from opforge.dispatch.launcher import Launcher
+from opforge.dispatch.selection import select
+from opforge.ownership import check_replaceable
+
+
+class KernelTable:
+    """The kernels never change. Registering makes a new table, which retires these caches."""
+
+    __slots__ = ("_launchers", "_selected", "kernels", "op_def", "shortcuts")
+
+    def __init__(self, op_def: OpDef, kernels: tuple[Kernel, ...] = ()) -> None:
+        self.op_def, self.kernels = op_def, kernels
+        self._selected: dict[Hashable, Kernel] = {}
+        self._launchers: dict[Hashable, Launcher] = {}
+        self.shortcuts: dict[Hashable, Any] = {}
+        """For eager calls: from the arguments' dtypes and values straight to `run_single`."""
+
+    def with_kernel(self, kernel: Kernel, replace: bool) -> KernelTable:
+        kept = []
+        for other in self.kernels:
+            if kernel.options.is_same(other.options, self.op_def):
+                what = (
+                    f"a {kernel.options.device} kernel for {kernel.options.describe(self.op_def)}"
+                )
+                check_replaceable(what, other.origin, kernel.origin, replace)
+            else:
+                kept.append(other)
+        return KernelTable(self.op_def, (*kept, kernel))
+
+    def select(self, binding: Binding, device: Device, label: str) -> Kernel:
+        key = binding, device, label
+        kernel = self._selected.get(key)
+        if kernel is None:
+            kernel = select(self.op_def, self.kernels, device.name, label, binding.attrs)
+            if binding.is_shared:
+                remember(self._selected, key, kernel)
+        return kernel
+
+    def launcher(self, kernel: Kernel, binding: Binding, device: Device) -> Launcher:
+        """A launcher that equal calls share, and with it the instance of a class kernel."""
+        key = kernel, binding, device
+        launcher = self._launchers.get(key)
+        if launcher is None:
+            launcher = Launcher(kernel, binding, device)
+            if binding.is_shared:
+                launcher = remember(self._launchers, key, launcher)
+        return launcher

@@ -1,0 +1,95 @@
+"""One call of an op, in the form that every frontend gets it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from opforge import literals
+from opforge.arrays import Array
+from opforge.binding.binder import Binding
+from opforge.binding.inference import InputType, Untyped
+from opforge.defs.op_def import Layout
+from opforge.devices import CPU, Device, common_device, device_of
+from opforge.dtypes import DType
+from opforge.errors import ValidationError
+from opforge.literals import Literal
+from opforge.tensor import unwrap
+
+if TYPE_CHECKING:
+    from opforge.runtime.node import Node
+    from opforge.runtime.op import Op
+
+
+class Operand(NamedTuple):
+    """An input that holds data: an array on some device, or a literal, which is on none."""
+
+    data: Any
+    type: InputType
+    device: Device | None
+
+    @staticmethod
+    def of(value: Any) -> Operand:
+        data = unwrap(value)
+        device = device_of(data) or CPU
+        if device is CPU:
+            data = literals.read(data)
+            if isinstance(data, Literal):
+                return Operand(data, Untyped(data.kind), None)
+        return Operand(data, device.dtype_of(data), device)
+
+    def to_array(self, dtype: DType) -> Any:
+        """A literal becomes an ndarray of `dtype`. An array stays as it is."""
+        return self.data if self.device else self.data.to_array(dtype)
+
+
+class Call(NamedTuple):
+    op: Op
+    inputs: Sequence[Any]
+    """In one flat row, with list args spread out."""
+    lengths: tuple[int | None, ...]
+    """For each arg, how many of the inputs it holds, or None if it is not a list."""
+    attrs: Mapping[str, Any]
+    """As the caller gave them: not yet checked, and without defaults."""
+    name: str | None = None
+    label: str = ""
+
+    def bind(self, types: Sequence[InputType]) -> Binding:
+        return self.op.binder.bind(tuple(types), self.lengths, self.attrs)
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.op.op_def.inputs, self.lengths)
+
+    def input_names(self) -> list[str]:
+        return [name for name, _ in self.layout.slots()]
+
+    def operand(self, position: int) -> Operand:
+        try:
+            return Operand.of(self.inputs[position])
+        except ValidationError as error:
+            raise self._about(position, error) from None
+
+    def to_array(self, position: int, operand: Operand, binding: Binding) -> Array:
+        try:
+            array: Array = operand.to_array(binding.input_types[position])
+        except ValidationError as error:
+            raise self._about(position, error) from None
+        return array
+
+    def device(self, devices: Sequence[Device | None]) -> Device:
+        """The one device that the inputs are on."""
+        first = devices[0] if devices else CPU
+        if first and devices.count(first) == len(devices):
+            return first
+        return common_device(devices, self.input_names())
+
+    def _about(self, position: int, error: ValidationError) -> ValidationError:
+        return ValidationError(f"input {self.input_names()[position]}: {error}")
+
+
+class Outcome(NamedTuple):
+    binding: Binding
+    outputs: Sequence[Any]
+    """In one flat row."""
+    node: Node | None = None

@@ -1,0 +1,268 @@
+"""A graph of validated nodes."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+from opforge import arrays
+from opforge.arrays import Array
+from opforge.binding.inference import InputType
+from opforge.devices import CPU, Device, get_device
+from opforge.dtypes import DType
+from opforge.errors import NodeLookupError, OpForgeError, ValidationError
+from opforge.location import Location, user_location
+from opforge.messages import brief, plural, suggest
+from opforge.runtime.builtins import Const
+from opforge.runtime.call import Call, Outcome
+from opforge.runtime.frontends import Frontend, register_frontend
+from opforge.runtime.node import Node, Value
+from opforge.runtime.op import Op
+from opforge.scope import Scope, active_scope
+from opforge.shapes import Shape
+
+_OUTPUT_NAME = re.compile(r"(.*):([0-9]{1,9})", re.DOTALL)
+
+
+class Graph:
+    """Inside `with Graph()`, or given a graph's values, an op adds a node instead of running."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[str, Node] = {}
+        self._suffixes: dict[str, int] = {}
+        self._prefixes: set[str] = set()
+        self._lock = threading.Lock()
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        """In the order in which they were added."""
+        return tuple(self._nodes.values())
+
+    def node(self, name: str) -> Node:
+        if name not in self._nodes:
+            hint = suggest(str(name), list(self._nodes)[:5000])
+            raise NodeLookupError(f"the graph has no node {brief(name)}{hint}")
+        return self._nodes[name]
+
+    def value(self, name: str) -> Value:
+        """The output that `"node:1"` names. A bare `"node"` is its first."""
+        parts = _OUTPUT_NAME.fullmatch(name)
+        node, index = (self.node(parts[1]), int(parts[2])) if parts else (self.node(name), 0)
+        if index >= len(node.outputs):
+            count = plural(len(node.outputs), "output")
+            raise NodeLookupError(f"there is no {brief(name)}: node {node.name!r} has {count}")
+        return node.outputs[index]
+
+    def add_node(
+        self,
+        op: Op,
+        inputs: Sequence[Value],
+        attrs: Mapping[str, Any],
+        name: str,
+        *,
+        control_inputs: Iterable[Node] = (),
+        label: str = "",
+        device: str | None = None,
+        made_at: Location | None = None,
+    ) -> Node:
+        """Add a node as files store one: with flat inputs, its full name and no scope."""
+        try:
+            lengths = _list_lengths(op, len(inputs), attrs)
+            scope = Scope(self, "", tuple(map(self.own_node, control_inputs)))
+            call = Call(op, inputs, lengths, attrs, name, label)
+            place = get_device(device) if device else None
+            return self._add(call, scope, made_at or user_location(), place)
+        except OpForgeError as error:
+            raise error.blame(op.name, name)  # noqa: B904 (it keeps its cause)
+
+    def add(self, call: Call, device: Device | None = None) -> Outcome:
+        """Add a node in the current scope. `device` is for one that has no input to go by."""
+        node = self._add(call, self.scope(), user_location(), device)
+        return Outcome(node.binding, node.outputs, node)
+
+    def scope(self) -> Scope:
+        """The innermost scope that the running code has entered in this graph."""
+        scope = active_scope.get()
+        while scope and scope.graph is not self:
+            scope = scope.outer
+        return scope or Scope(self)
+
+    def own_node(self, item: Node | Value) -> Node:
+        node = item.node if isinstance(item, Value) else item
+        if not isinstance(node, Node):
+            raise ValidationError(f"{brief(item)} is not a node or a value of a graph")
+        if node.graph is not self:
+            raise ValidationError(f"{item!r} belongs to another graph")
+        return node
+
+    def claim_prefix(self, name: str) -> str:
+        """A prefix for a name scope, which differs from any before."""
+        with self._lock:
+            prefix = self._unused(name, self._prefixes)
+            self._prefixes.add(prefix)
+        return prefix + "/"
+
+    def _add(self, call: Call, scope: Scope, made_at: Location, device: Device | None) -> Node:
+        if call.name is not None:
+            check_name(call.name)
+        inputs = list(call.inputs)
+        types: list[InputType] = []
+        devices: list[Device | None] = []
+        operands = {}
+        for position, value in enumerate(inputs):
+            if type(value) is Value:
+                if value.node.graph is not self:
+                    name = call.input_names()[position]
+                    raise ValidationError(f"input {name}, {value!r}, belongs to another graph")
+                types.append(value.dtype)
+                devices.append(value.node.device)
+            else:
+                operand = operands[position] = call.operand(position)
+                types.append(operand.type)
+                devices.append(operand.device)
+        device = call.device(devices) if inputs or device is None else device
+        binding = call.bind(types)
+        constants = []
+        for position, operand in operands.items():
+            array = (operand.device or CPU).to_numpy(call.to_array(position, operand, binding))
+            constants.append(_constant_node(array, device, made_at))
+            inputs[position] = constants[-1].outputs[0]
+        known = [inputs[position].constant for position in binding.value_inputs]
+        shapes = binding.output_shapes(tuple([value.shape._dims for value in inputs]), known)
+        node = Node(call.op, binding, tuple(inputs), shapes, device, made_at)
+        node.control_inputs, node.label = scope.control_inputs, call.label
+        # Nothing above touched the graph, so a refused node leaves no constants behind.
+        with self._lock:
+            name = self._node_name(call, scope)
+            for position, constant in zip(operands, constants, strict=True):
+                slot = call.input_names()[position].replace("[", "_").rstrip("]")
+                self._insert(constant, self._unused(f"{name}/{slot}", self._nodes))
+            self._insert(node, name)
+        return node
+
+    def _node_name(self, call: Call, scope: Scope) -> str:
+        if call.name is None:
+            return self._unused(scope.prefix + call.op.name.replace(">", "_"), self._nodes)
+        name = scope.prefix + call.name
+        if name in self._nodes:
+            made_at = self._nodes[name].made_at
+            raise ValidationError(f"the graph already has a node of this name, made at {made_at}")
+        return name
+
+    def _unused(self, stem: str, taken: Any) -> str:
+        name = stem
+        while name in taken:
+            suffix = self._suffixes[stem] = self._suffixes.get(stem, 0) + 1
+            name = f"{stem}_{suffix}"
+        return name
+
+    def _insert(self, node: Node, name: str) -> None:
+        node.graph, node.name, node.position = self, name, len(self._nodes)
+        self._nodes[name] = node
+
+    def __enter__(self) -> Self:
+        active_scope.set(self.scope()._replace(outer=active_scope.get()))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        scope = active_scope.get()
+        active_scope.set(scope.outer if scope else None)
+
+    def __len__(self) -> int:
+        return len(self._nodes)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Node]:
+        return iter(self.nodes)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._nodes
+
+    def __getstate__(self) -> list[tuple[Any, ...]]:
+        """A flat list, since pickle would recurse along a chain of nodes."""
+        attrs: dict[object, dict[str, Any]] = {}
+        return [
+            (
+                node.op,
+                [(value.node.position, value.index) for value in node.inputs],
+                attrs.get(node.binding) or attrs.setdefault(node.binding, dict(node.attrs)),
+                node.name,
+                [control.position for control in node.control_inputs],
+                (node.label, node.device.name, node.made_at, node.placement),
+            )
+            for node in self.nodes
+        ]
+
+    def __setstate__(self, rows: list[tuple[Any, ...]]) -> None:
+        Graph.__init__(self)
+        nodes: list[Node] = []
+        for op, inputs, attrs, name, controls, (label, device, made_at, placement) in rows:
+            node = self.add_node(
+                op,
+                [nodes[position].outputs[index] for position, index in inputs],
+                attrs,
+                name,
+                control_inputs=[nodes[position] for position in controls],
+                label=label,
+                device=device,
+                made_at=made_at,
+            )
+            node.placement = placement
+            nodes.append(node)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Graph, (), self.__getstate__()
+
+    def __repr__(self) -> str:
+        return f"<Graph of {plural(len(self), 'node')}>"
+
+
+def check_name(name: object) -> None:
+    if not (isinstance(name, str) and name and name.isprintable()):
+        raise ValidationError(f"a name is a printable string, not {brief(name)}")
+    if name.startswith("^") or _OUTPUT_NAME.fullmatch(name):
+        raise ValidationError("a name cannot start with '^', or end in ':' and a number")
+
+
+def _constant_node(array: Array, device: Device, made_at: Location) -> Node:
+    binding = Const.binder.bind((), (), {"value": array, "dtype": arrays.dtype_of(array)})
+    return Node(Const, binding, (), binding.output_shapes(()), device, made_at)
+
+
+def _list_lengths(op: Op, count: int, attrs: Mapping[str, Any]) -> tuple[int | None, ...]:
+    op_def = op.op_def
+    lengths: tuple[int | None, ...] = (None,) * len(op_def.inputs)
+    if any(map(op_def.is_list, op_def.inputs)):
+        lengths = op_def.resolve(attrs).inputs.lengths
+    needed = sum(1 if length is None else length for length in lengths)
+    if count != needed:
+        raise ValidationError(f"it has {plural(count, 'input')}, but needs {needed}")
+    return lengths
+
+
+class _GraphFrontend(Frontend):
+    precedence = 1
+
+    def claims(self, cls: type) -> bool:
+        return cls is Value
+
+    def run(self, call: Call) -> Outcome:
+        # The graph comes from the inputs, since a new thread does not inherit the scope.
+        value: Value = next(value for value in call.inputs if type(value) is Value)
+        return value.node.graph.add(call)
+
+    def dtype_of(self, value: Value) -> DType:
+        return value.dtype
+
+    def shape_of(self, value: Value) -> Shape:
+        return value.shape
+
+    def constant_value(self, value: Value) -> Array | None:
+        return value.constant
+
+
+register_frontend(_GraphFrontend())

@@ -1,0 +1,167 @@
+"""Generates the Python function behind an op's handle.
+
+It has the op's own parameters, so Python matches the arguments. An eager call like an earlier
+one costs a dict look-up, which finds what binding and dispatch decided that time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from opforge import dtypes
+from opforge.binding.binder import MAX_KEY_BYTES
+from opforge.caching import remember
+from opforge.codegen import define
+from opforge.defs.attr_def import AttrDef
+from opforge.defs.naming import parameter_name
+from opforge.defs.op_def import OpDef
+from opforge.defs.values import fingerprint
+from opforge.devices import CPU
+from opforge.errors import OpForgeError
+from opforge.runtime.arguments import MISSING, Caller
+from opforge.runtime.signature import inferred_attrs, positional_attrs
+from opforge.scope import active_scope
+from opforge.tensor import Tensor, wrap
+
+if TYPE_CHECKING:
+    from opforge.runtime.op import Op
+
+# Parameters begin with a letter, so every other name here begins with an underscore.
+_FUNCTION = """
+def call({positional} *_extra, {keywords} name=None, **_unknown):
+    if _extra or _unknown:
+        _caller.refuse(_extra, _unknown)
+{shortcut}
+    return _caller(({inputs}), ({attrs}), name)
+"""
+
+_SHORTCUT = """
+    _any_tensor = False
+{unwrap}
+    if {all_arrays} is _ndarray and {nothing_else} is None and _scope() is None:
+        try:
+            _key = (_label, {key})
+            _run = _op._table.shortcuts.get(_key)
+        except (_TypeError, _ValueError, _RecursionError):
+            _run = False
+        if _run is None:
+            _run = _prepare(_key, ({arrays}), ({attrs}))
+        if _run:
+{protect}
+            try:
+                _result = _run({views})
+            except _OpForgeError as _error:
+                raise _error.blame(_op.name)
+            if _result.base is not None:
+                (_result,) = _detach([_result], ({arrays}))
+            return _wrap(_result) if _any_tensor else _result
+"""
+
+_UNWRAP = """\
+    _array{i} = {name}
+    if _type({name}) is _Tensor:
+        _array{i}, _any_tensor = {name}._array, True
+"""
+
+_PROTECT = """\
+            _view{i} = _array{i}.view()
+            _view{i}.setflags(False)
+"""
+
+
+def make_wrapper(op: Op, label: str) -> Callable[..., Any]:
+    caller = Caller(op, label)
+    helpers = {
+        "_op": op,
+        "_label": label,
+        "_caller": caller,
+        "_prepare": lambda key, arrays, attrs: _prepare(caller, key, arrays, attrs),
+        "_fingerprint": lambda value: fingerprint(value, MAX_KEY_BYTES),
+        "_scope": active_scope.get,
+        "_detach": CPU.detach,
+        "_MISSING": MISSING,
+    }
+    named = (
+        type,
+        repr,
+        wrap,
+        np.ndarray,
+        Tensor,
+        OpForgeError,
+        TypeError,
+        ValueError,
+        RecursionError,
+    )
+    helpers |= {f"_{item.__name__}": item for item in named}
+    wrapper = define("call", _source(op.op_def), helpers)
+    wrapper.__name__ = wrapper.__qualname__ = op.name
+    return wrapper
+
+
+def _source(op_def: OpDef) -> str:
+    inputs = [parameter_name(arg.name) for arg in op_def.inputs]
+    given = [parameter_name(attr.name) for attr in positional_attrs(op_def)]
+    inferred = [parameter_name(attr.name) for attr in inferred_attrs(op_def)]
+    attrs, shortcut = _each("{name}, ", given + inferred), ""
+    if _may_have_shortcut(op_def):
+        keys = "".join(map(_attr_key, positional_attrs(op_def)))
+        shortcut = _SHORTCUT.format(
+            unwrap=_each(_UNWRAP, inputs),
+            all_arrays=" is ".join(f"_type(_array{i})" for i in range(len(inputs))),
+            nothing_else=" is ".join([*inferred, "name"]),
+            key=_each("_array{i}.dtype, ", inputs) + keys,
+            arrays=_each("_array{i}, ", inputs),
+            attrs=attrs,
+            protect=_each(_PROTECT, inputs),
+            views=_each("_view{i}, ", inputs),
+        )
+    return _FUNCTION.format(
+        positional=_each("{name}=_MISSING, ", inputs + given),
+        keywords=_each("{name}=None, ", inferred),
+        shortcut=shortcut,
+        inputs=_each("{name}, ", inputs),
+        attrs=attrs,
+    )
+
+
+def _each(template: str, names: Sequence[str]) -> str:
+    return "".join(template.format(i=i, name=name) for i, name in enumerate(names))
+
+
+def _may_have_shortcut(op_def: OpDef) -> bool:
+    has_lists = any(map(op_def.is_list, op_def.inputs))
+    return bool(op_def.inputs) and not has_lists and not op_def.deprecation
+
+
+def _attr_key(attr: AttrDef) -> str:
+    """An expression that tells `1` from `True` and `0.0` from `-0.0`, as `fingerprint` does."""
+    name = parameter_name(attr.name)
+    if attr.is_list or attr.kind in ("shape", "tensor", "func"):
+        return f"{name} is _MISSING or _fingerprint({name}), "
+    return f"_type({name}), " + (
+        f"{name} or _repr({name}), " if attr.kind == "float" else f"{name}, "
+    )
+
+
+def _prepare(caller: Caller, key: Hashable, arrays: Sequence[Any], attrs: Sequence[Any]) -> Any:
+    """Bind and dispatch as any call does, and remember the result. False means no shortcut."""
+    op, table = caller.op, caller.op.kernel_table
+    types = []
+    for array in arrays:
+        dtype = dtypes.from_numpy(array.dtype)
+        if dtype is None or dtype is dtypes.STRING or not array.dtype.isnative:
+            return False  # these need a look at the array itself
+        types.append(dtype)
+    try:
+        binding = caller.make_call(arrays, attrs, None).bind(types)
+        kernel = table.select(binding, CPU, caller.label)
+    except OpForgeError:
+        return False  # the general route reports it
+    try:
+        run = table.launcher(kernel, binding, CPU).run_single
+    except OpForgeError as error:
+        raise error.blame(op.name)  # noqa: B904 (it keeps its cause)
+    return remember(table.shortcuts, key, run or False)

@@ -1,4 +1,19 @@
 """The CPU kernels, written with NumPy."""
 
 # ruff: noqa: F401 (importing a family registers its kernels)
-from opforge_kernels.numpy import activations, arithmetic, casting, core, elementwise, logic
+from opforge_kernels.numpy import (
+    activations,
+    arithmetic,
+    arrays,
+    casting,
+    channels,
+    convolution,
+    core,
+    elementwise,
+    linalg,
+    logic,
+    pooling,
+    reductions,
+    resizing,
+    softmax,
+)

@@ -1,0 +1,45 @@
+"""Kernels that make a tensor from a few scalars."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opforge_kernels.numpy.pointwise import Array, quiet
+from opforge_ops.arrays import filling
+
+
+def zeros(shape: Sequence[int], like: Array) -> Array:
+    """Zeros of the dtype of `like`. For strings that is "", or b"" if `like` has bytes."""
+    if not like.dtype.hasobject:
+        return np.zeros(shape, like.dtype)
+    return np.full(shape, like.flat[0][:0] if like.size else "", object)
+
+
+@filling.Fill.kernel
+def fill(dims: Array, value: Array) -> Array:
+    return np.full(dims.tolist(), value, value.dtype)
+
+
+@filling.ZerosLike.kernel
+def zeros_like(x: Array) -> Array:
+    return zeros(x.shape, x)
+
+
+@filling.OnesLike.kernel
+def ones_like(x: Array) -> Array:
+    return np.ones(x.shape, x.dtype)
+
+
+@filling.Range.kernel
+@quiet
+def range_(start: Array, limit: Array, delta: Array) -> Any:
+    steps = np.arange(filling.range_length(start, limit, delta)).astype(start.dtype, copy=False)
+    return start + steps * delta  # an integer product may wrap around, but then the sum wraps back
+
+
+@filling.OneHot.kernel
+def one_hot(indices: Array, depth: Array, on_value: Array, off_value: Array, *, axis: int) -> Array:
+    following = 0 if axis == -1 else indices.ndim - axis
+    places = np.arange(int(depth)).reshape(-1, *[1] * following)
+    return np.where(np.expand_dims(indices, axis) == places, on_value, off_value)

@@ -1,0 +1,33 @@
+"""Kernels that join several tensors into one, or cut one into several."""
+
+import numpy as np
+
+from opforge_kernels.numpy.pointwise import Array
+from opforge_ops.arrays import joining
+
+
+@joining.Pack.kernel
+def pack(values: list[Array], *, axis: int) -> Array:
+    return np.stack(values, axis)
+
+
+@joining.Unpack.kernel
+def unpack(value: Array, *, num: int, axis: int) -> list[Array]:
+    slices = np.moveaxis(value, axis, 0)
+    return [slices[index, ...] for index in range(num)]
+
+
+@joining.ConcatV2.kernel
+def concat(values: list[Array], axis: Array) -> Array:
+    return np.concatenate(values, int(axis))
+
+
+@joining.Split.kernel
+def split(axis: Array, value: Array, *, num_split: int) -> list[Array]:
+    return np.split(value, num_split, int(axis))
+
+
+@joining.SplitV.kernel
+def split_v(value: Array, size_splits: Array, axis: Array) -> list[Array]:
+    lengths = joining.split_lengths(value.shape[axis], size_splits.tolist())
+    return np.split(value, np.cumsum(lengths)[:-1], int(axis))

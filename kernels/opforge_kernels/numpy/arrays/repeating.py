@@ -1,0 +1,27 @@
+"""Kernels that repeat a tensor."""
+
+import numpy as np
+
+import opforge as of
+from opforge_kernels.numpy.pointwise import Array
+from opforge_ops.arrays import repeating
+
+
+@repeating.BroadcastTo.kernel
+def broadcast_to(x: Array, shape: Array) -> Array:
+    return np.broadcast_to(x, shape.tolist())
+
+
+@repeating.BroadcastGradientArgs.kernel
+def broadcast_gradient_args(s0: Array, s1: Array) -> tuple[Array, ...]:
+    shapes = s0.tolist(), s1.tolist()
+    if shapes[0] == shapes[1]:
+        return np.empty(0, s0.dtype), np.empty(0, s0.dtype)
+    rank = len(of.Shape(shapes[0]).broadcast(shapes[1]))
+    aligned = ([1] * (rank - len(shape)) + shape for shape in shapes)
+    return tuple(np.flatnonzero(np.equal(shape, 1)).astype(s0.dtype) for shape in aligned)
+
+
+@repeating.Tile.kernel
+def tile(x: Array, multiples: Array) -> Array:
+    return np.tile(x, multiples.tolist())

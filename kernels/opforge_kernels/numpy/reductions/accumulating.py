@@ -1,0 +1,45 @@
+"""Kernels for running totals, and for totals by segment."""
+
+import math
+
+import numpy as np
+
+from opforge_kernels.numpy.pointwise import Array, quiet
+from opforge_ops.reductions import accumulating
+
+
+def _scan(ufunc: np.ufunc, x: Array, axis: int, exclusive: bool, reverse: bool) -> Array:
+    result = np.empty(x.shape, x.dtype)
+    step = -1 if reverse else 1
+    terms, totals = x.swapaxes(0, axis)[::step], result.swapaxes(0, axis)[::step]
+    if exclusive:
+        totals[:1] = ufunc.identity
+        terms, totals = terms[:-1], totals[1:]
+    ufunc.accumulate(terms, dtype=x.dtype, out=totals)
+    return result
+
+
+@accumulating.Cumsum.kernel
+@quiet
+def cumsum(x: Array, axis: Array, *, exclusive: bool, reverse: bool) -> Array:
+    return _scan(np.add, x, int(axis), exclusive, reverse)
+
+
+@accumulating.Cumprod.kernel
+@quiet
+def cumprod(x: Array, axis: Array, *, exclusive: bool, reverse: bool) -> Array:
+    return _scan(np.multiply, x, int(axis), exclusive, reverse)
+
+
+@accumulating.UnsortedSegmentSum.kernel
+@quiet
+def unsorted_segment_sum(data: Array, segment_ids: Array, num_segments: Array) -> Array:
+    count, part_shape = int(num_segments), data.shape[segment_ids.ndim :]
+    if (greatest := int(segment_ids.max(initial=-1))) >= count:
+        raise IndexError(f"segment id {greatest} must be less than num_segments, which is {count}")
+    # A spare last row takes the parts that are dropped. `at` is fast only on flat arrays.
+    width = math.prod(part_shape)
+    totals = np.zeros((count + 1, *part_shape), data.dtype)
+    rows = np.maximum(segment_ids, -1, dtype=np.intp).reshape(-1, 1)
+    np.add.at(totals.reshape(-1), (rows * width + np.arange(width)).ravel(), data.ravel())
+    return totals[:-1]

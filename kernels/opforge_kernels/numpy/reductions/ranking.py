@@ -1,0 +1,46 @@
+"""Kernels that find where the greatest or least elements are."""
+
+from typing import Any
+
+import numpy as np
+
+import opforge as of
+from opforge_kernels.numpy.pointwise import Array, quiet
+from opforge_ops.reductions import ranking
+
+
+@ranking.ArgMax.kernel
+@quiet
+def arg_max(x: Array, axis: Array, *, T: of.DType, output_type: of.DType) -> Any:
+    numbers = np.fmax(x, T.limits.min) if T.kind == "float" else x  # NumPy would pick a NaN
+    return numbers.argmax(int(axis)).astype(output_type.numpy, copy=False)
+
+
+@ranking.ArgMin.kernel
+@quiet
+def arg_min(x: Array, axis: Array, *, T: of.DType, output_type: of.DType) -> Any:
+    numbers = np.fmin(x, T.limits.max) if T.kind == "float" else x
+    return numbers.argmin(int(axis)).astype(output_type.numpy, copy=False)
+
+
+@ranking.TopKV2.kernel
+def top_k(x: Array, k: Array, *, T: of.DType, index_type: of.DType) -> tuple[Array, Array]:
+    keys = x.astype(np.float32) if T.kind == "float" and x.itemsize < 4 else x
+    # A stable sort ascends, so do it back to front for the earlier of two equals to come first.
+    chosen = _greatest(keys, int(k))[..., ::-1]
+    order = np.take_along_axis(keys, chosen, -1).argsort(kind="stable")[..., ::-1]
+    indices = np.take_along_axis(chosen, order, -1)
+    return np.take_along_axis(x, indices, -1), indices.astype(index_type.numpy)
+
+
+def _greatest(x: Array, k: int) -> Any:
+    """The ascending indices of the `k` greatest elements of each row, found in linear time."""
+    if k == 0:
+        return np.empty((*x.shape[:-1], 0), np.intp)
+    cutoff = np.partition(x, -k)[..., -k, None]
+    is_nan, cutoff_is_nan = np.isnan(x), np.isnan(cutoff)
+    above = (x > cutoff) | (is_nan & ~cutoff_is_nan)
+    tied = (x == cutoff) | (is_nan & cutoff_is_nan)
+    places_left = k - above.sum(-1, keepdims=True)
+    chosen = above | (tied & (tied.cumsum(-1) <= places_left))
+    return (np.flatnonzero(chosen) % x.shape[-1]).reshape(*x.shape[:-1], k)

@@ -1,0 +1,25 @@
+"""Ops that make, measure and rearrange tensors without computing on their elements."""
+
+from opforge_ops.arrays import (
+    blocks,
+    filling,
+    joining,
+    measuring,
+    padding,
+    repeating,
+    reshaping,
+    selecting,
+    strided,
+)
+
+__all__ = [
+    "blocks",
+    "filling",
+    "joining",
+    "measuring",
+    "padding",
+    "repeating",
+    "reshaping",
+    "selecting",
+    "strided",
+]

@@ -1,0 +1,34 @@
+# Each target sets up the virtual environment that it needs.
+PYTHON ?= python3
+
+.PHONY: demo test lint test-peers benchmark clean
+
+demo: .venv-demo/ready
+	@.venv-demo/bin/python examples/my_op.py
+
+test: .venv/ready
+	.venv/bin/python -m pytest
+
+lint: .venv/ready
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+# Against TensorFlow, PyTorch, JAX and the other peers, which take some gigabytes.
+test-peers: .venv-peers/ready
+	.venv-peers/bin/python -m pytest tests/peers
+
+benchmark: .venv-peers/ready
+	set -e; for script in benchmarks/[a-z]*.py; do .venv-peers/bin/python $$script; done
+
+clean:
+	rm -rf .venv .venv-demo .venv-peers dist
+
+.venv-demo/ready: TARGET = .
+.venv/ready: TARGET = .[test,lint]
+.venv-peers/ready: TARGET = .[test,peers]
+%/ready: pyproject.toml
+	$(PYTHON) -m venv $*
+	$*/bin/python -m pip install --quiet --disable-pip-version-check --editable "$(TARGET)"
+	@touch $@

@@ -1,0 +1,52 @@
+"""Runs the examples in docstrings and docs as tests, and keeps tests' ops apart."""
+
+import contextlib
+import doctest
+import tempfile
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from sybil import Sybil
+from sybil.parsers.markdown import PythonCodeBlockParser, SkipParser
+
+import opforge as of
+from opforge.registry import DEFAULT
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@contextlib.contextmanager
+def _default_registry_restored():
+    before = dict(DEFAULT._stacks)
+    yield
+    for name in {*before, *DEFAULT._stacks}:
+        if DEFAULT._stacks.get(name) != before.get(name):
+            DEFAULT._set(name, before.get(name, ()))
+
+
+@pytest.fixture(autouse=True)
+def _isolated(request, doctest_namespace):
+    doctest_namespace.update(of=of, np=np)
+    if request.path.suffix == ".md":  # a page's examples build on each other
+        yield
+    else:
+        with _default_registry_restored():
+            yield
+
+
+def _open_page(namespace):
+    stack = namespace["_page"] = contextlib.ExitStack()
+    stack.enter_context(_default_registry_restored())
+    stack.enter_context(contextlib.chdir(stack.enter_context(tempfile.TemporaryDirectory())))
+    namespace["__name__"] = "page"
+
+
+pytest_collect_file = Sybil(
+    parsers=[PythonCodeBlockParser(doctest_optionflags=doctest.ELLIPSIS), SkipParser()],
+    patterns=["*.md"],
+    excludes=["ops.md"],  # generated from docstrings that are run themselves
+    setup=_open_page,
+    teardown=lambda namespace: namespace["_page"].close(),
+).pytest()

@@ -1,0 +1,59 @@
+"""`opforge list` and `opforge show`."""
+
+from __future__ import annotations
+
+import operator
+
+import click
+
+from opforge.cli.loading import load_all, load_ops, ops_option
+from opforge.cli.terminal import echo, print_table
+from opforge.defs.naming import function_name
+from opforge.registry import DEFAULT
+from opforge.runtime.op import Op
+
+
+@click.command("list")
+@click.argument("source", metavar="[MODULE_OR_FILE]", required=False)
+@ops_option
+def list_ops(source: str | None, sources: tuple[str, ...]) -> None:
+    """List the ops of a module, or else every op."""
+    load_all(sources)
+    rows = [
+        (
+            op.name,
+            function_name(op.name),
+            ", ".join(sorted({kernel.options.device for kernel in op.kernels})) or "none",
+            " ".join(op.op_def.summary.split()),
+        )
+        for op in (load_ops(source) if source else DEFAULT)
+    ]
+    print_table(("Op", "In of.ops", "Kernels", "Summary"), rows)
+
+
+@click.command()
+@click.argument("name", metavar="OP")
+@ops_option
+def show(name: str, sources: tuple[str, ...]) -> None:
+    """Show an op's signature and kernels, and where each was registered."""
+    load_all(sources)
+    op = _find(name)
+    echo(f"{op.__doc__}\n\nDeclared at {op.origin}\n")
+    if gradient := op.gradient_rule or op.gradient_op:
+        echo(f"Gradient at {gradient.origin}\n")
+    if not op.kernels:
+        echo("No kernels")
+        return
+    rows = [
+        (kernel.name, kernel.options.device, kernel.options.describe(op.op_def), kernel.origin)
+        for kernel in op.kernels
+    ]
+    print_table(("Kernel", "Device", "For", "Registered at"), rows)
+
+
+def _find(name: str) -> Op:
+    """By its own name or its snake_case one."""
+    if name not in DEFAULT and any(function_name(op.name) == name for op in DEFAULT):
+        op: Op = operator.attrgetter(name)(DEFAULT.ops)
+        return op
+    return DEFAULT.get(name)

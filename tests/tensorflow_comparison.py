@@ -9,6 +9,11 @@ import tensorflow as tf
 
 import opforge as of
 
+FLOATS = ["bfloat16", "float16", "float32", "float64"]
+COMPLEX = ["complex64", "complex128"]
+SIGNED = ["int8", "int16", "int32", "int64"]
+INTEGERS = [*SIGNED, "uint8", "uint16", "uint32", "uint64"]
+
 TOLERANCES = {
     "bfloat16": 3e-2,
     "float16": 4e-3,
@@ -112,7 +117,8 @@ class Call:
         raw_op = getattr(tf.raw_ops, self.op_def.name)
         keywords = inspect.signature(raw_op).parameters  # not always the names in the OpDef
         by_keyword = dict(zip(keywords, self._grouped(inputs), strict=False))
-        return _flatten(raw_op(**by_keyword, **self.attrs))
+        attrs = {name.replace("squeeze_dims", "axis"): value for name, value in self.attrs.items()}
+        return _flatten(raw_op(**by_keyword, **attrs))
 
     def _grouped(self, inputs):
         inputs = list(inputs)

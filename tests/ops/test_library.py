@@ -1,0 +1,81 @@
+"""What must hold for every standard op."""
+
+import doctest
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import opforge as of
+from opforge_kernels import registry
+
+FAMILIES = {
+    "core": """
+        PlaceholderWithDefault Identity IdentityN NoOp StopGradient Assert
+    """,
+    "elementwise": """
+        Add AddV2 AddN Sub Mul RealDiv FloorDiv FloorMod Pow Maximum Minimum SquaredDifference Neg
+        Abs Sign Square Sqrt Rsqrt Reciprocal Exp Log Log1p Sin Cos Tanh Erf Erfc Floor Ceil Round
+        Cast
+    """,
+    "logic": """
+        Equal NotEqual Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr LogicalNot
+        IsFinite IsNan Select SelectV2 Where
+    """,
+    "reductions": """
+        Sum Mean Prod Max Min All Any ArgMax ArgMin Cumsum TopKV2 UnsortedSegmentSum
+    """,
+    "arrays": """
+        Shape Size Rank Reshape Squeeze ExpandDims Transpose BroadcastTo Fill ZerosLike OnesLike
+        Range Pack Unpack ConcatV2 Split SplitV Slice StridedSlice GatherV2 Tile ReverseV2 Pad
+        PadV2 MirrorPad OneHot DepthToSpace SpaceToDepth SpaceToBatchND BatchToSpaceND
+    """,
+    "linalg": """
+        MatMul BatchMatMul BatchMatMulV2 Einsum
+    """,
+    "nn": """
+        Relu Relu6 LeakyRelu Elu Sigmoid Softplus Softmax LogSoftmax BiasAdd Conv2D
+        Conv2DBackpropInput DepthwiseConv2dNative MaxPool AvgPool FusedBatchNorm FusedBatchNormV3
+        ResizeNearestNeighbor ResizeBilinear
+    """,
+}
+PROMISED = ["Const", "Placeholder", "ThresholdRelu", *" ".join(FAMILIES.values()).split()]
+
+each_op = pytest.mark.parametrize("op", list(registry), ids=lambda op: op.name)
+
+
+def test_every_promised_op_exists():
+    assert len(set(PROMISED)) == 118
+    assert [of.get_op(name).name for name in PROMISED] == PROMISED
+
+
+@each_op
+def test_the_example_in_the_doc_runs(op):
+    example = doctest.DocTestParser().get_doctest(
+        op.op_def.doc, {"of": of, "np": np}, op.name, None, 0
+    )
+    report = []
+    failed, attempted = doctest.DocTestRunner().run(example, out=report.append)
+    assert attempted, "the doc has no example"
+    assert not failed, "".join(report)
+
+
+@each_op
+def test_every_output_has_shape_inference(op):
+    assert op.samples or all(arg.pattern is not None for arg in op.op_def.outputs)
+    for args, keywords in op.samples:
+        with of.Graph() as graph:
+            op(*args, **keywords, name="tested")
+        assert all(output.shape.rank is not None for output in graph.node("tested").outputs)
+
+
+@each_op
+def test_there_is_a_gradient_or_a_mark_that_there_is_none(op):
+    is_marked = all(arg.name in op.op_def.not_differentiable for arg in op.op_def.inputs)
+    assert is_marked != bool(op.gradient_rule or op.gradient_op)
+
+
+def test_loading_the_library_does_not_import_ml_dtypes():
+    program = "import sys, opforge_kernels; sys.exit('ml_dtypes' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

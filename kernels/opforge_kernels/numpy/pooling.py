@@ -1,0 +1,101 @@
+"""Pooling, along one axis at a time: a window of `h * w` then costs only `h + w` operations."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import opforge as of
+from opforge_kernels.numpy.pointwise import Array
+from opforge_kernels.numpy.widening import widened
+from opforge_kernels.numpy.windows import windows, zeroed_windows
+from opforge_ops.pooling import AvgPool, AvgPoolGrad, MaxPool, MaxPoolGrad, MaxPoolGradGrad
+from opforge_ops.windows import Slide, Window
+
+
+@MaxPool.kernel
+@widened
+def max_pool(input: Array, *, T: of.DType, **attrs: Any) -> Array:
+    lowest = T.limits.min
+    for axis, slide in _slides(input.shape, attrs).items():
+        input = np.fmax.reduce(windows(input, {axis: slide}, lowest), axis=-1, initial=lowest)
+    return input
+
+
+@MaxPoolGrad.kernel
+@widened
+def max_pool_grad(orig_input: Array, orig_output: Array, grad: Array, **attrs: Any) -> Array:
+    dx = np.zeros(orig_input.size, grad.dtype)
+    np.add.at(dx, _winners(orig_input, attrs).ravel(), grad.ravel())
+    return dx.reshape(orig_input.shape)
+
+
+@MaxPoolGradGrad.kernel
+@widened
+def max_pool_grad_grad(orig_input: Array, orig_output: Array, grad: Array, **attrs: Any) -> Array:
+    return grad.take(_winners(orig_input, attrs))
+
+
+@AvgPool.kernel
+@widened
+def avg_pool(value: Array, **attrs: Any) -> Array:
+    for axis, slide in _slides(value.shape, attrs).items():
+        value = windows(value, {axis: slide}).sum(axis=-1)
+        value /= _counts(axis, slide)
+    return value
+
+
+@AvgPoolGrad.kernel
+@widened
+def avg_pool_grad(orig_input_shape: Array, grad: Array, **attrs: Any) -> Array:
+    for axis, slide in _slides(orig_input_shape.tolist(), attrs).items():
+        share = grad / _counts(axis, slide).astype(grad.dtype)
+        shape = (*grad.shape[:axis], slide.size, *grad.shape[axis + 1 :])
+        grad, view = zeroed_windows(shape, grad.dtype, {axis: slide})
+        # Windows overlap, so add to one tap of each at a time, or to one window if they are fewer.
+        if slide.taps <= slide.steps:
+            for tap in np.moveaxis(view, -1, 0):
+                tap += share
+        else:
+            for window, part in zip(view.swapaxes(0, axis), share.swapaxes(0, axis), strict=True):
+                window += part[..., None]
+    return grad
+
+
+def _slides(shape: Sequence[int], attrs: dict[str, Any]) -> dict[int, Slide]:
+    """The slides along height and width, or else along channels if those are what is pooled."""
+    window, ksize = Window.from_attrs(attrs), attrs["ksize"]
+    axes = [axis for axis in window.axes("C") if ksize[axis] > 1] or window.axes("HW")
+    return {axis: _trimmed(window.slide(axis, shape[axis], ksize[axis])) for axis in axes}
+
+
+def _trimmed(slide: Slide) -> Slide:
+    """Without the taps that only ever meet padding, so that a vast window costs no more."""
+    before = min(slide.before, max(slide.steps - 1, 0) * slide.stride)
+    taps = min(slide.taps - slide.before, slide.size) + before
+    return slide._replace(before=before, taps=max(taps, 1))
+
+
+def _starts(axis: int, slide: Slide) -> Array:
+    """Where each window starts, shaped to broadcast along `axis`."""
+    starts = np.arange(slide.steps) * slide.stride - slide.before
+    return starts.reshape(slide.steps, *[1] * (3 - axis))
+
+
+def _counts(axis: int, slide: Slide) -> Array:
+    """How many of each window's taps are not padding."""
+    starts = _starts(axis, slide)
+    stops: Array = np.minimum(starts + slide.taps, slide.size)
+    return stops - starts.clip(min=0)
+
+
+def _winners(x: Array, attrs: dict[str, Any]) -> Array:
+    """The flat index of the first of the greatest values in each window."""
+    lowest = attrs["T"].limits.min
+    x, index = np.fmax(x, lowest), np.arange(x.size).reshape(x.shape)
+    # Width comes first, so that the higher row wins a tie.
+    for axis, slide in reversed(_slides(x.shape, attrs).items()):
+        taps = windows(x, {axis: slide}, lowest).argmax(axis=-1)
+        chosen = np.maximum(_starts(axis, slide) + taps, 0)  # padding must not win a tie
+        x, index = np.take_along_axis(x, chosen, axis), np.take_along_axis(index, chosen, axis)
+    return index

@@ -80,7 +80,7 @@ def range_length(start: NDArray[Any], limit: NDArray[Any], delta: NDArray[Any]) 
     if start.dtype.kind in "iu":
         return -((int(start) - int(limit)) // int(delta))
     with np.errstate(all="ignore"):  # in the inputs' dtype, to round as TensorFlow does
-        steps = abs(float(limit / delta - start / delta))
+        steps = float((limit - start) / delta)
     if not math.isfinite(steps):
         raise ValueError(f"there are too many steps of {delta} from {start} to {limit}")
     return math.ceil(steps)

@@ -173,9 +173,10 @@ def _is_reduced(ctx: of.GradientContext) -> Any:
 
 
 def _count(ctx: of.GradientContext, dtype: str) -> Any:
-    """The number of elements that go into each output."""
+    """The number of elements that go into each output, or 1 if there are none."""
     x, axes = ctx.inputs[0], _known_axes(ctx)
     known = None if axes is None else of.Shape(of.shape_of(x)[axis] for axis in axes).size
     if known is not None:
-        return known
-    return ops.prod(ops.cast(ops.select_v2(_is_reduced(ctx), sizes(x), 1), dtype), 0)
+        return max(known, 1)
+    reduced_sizes = ops.select_v2(_is_reduced(ctx), sizes(x), 1)
+    return ops.maximum(ops.prod(ops.cast(reduced_sizes, dtype), 0), 1)

@@ -40,6 +40,8 @@ def range_(start: Array, limit: Array, delta: Array) -> Any:
 
 @filling.OneHot.kernel
 def one_hot(indices: Array, depth: Array, on_value: Array, off_value: Array, *, axis: int) -> Array:
-    following = 0 if axis == -1 else indices.ndim - axis
-    places = np.arange(int(depth)).reshape(-1, *[1] * following)
-    return np.where(np.expand_dims(indices, axis) == places, on_value, off_value)
+    flat, size = indices.ravel(), int(depth)
+    rows = np.full((flat.size, size), off_value, off_value.dtype)
+    in_range = np.flatnonzero((flat >= 0) & (flat < size))
+    rows[in_range, flat[in_range]] = on_value
+    return np.moveaxis(rows.reshape(*indices.shape, size), -1, axis)

@@ -38,9 +38,11 @@ def _greatest(x: Array, k: int) -> Any:
     if k == 0:
         return np.empty((*x.shape[:-1], 0), np.intp)
     cutoff = np.partition(x, -k)[..., -k, None]
-    is_nan, cutoff_is_nan = np.isnan(x), np.isnan(cutoff)
-    above = (x > cutoff) | (is_nan & ~cutoff_is_nan)
-    tied = (x == cutoff) | (is_nan & cutoff_is_nan)
-    places_left = k - above.sum(-1, keepdims=True)
-    chosen = above | (tied & (tied.cumsum(-1) <= places_left))
+    chosen = ~(x < cutoff)
+    if np.count_nonzero(chosen) > k * cutoff.size:  # some row has ties or NaN at its cutoff
+        is_nan, cutoff_is_nan = np.isnan(x), np.isnan(cutoff)
+        above = (x > cutoff) | (is_nan & ~cutoff_is_nan)
+        tied = (x == cutoff) | (is_nan & cutoff_is_nan)
+        places_left = k - above.sum(-1, keepdims=True)
+        chosen = above | (tied & (tied.cumsum(-1) <= places_left))
     return (np.flatnonzero(chosen) % x.shape[-1]).reshape(*x.shape[:-1], k)

@@ -15,6 +15,7 @@ from opforge.dtypes import DType
 from opforge.errors import NodeLookupError, OpForgeError, ValidationError
 from opforge.location import Location, user_location
 from opforge.messages import brief, plural, suggest
+from opforge.runtime import drawing
 from opforge.runtime.builtins import Const
 from opforge.runtime.call import Call, Outcome
 from opforge.runtime.frontends import Frontend, register_frontend
@@ -31,6 +32,7 @@ class Graph:
 
     def __init__(self) -> None:
         self._nodes: dict[str, Node] = {}
+        self._aliases: dict[str, Value] = {}
         self._suffixes: dict[str, int] = {}
         self._prefixes: set[str] = set()
         self._lock = threading.Lock()
@@ -48,12 +50,30 @@ class Graph:
 
     def value(self, name: str) -> Value:
         """The output that `"node:1"` names. A bare `"node"` is its first."""
+        if name in self._aliases:
+            return self._aliases[name]
         parts = _OUTPUT_NAME.fullmatch(name)
         node, index = (self.node(parts[1]), int(parts[2])) if parts else (self.node(name), 0)
         if index >= len(node.outputs):
             count = plural(len(node.outputs), "output")
             raise NodeLookupError(f"there is no {brief(name)}: node {node.name!r} has {count}")
         return node.outputs[index]
+
+    def draw(self) -> Any:
+        """A `graphviz.Digraph`, with dtypes and shapes on its edges. It needs the extra `draw`."""
+        return drawing.draw(self.nodes)
+
+    def add_alias(self, name: str, value: Value) -> None:
+        """Let a value keep a name from a file that no node could give it, such as `"split:1"`."""
+        node = self.own_node(value)
+        with self._lock:
+            parts = _OUTPUT_NAME.fullmatch(name)
+            owner = self._nodes.get(parts[1] if parts else name)
+            is_real = owner and (not parts or int(parts[2]) < len(owner.outputs))
+            if is_real or name in self._aliases:
+                raise ValidationError(f"the name {brief(name)} is taken")
+            self._aliases[name] = value
+            node.aliases += ((name, value.index),)
 
     def add_node(
         self,
@@ -192,7 +212,8 @@ class Graph:
                 attrs.get(node.binding) or attrs.setdefault(node.binding, dict(node.attrs)),
                 node.name,
                 [control.position for control in node.control_inputs],
-                (node.label, node.device.name, node.made_at, node.placement),
+                (node.label, node.device.name, node.made_at),
+                (node.placement, node.aliases),
             )
             for node in self.nodes
         ]
@@ -200,7 +221,7 @@ class Graph:
     def __setstate__(self, rows: list[tuple[Any, ...]]) -> None:
         Graph.__init__(self)
         nodes: list[Node] = []
-        for op, inputs, attrs, name, controls, (label, device, made_at, placement) in rows:
+        for op, inputs, attrs, name, controls, (label, device, made_at), from_file in rows:
             node = self.add_node(
                 op,
                 [nodes[position].outputs[index] for position, index in inputs],
@@ -211,7 +232,9 @@ class Graph:
                 device=device,
                 made_at=made_at,
             )
-            node.placement = placement
+            node.placement, aliases = from_file
+            for alias, index in aliases:
+                self.add_alias(alias, node.outputs[index])
             nodes.append(node)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -219,6 +242,9 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<Graph of {plural(len(self), 'node')}>"
+
+    def _repr_svg_(self) -> str | None:
+        return drawing.notebook_svg(self.nodes)
 
 
 def check_name(name: object) -> None:

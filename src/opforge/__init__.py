@@ -14,6 +14,7 @@ from opforge.errors import (
     SpecError,
     ValidationError,
 )
+from opforge.formats import load_graph, save_graph
 from opforge.operators import register_operator
 from opforge.registry import Registry, get_op, ops
 from opforge.runtime.building import constant, control_dependencies, name_scope, placeholder
@@ -59,12 +60,14 @@ __all__ = [
     "get_op",
     "grad",
     "gradients",
+    "load_graph",
     "name_scope",
     "ops",
     "placeholder",
     "register_device",
     "register_op",
     "register_operator",
+    "save_graph",
     "shape_of",
     "value_and_grad",
 ]

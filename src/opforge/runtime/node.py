@@ -24,6 +24,7 @@ class Node:
     """One validated use of an op. Its inputs and outputs are flat, with list args spread out."""
 
     __slots__ = (
+        "aliases",
         "binding",
         "control_inputs",
         "device",
@@ -58,6 +59,8 @@ class Node:
         self.label = ""
         self.placement = ""
         """The device that a loaded file asked for. It is saved again, but not acted on."""
+        self.aliases: tuple[tuple[str, int], ...] = ()
+        """Other names for its outputs, each with the output's index."""
         self.outputs = tuple([Value(self, index, shape) for index, shape in enumerate(shapes)])
 
     @property

@@ -1,0 +1,118 @@
+"""Loads and saves graphs, in the format that a file's suffix names."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
+
+from opforge.errors import FormatError, ValidationError
+from opforge.formats.atomic import replacing
+from opforge.formats.request import DEFAULT_MAX_BYTES, Request, as_list
+from opforge.messages import brief, listing, printable
+from opforge.registry import DEFAULT, Registry
+from opforge.runtime.graph import Graph
+from opforge.runtime.node import Node, Value, ancestors
+
+if TYPE_CHECKING:
+    from opforge.formats.summary import Summary
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+_FORMATS = {
+    ".pb": "opforge.formats.graphdef",
+    ".pbtxt": "opforge.formats.graphdef",
+    ".onnx": "opforge.formats.onnx",
+}
+
+
+class Format(Protocol):
+    """The functions of a format's module."""
+
+    def load(self, path: Path, request: Request) -> Graph: ...
+
+    def summarize(self, path: Path, registry: Registry) -> Summary: ...
+
+    def dump(
+        self, path: Path, nodes: Sequence[Node], outputs: Mapping[str, Value | Node] | None
+    ) -> bytes:
+        """The file's content. `outputs` has the names by which the caller gave them."""
+
+
+def load_graph(
+    path: PathLike,
+    *,
+    inputs: Mapping[str, Any] | None = None,
+    outputs: str | Iterable[str] | None = None,
+    registry: Registry | None = None,
+    max_bytes: int = DEFAULT_MAX_BYTES,
+) -> Graph:
+    """Read a graph from a `.pb`, `.pbtxt` or `.onnx` file, and validate it as if it were built.
+
+    `inputs` maps the names of values to a dtype, or to a dtype and a shape. Each becomes a
+    placeholder. `outputs` names what to keep, along with all that it needs. Both cut the graph
+    before it is validated, so ops outside the cut need not be known.
+
+    Ops that are not standard are looked up in `registry`. A file whose constants would take
+    more than `max_bytes` is refused.
+    """
+    path, request = Path(path), Request.of(inputs, outputs, registry, max_bytes)
+    with naming(path):
+        return _format_to_read(path).load(path, request)
+
+
+def save_graph(graph: Graph, path: PathLike, *, outputs: Any = None) -> None:
+    """Write a graph to a `.pb`, `.pbtxt` or `.onnx` file, whole or not at all.
+
+    `outputs` are values, nodes or their names. If given, only what they need is saved.
+    """
+    if not isinstance(graph, Graph):
+        raise ValidationError(f"save_graph takes a Graph and then a path, not {brief(graph)}")
+    path, nodes = Path(path), list(graph.nodes)
+    named = None if outputs is None else dict(_find(graph, item) for item in as_list(outputs))
+    if named is not None:
+        nodes = ancestors(map(graph.own_node, named.values()), _parents)
+    with naming(path):
+        content = _format(path).dump(path, nodes, named)
+    with replacing(path) as file:
+        file.write(content)
+
+
+def summarize(path: PathLike, registry: Registry = DEFAULT) -> Summary:
+    path = Path(path)
+    with naming(path):
+        return _format_to_read(path).summarize(path, registry)
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Have a FormatError say which file it is about."""
+    try:
+        yield
+    except FormatError as error:
+        raise FormatError(f"{printable(str(path))}: {error}") from error.__cause__
+
+
+def _format(path: Path) -> Format:
+    if path.suffix.lower() not in _FORMATS:
+        raise FormatError(f"the name must end in one of {listing(_FORMATS)}, to give the format")
+    return cast(Format, importlib.import_module(_FORMATS[path.suffix.lower()]))
+
+
+def _format_to_read(path: Path) -> Format:
+    return _format(path)
+
+
+def _find(graph: Graph, item: Any) -> tuple[str, Value | Node]:
+    if not isinstance(item, str):
+        graph.own_node(item)
+        return item.name, item
+    has_no_value = item in graph and not graph.node(item).outputs
+    return item, graph.node(item) if has_no_value else graph.value(item)
+
+
+def _parents(node: Node) -> list[Node]:
+    return [*(value.node for value in node.inputs), *node.control_inputs]

@@ -1,0 +1,65 @@
+"""Finds the op that a stored node names, and reports those that this process lacks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from opforge.errors import FormatError
+from opforge.messages import brief, listing, plural, printable, shorten
+from opforge.registry import DEFAULT, STANDARD_OPS, Registry
+from opforge.runtime.gradient_rules import GRADIENT_SUFFIX
+from opforge.runtime.op import Op
+
+_MAX_STARTERS = 20
+
+
+class MissingOp(NamedTuple):
+    name: str
+    nodes: Sequence[str]
+    module: str | None = None
+    """The module that declared it, if the file says."""
+    starter: str = ""
+    """Python source for a declaration that fits its nodes."""
+    remark: str = ""
+    """Why declaring it would not help, if it would not."""
+
+    def __str__(self) -> str:
+        nodes = f"{plural(len(self.nodes), 'node')}: {listing(map(brief, self.nodes[:20]), 100)}"
+        source = f", declared by the module {brief(self.module)}" if self.module else ""
+        remark = f". {self.remark}" if self.remark else ""
+        return f"{printable(shorten(self.name, 200))} ({nodes}){source}{remark}"
+
+
+def module_of(op: Op) -> str | None:
+    """What a file records of a user's op. A standard op has None."""
+    if op.parent:
+        return module_of(op.parent)
+    if op.name in STANDARD_OPS and STANDARD_OPS.get(op.name) is op:
+        return None
+    return op.origin.importer or op.origin.module
+
+
+def find_op(name: str, registry: Registry, *, is_users: bool) -> Op | None:
+    """A user's op that shadows a standard one never changes what a file means, nor the reverse."""
+    if not is_users and name in STANDARD_OPS:
+        return STANDARD_OPS.get(name)
+    if name in registry:
+        op = registry.get(name)
+        return None if registry is DEFAULT and module_of(op) is None else op
+    parent_name = name.removesuffix(GRADIENT_SUFFIX)
+    if parent_name != name and not parent_name.endswith(GRADIENT_SUFFIX):
+        parent = find_op(parent_name, registry, is_users=is_users)
+        return parent.gradient_op if parent else None
+    return None
+
+
+def missing_ops_error(missing: Sequence[MissingOp]) -> FormatError:
+    lines = [f"the graph uses {plural(len(missing), 'op')} that this process lacks:"]
+    lines += [f"    {op}" for op in missing]
+    lines.append(
+        "Import or declare each before loading (--ops), or cut it off with inputs and outputs."
+    )
+    if starters := [op.starter for op in missing if op.starter][:_MAX_STARTERS]:
+        lines.append("\n\n".join(["These declarations fit the nodes:", *starters]))
+    return FormatError("\n".join(lines))

@@ -41,13 +41,16 @@ def test_groups_do_not_mix():
 
 
 @pytest.mark.parametrize("block_bytes", [1, 700, 4000, 25000])
-def test_results_do_not_depend_on_the_block_size(block_bytes, monkeypatch):
+@pytest.mark.parametrize(
+    ("op", "filter"), [("Conv2D", (3, 3, 2, 8)), ("DepthwiseConv2dNative", (3, 3, 4, 2))]
+)
+def test_results_do_not_depend_on_the_block_size(op, filter, block_bytes, monkeypatch):
     rng = np.random.default_rng(0)
-    x, filter, dy = (rng.random(shape) for shape in [(3, 7, 5, 4), (3, 3, 2, 6), (3, 7, 5, 6)])
+    x, filter, dy = (rng.random(shape) for shape in [(3, 7, 5, 4), filter, (3, 7, 5, 8)])
 
     def results():
-        dfilter = of.ops.conv2d_backprop_filter(x, filter.shape, dy, UNIT, "SAME")
-        return np.concatenate([of.ops.conv2d(x, filter, UNIT, "SAME"), dfilter], axis=None)
+        dfilter = of.get_op(f"{op}BackpropFilter")(x, filter.shape, dy, UNIT, "SAME")
+        return np.concatenate([of.get_op(op)(x, filter, UNIT, "SAME"), dfilter], axis=None)
 
     whole = results()
     monkeypatch.setattr(convolution, "_BLOCK_BYTES", block_bytes)

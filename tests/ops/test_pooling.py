@@ -22,6 +22,17 @@ def test_padding_does_not_take_the_gradient_from_the_lowest_value():
     assert dx.ravel().tolist() == [3, 0]
 
 
+def test_windows_of_nothing_but_padding_have_nowhere_to_send_a_gradient():
+    window = [1, 1, 2, 1], UNIT, "EXPLICIT", [0, 0, 0, 0, 1, 1, 0, 0]
+    assert of.ops.max_pool_grad(row(), row(1), row(1), *window).shape == (1, 1, 0, 1)
+
+
+def test_a_long_window():
+    x, window = row(*range(41)), ([1, 1, 40, 1], UNIT, "VALID")
+    assert of.ops.max_pool(x, *window).ravel().tolist() == [39, 40]
+    assert of.ops.avg_pool(x, *window).ravel().tolist() == [19.5, 20.5]
+
+
 def test_a_vast_window_is_as_cheap_as_one_that_covers_the_image():
     x, window = row(1, 2, 6), ([1, 2**40, 2**40, 1], UNIT, "SAME")
     assert of.ops.max_pool(x, *window).ravel().tolist() == [6, 6, 6]

@@ -1,5 +1,6 @@
 """Convolutions. Dense ones copy their windows into rows of a matrix, to multiply with BLAS."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -69,15 +70,14 @@ def conv2d_backprop_filter(input: Array, filter_sizes: Array, dy: Array, **attrs
 @widened
 def depthwise_conv2d(input: Array, filter: Array, **attrs: Any) -> Array:
     layout = _Layout(attrs)
-    patches = layout.patches(input, filter.shape)
-    batch, height, width, *_, channels = patches.shape
-    multiplier = filter.shape[3]
-    output = np.empty((batch, height, width, channels, multiplier), filter.dtype)
-    for m in range(multiplier):
-        # With a copy of the filter for each column, einsum's inner loop covers a whole row.
-        weights = np.repeat(filter[:, :, None, :, m], width, axis=2)
-        np.einsum("nhwijc,ijwc->nhwc", patches, weights, out=output[..., m])
-    return layout.from_nhwc(output.reshape(batch, height, width, channels * multiplier))
+    patches = layout.patches(input, filter.shape, copies=filter.shape[3])
+    output = np.empty((*patches.shape[:3], patches.shape[-1]), filter.dtype)
+    for block in _blocks(patches):
+        part = output[block]
+        weights = np.tile(filter.reshape(*filter.shape[:2], -1), part.shape[2])
+        rows = part.reshape(*part.shape[:2], -1)
+        np.einsum("nhijx,ijx->nhx", _rows_by_tap(patches[block]), weights, out=rows)
+    return layout.from_nhwc(output)
 
 
 @DepthwiseConv2dNativeBackpropInput.kernel
@@ -94,11 +94,13 @@ def depthwise_backprop_input(input_sizes: Array, filter: Array, dy: Array, **att
 @DepthwiseConv2dNativeBackpropFilter.kernel
 @widened
 def depthwise_backprop_filter(input: Array, filter_sizes: Array, dy: Array, **attrs: Any) -> Array:
-    layout, shape = _Layout(attrs), filter_sizes.tolist()
-    patches = layout.patches(input, shape)
-    dy = layout.to_nhwc(dy).reshape(*patches.shape[:3], *shape[2:])
-    # einsum adds its terms one by one, so leave it only short sums, to keep rounding errors small.
-    dfilter: Array = np.einsum("nhwijc,nhwcm->nhijcm", patches, dy).sum((0, 1), np.float64)
+    layout = _Layout(attrs)
+    dfilter: Array = np.zeros(filter_sizes.tolist(), dy.dtype)
+    patches, dy = layout.patches(input, dfilter.shape, copies=dfilter.shape[3]), layout.to_nhwc(dy)
+    for block in _blocks(patches):
+        rows = dy[block].reshape(*dy[block].shape[:2], -1)
+        by_column = np.einsum("nhijx,nhx->ijx", _rows_by_tap(patches[block]), rows)
+        dfilter += by_column.reshape(*dfilter.shape[:2], -1, *dfilter.shape[2:]).sum(axis=2)
     return dfilter
 
 
@@ -118,8 +120,11 @@ class _Layout:
     def from_nhwc(self, images: Array) -> Array:
         return images if self._window.data_format == "NHWC" else images.transpose(0, 3, 1, 2)
 
-    def patches(self, images: Array, filter: Sequence[int]) -> Array:
+    def patches(self, images: Array, filter: Sequence[int], copies: int = 1) -> Array:
+        """The patches of images in which each channel comes `copies` times."""
         images = self.to_nhwc(images)
+        if copies != 1:
+            images = images.repeat(copies, axis=3)
         return _channels_last(windows(images, self._slides(images.shape, filter)))
 
     def zeroed_patches(self, sizes: Array, filter: Sequence[int], dy: Array) -> tuple[Array, Array]:
@@ -141,10 +146,12 @@ def _channels_last(view: Array) -> Array:
 
 def _blocks(patches: Array) -> Iterator[tuple[slice, ...]]:
     """Runs of whole images, or of rows, or of one row's columns, that are small enough to copy."""
+    if not patches.size:
+        return
     counts = patches.shape[:3]
     axis = next((a for a in (0, 1) if patches[(0,) * (a + 1)].nbytes <= _BLOCK_BYTES), 2)
     step = max(_BLOCK_BYTES // patches[(0,) * (axis + 1)].nbytes, 1)
-    for outer in np.ndindex(*counts[:axis]):
+    for outer in itertools.product(*map(range, counts[:axis])):
         for start in range(0, counts[axis], step):
             yield *(slice(i, i + 1) for i in outer), slice(start, start + step)
 
@@ -160,3 +167,9 @@ def _rows_by_group(patches: Array, groups: int) -> Array:
     grouped = patches.reshape(*patches.shape[:-1], groups, channels // groups)
     rows = grouped.transpose(5, 0, 1, 2, 3, 4, 6)
     return np.ascontiguousarray(rows).reshape(groups, -1, height * width * channels // groups)
+
+
+def _rows_by_tap(patches: Array) -> Array:
+    """With columns and channels as one axis, so that einsum's inner loop covers a whole row."""
+    by_tap = patches.transpose(0, 1, 3, 4, 2, 5)
+    return by_tap.reshape(*by_tap.shape[:4], -1)

@@ -1,6 +1,6 @@
 """Matrix products and Einsum."""
 
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,16 +14,23 @@ from opforge_ops.linalg import BatchMatMul, BatchMatMulV2, MatMul
 
 @MatMul.kernel
 @widened
-def mat_mul(a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) -> Array:
-    return (a.T if transpose_a else a) @ (b.T if transpose_b else b)
+def mat_mul(a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) -> Any:
+    return _product(a.T if transpose_a else a, b.T if transpose_b else b)
 
 
 @BatchMatMul.kernel
 @BatchMatMulV2.kernel
 @widened
-def batch_mat_mul(x: Array, y: Array, *, adj_x: bool, adj_y: bool) -> Array:
-    x, y = x.mT.conj() if adj_x else x, y.mT.conj() if adj_y else y
-    if y.ndim == 2 and x.flags.c_contiguous and x.size:  # one large product beats many small
+def batch_mat_mul(x: Array, y: Array, *, adj_x: bool, adj_y: bool) -> Any:
+    return _product(x.mT.conj() if adj_x else x, y.mT.conj() if adj_y else y)
+
+
+def _product(x: Array, y: Array) -> Any:
+    if x.dtype.kind in "iu":  # BLAS has no integers, and einsum's loop is faster than matmul's
+        return np.einsum("...ij,...jk->...ik", x, y)
+    if (
+        x.ndim > y.ndim == 2 and x.flags.c_contiguous and x.size
+    ):  # one large product beats many small
         return (x.reshape(-1, len(y)) @ y).reshape(*x.shape[:-1], y.shape[1])
     return x @ y
 

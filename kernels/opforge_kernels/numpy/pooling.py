@@ -13,12 +13,16 @@ from opforge_ops.pooling import AvgPool, AvgPoolGrad, MaxPool, MaxPoolGrad, MaxP
 from opforge_ops.windows import Slide, Window
 
 
+_FEW_TAPS = 16
+"""NumPy reduces a short axis several times slower than it combines that many arrays."""
+
+
 @MaxPool.kernel
 @widened
 def max_pool(input: Array, *, T: of.DType, **attrs: Any) -> Array:
     lowest = T.limits.min
     for axis, slide in _slides(input.shape, attrs).items():
-        input = np.fmax.reduce(windows(input, {axis: slide}, lowest), axis=-1, initial=lowest)
+        input = _pool(np.fmax, input, axis, slide, lowest)
     return input
 
 
@@ -26,7 +30,8 @@ def max_pool(input: Array, *, T: of.DType, **attrs: Any) -> Array:
 @widened
 def max_pool_grad(orig_input: Array, orig_output: Array, grad: Array, **attrs: Any) -> Array:
     dx = np.zeros(orig_input.size, grad.dtype)
-    np.add.at(dx, _winners(orig_input, attrs).ravel(), grad.ravel())
+    if dx.size:  # an empty image still has windows if it is padded
+        np.add.at(dx, _winners(orig_input, attrs).ravel(), grad.ravel())
     return dx.reshape(orig_input.shape)
 
 
@@ -40,8 +45,8 @@ def max_pool_grad_grad(orig_input: Array, orig_output: Array, grad: Array, **att
 @widened
 def avg_pool(value: Array, **attrs: Any) -> Array:
     for axis, slide in _slides(value.shape, attrs).items():
-        value = windows(value, {axis: slide}).sum(axis=-1)
-        value /= _counts(axis, slide)
+        value = _pool(np.add, value, axis, slide, 0)
+        value /= _counts(axis, slide).astype(value.dtype)
     return value
 
 
@@ -60,6 +65,17 @@ def avg_pool_grad(orig_input_shape: Array, grad: Array, **attrs: Any) -> Array:
             for window, part in zip(view.swapaxes(0, axis), share.swapaxes(0, axis), strict=True):
                 window += part[..., None]
     return grad
+
+
+def _pool(combine: np.ufunc, x: Array, axis: int, slide: Slide, identity: Any) -> Array:
+    view = windows(x, {axis: slide}, identity)
+    result = np.full(view.shape[:-1], identity, x.dtype)
+    if slide.taps > _FEW_TAPS:
+        combine.reduce(view, axis=-1, initial=identity, out=result)
+    else:
+        for tap in range(slide.taps):
+            combine(result, view[..., tap], out=result)
+    return result
 
 
 def _slides(shape: Sequence[int], attrs: dict[str, Any]) -> dict[int, Slide]:

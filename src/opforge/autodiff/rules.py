@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from opforge import operators
@@ -14,6 +14,14 @@ from opforge.runtime.frontends import dtype_of, shape_of
 from opforge.runtime.gradient_rules import GradientContext, GradientRule, broadcast_inputs
 from opforge.runtime.op import Op
 from opforge.shapes import Shape
+
+_walks: dict[str, Callable[..., list[Any]]] = {}
+
+
+def for_decompositions(walk: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
+    """Supply the gradient of a decomposition. It needs the reverse walk, which needs this file."""
+    _walks["decomposition"] = walk
+    return walk
 
 
 def differentiable_inputs(binding: Binding) -> list[bool]:
@@ -32,7 +40,7 @@ def require_gradient(op: Op, binding: Binding) -> None:
         error = ValidationError("gradients through complex values are not supported")
     elif binding.ref_inputs:
         error = ValidationError("an op that writes to a Ref input cannot be differentiated")
-    elif op.gradient_rule or op.gradient_op:
+    elif op.gradient_rule or op.gradient_op or op.decomposed:
         return
     elif op.parent:
         error = DispatchError(
@@ -67,7 +75,8 @@ def input_gradients(
     ]
     if op.gradient_rule:
         return _from_rule(op.gradient_rule, binding, inputs, outputs, gradients, needs)
-    assert op.gradient_op
+    if not op.gradient_op:
+        return _walks["decomposition"](op.decomposed, binding, inputs, gradients, needs)
     derived = op.gradient_op
     attrs = {**binding.attrs, derived.op_def.attrs[-1].name: tuple(needs)}
     lengths = binding.inputs.lengths + 2 * binding.outputs.lengths

@@ -16,7 +16,7 @@ def select(
     op_def: OpDef, kernels: Sequence[Kernel], device: str, label: str, attrs: Mapping[str, Any]
 ) -> Kernel:
     """The highest priority wins, and then the narrowest constraint."""
-    misses = {kernel: _miss(kernel, device, label, attrs) for kernel in kernels}
+    misses = {kernel: miss(kernel, device, label, attrs) for kernel in kernels}
     fitting = [kernel for kernel in kernels if not misses[kernel]]
     if not fitting:
         call = _describe_call(op_def, kernels, device, label, attrs)
@@ -39,7 +39,7 @@ def select(
     return best[0]
 
 
-def _miss(kernel: Kernel, device: str, label: str, attrs: Mapping[str, Any]) -> str:
+def miss(kernel: Kernel, device: str, label: str, attrs: Mapping[str, Any]) -> str:
     if kernel.options.device != device:
         return "another device"
     if kernel.options.label != label:

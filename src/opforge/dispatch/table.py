@@ -11,7 +11,7 @@ from opforge.defs.op_def import OpDef
 from opforge.devices import Device
 from opforge.dispatch.kernel import Kernel
 from opforge.dispatch.launcher import Launcher
-from opforge.dispatch.selection import select
+from opforge.dispatch.selection import miss, select
 from opforge.ownership import check_replaceable
 
 
@@ -47,6 +47,10 @@ class KernelTable:
             if binding.is_shared:
                 remember(self._selected, key, kernel)
         return kernel
+
+    def covers(self, binding: Binding, device: Device) -> bool:
+        """Whether at least one kernel without a label fits."""
+        return any(not miss(kernel, device.name, "", binding.attrs) for kernel in self.kernels)
 
     def launcher(self, kernel: Kernel, binding: Binding, device: Device) -> Launcher:
         """A launcher that equal calls share, and with it the instance of a class kernel."""

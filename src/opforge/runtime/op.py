@@ -23,6 +23,7 @@ from opforge.plugins import load_plugins
 from opforge.registry import DEFAULT, Registry
 from opforge.runtime import gradient_rules, pickling
 from opforge.runtime.builder import Builder, lock
+from opforge.runtime.decomposition import Decomposition
 from opforge.runtime.gradient_rules import GradientKernel, GradientRule, GradientShapes
 from opforge.runtime.signature import docstring_of, signature_of
 from opforge.runtime.wrapper import make_wrapper
@@ -60,6 +61,8 @@ class Op(Builder):
         self.gradient_rule: GradientRule | None = None
         self.gradient_op: Op | None = None
         """The op that runs the gradient kernels. A `gradient_rule` takes precedence."""
+        self.decomposed: Decomposition | None = None
+        """It serves as the kernel and the gradient wherever the op has none."""
         self.parent: Op | None = None
         """The op whose `gradient_op` this is."""
         self.samples: tuple[Sample, ...] = ()
@@ -157,6 +160,26 @@ class Op(Builder):
             self.gradient_op, self.gradient_rule = derived, None
         return function
 
+    @overload
+    def decomposition(self, function: F, /, *, replace: bool = False) -> F: ...
+    @overload
+    def decomposition(self, /, *, replace: bool = False) -> Callable[[F], F]: ...
+    def decomposition(self, function: Any = None, /, *, replace: bool = False) -> Any:
+        """Register a function in the form of a kernel that computes the op from other ops.
+
+        It is saved to ONNX as a function, and is the kernel and gradient where there is none.
+        """
+        if function is None:
+            return functools.partial(self.decomposition, replace=replace)
+        origin, op_def = user_origin(), self.op_def
+        with self._registering():
+            decomposed = Decomposition.of(op_def, function, origin)
+            if self.decomposed:
+                check_replaceable("a decomposition", self.decomposed.origin, origin, replace)
+            self.decomposed = decomposed
+            self._table = KernelTable(op_def, self.kernels)  # retires what ran the one before
+        return function
+
     def sample(self, *args: Any, **keywords: Any) -> Self:
         """Give `check_op` the arguments of a valid call, if it could not make them up."""
         self.samples += (Sample(args, keywords),)
@@ -178,6 +201,8 @@ class Op(Builder):
             return self.kernel_table.select(binding, device, label)
         except DispatchError:
             load_plugins()  # the handle may have been imported without its kernels
+        if self.decomposed and not label and not self.kernel_table.covers(binding, device):
+            return self.decomposed.kernel(self.op_def, device)
         return self.kernel_table.select(binding, device, label)
 
     def launcher(self, binding: Binding, device: Device, label: str) -> Launcher:

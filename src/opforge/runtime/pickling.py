@@ -52,7 +52,8 @@ def reduce(op: Op) -> tuple[Any, ...]:
 
 
 def _origins(op: Op) -> list[Origin]:
-    parts = [op, *op.kernels, op.gradient_rule, *(op.gradient_op.kernels if op.gradient_op else ())]
+    gradient_kernels = op.gradient_op.kernels if op.gradient_op else ()
+    parts = [op, *op.kernels, op.gradient_rule, *gradient_kernels, op.decomposed]
     return [part.origin for part in parts if part]
 
 
@@ -86,18 +87,18 @@ def _find(name: str, modules: list[str], op_def: OpDef) -> Op:
 
 
 def _additions(op: Op) -> tuple[Any, ...]:
-    """The kernels and gradient that the running script registered."""
+    """The kernels, gradient and decomposition that the running script registered."""
 
     def from_script(owner: Op | None) -> list[Any]:
         return [k for k in (owner.kernels if owner else ()) if k.origin.importer == MAIN]
 
-    rule = op.gradient_rule
-    is_ours = rule and rule.origin.importer == MAIN
-    return from_script(op), from_script(op.gradient_op), rule if is_ours else None
+    rules = op.gradient_rule, op.decomposed
+    ours = [rule if rule and rule.origin.importer == MAIN else None for rule in rules]
+    return from_script(op), from_script(op.gradient_op), *ours
 
 
 def _add(op: Op, additions: tuple[Any, ...]) -> None:
-    kernels, gradient_kernels, rule = additions
+    kernels, gradient_kernels, rule, decomposed = additions
     if gradient_kernels and op.gradient_op is None:
         op.gradient_op = op._derive(gradient_kernels[0].origin)
     for owner, added in ((op, kernels), (op.gradient_op, gradient_kernels)):
@@ -105,11 +106,12 @@ def _add(op: Op, additions: tuple[Any, ...]) -> None:
             assert owner
             owner._table = owner.kernel_table.with_kernel(kernel, replace=True)
     op.gradient_rule = rule or op.gradient_rule
+    op.decomposed = decomposed or op.decomposed
 
 
 def _contents(op: Op) -> tuple[Any, ...]:
     gradient_kernels = op.gradient_op.kernels if op.gradient_op else ()
-    return op._draft.rules, (op.kernels, gradient_kernels, op.gradient_rule)
+    return op._draft.rules, (op.kernels, gradient_kernels, op.gradient_rule, op.decomposed)
 
 
 def _revive(cls: type[Op], token: bytes, op_def: OpDef, origin: Origin) -> Op:

@@ -30,11 +30,9 @@ class Origin(NamedTuple):
         return str(self.location)
 
     def is_same_module(self, other: Origin) -> bool:
-        # A script that is also imported by name runs under two module names.
-        is_script = MAIN in (self.module, other.module) and os.path.isfile(self.location.file)
-        return self.module == other.module or (
-            is_script and self.location.file == other.location.file
-        )
+        # One file can run under two names, as a script does that is also imported.
+        file = self.location.file
+        return self.module == other.module or (file == other.location.file and os.path.isfile(file))
 
 
 def user_frame() -> tuple[FrameType, int]:
@@ -51,12 +49,19 @@ def user_location() -> Location:
 
 
 def user_origin() -> Origin:
-    frame, _ = user_frame()
+    frame = sys._getframe(1)
+    # Stop at a module's top level even in opforge, which declares two ops itself.
+    while frame.f_back and _module_of(frame).startswith("opforge.") and not _is_top_level(frame):
+        frame = frame.f_back
     top: FrameType | None = frame
-    while top and top.f_code.co_name != "<module>":
+    while top and not _is_top_level(top):
         top = top.f_back
     location = Location(frame.f_code.co_filename, frame.f_lineno)
     return Origin(location, _module_of(frame), top and _module_of(top))
+
+
+def _is_top_level(frame: FrameType) -> bool:
+    return frame.f_code.co_name == "<module>"
 
 
 def _module_of(frame: FrameType) -> str:

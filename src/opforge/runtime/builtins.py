@@ -8,17 +8,16 @@ from opforge.defs.arg_def import ArgDef
 from opforge.defs.attr_def import AttrDef
 from opforge.defs.op_def import OpDef
 from opforge.dtypes import DType
-from opforge.location import Location, Origin
 from opforge.registry import STANDARD_OPS
-from opforge.runtime.op import Op
+from opforge.runtime.op import Op, register_op
 from opforge.shapes import UNKNOWN, Shape
-
-_HERE = Origin(Location(__file__, 1), __name__, __name__)
 
 
 def _declare(name: str, doc: str, *attrs: AttrDef) -> Op:
     # From records and not from specs, so that importing opforge need not build the parser.
-    return Op(OpDef(name, attrs, (), (ArgDef("output", "dtype"),), doc), _HERE, STANDARD_OPS)
+    return register_op(
+        OpDef(name, attrs, (), (ArgDef("output", "dtype"),), doc), registry=STANDARD_OPS
+    )
 
 
 def _const_shape(*, value: Array, dtype: DType) -> Shape:
@@ -27,7 +26,7 @@ def _const_shape(*, value: Array, dtype: DType) -> Shape:
     return Shape(value.shape)
 
 
-def _const(*, value: Array) -> Array:
+def const(*, value: Array) -> Array:
     return value
 
 
@@ -44,7 +43,7 @@ Tensor([1, 2], dtype=int32)""",
     AttrDef("value", "tensor"),
     AttrDef("dtype", "type"),
 ).shape_fn(_const_shape)
-Const.kernel(_const)
+Const.kernel(const)
 
 Placeholder = _declare(
     "Placeholder",

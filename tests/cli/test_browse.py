@@ -1,0 +1,60 @@
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+from opforge.cli import main
+
+SOURCE = """\
+import opforge as of
+print("loading")
+My = of.register_op("MyOp").attr("T: type").input("x: T").doc("[bold]Loud\\x1b[2J[/bold]")
+@My.kernel(T="float", priority=2)
+def my_kernel(x): ...
+"""
+
+
+@pytest.fixture
+def opforge(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "browsed.py").write_text(SOURCE, encoding="utf-8-sig", newline="\r\n")
+    yield lambda *args: CliRunner().invoke(main, args)
+    for name in ("browsed", "broken"):
+        sys.modules.pop(name, None)
+
+
+@pytest.mark.parametrize("name", ["MyOp", "my_op"])
+def test_show_gives_signature_places_and_kernels(opforge, name):
+    output = opforge("show", name, "--ops", "browsed.py").stdout
+    assert output.startswith("MyOp(x, *, T=None, name=None)")
+    assert "Declared at browsed.py:3" in output
+    last = "my_kernel cpu T in {float}, priority 2 browsed.py:4"
+    assert output.splitlines()[-1].split() == last.split()
+
+
+@pytest.mark.parametrize("source", ["browsed.py", "browsed"])
+def test_list_keeps_docs_as_text(opforge, source):
+    _, row = opforge("list", source).stdout.splitlines()
+    assert row.split() == ["MyOp", "my_op", "cpu", r"[bold]Loud\x1b[2J[/bold]"]
+
+
+def test_list_alone_has_the_standard_ops(opforge):
+    assert "threshold_relu" in opforge("list").stdout
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["show", "Sigmiod"], "Did you mean 'Sigmoid'?"),
+        (["list", "absent.py"], "there is no file 'absent.py'"),
+        (["list", "absent"], "there is no module 'absent'"),
+        (["list", "json"], "declares no ops"),
+        (["list", "broken.py"], "line 1, in <module>\n    import absent"),
+    ],
+)
+def test_errors(opforge, tmp_path, args, message):
+    (tmp_path / "broken.py").write_text("import absent")
+    result = opforge(*args)
+    assert result.exit_code == 1
+    assert message in result.stderr

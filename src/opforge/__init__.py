@@ -14,7 +14,7 @@ from opforge.errors import (
     SpecError,
     ValidationError,
 )
-from opforge.formats import load_graph, save_graph
+from opforge.formats import load_graph, load_op_list, save_graph
 from opforge.operators import register_operator
 from opforge.registry import Registry, get_op, ops
 from opforge.runtime.building import constant, control_dependencies, name_scope, placeholder
@@ -61,6 +61,7 @@ __all__ = [
     "grad",
     "gradients",
     "load_graph",
+    "load_op_list",
     "name_scope",
     "ops",
     "placeholder",

@@ -13,9 +13,11 @@ MAIN = "__main__"
 class Location(NamedTuple):
     file: str
     line: int
+    """0 stands for a whole file, such as a stored graph."""
 
     def __str__(self) -> str:
-        return f"{self.file.removeprefix(os.getcwd() + os.sep)}:{self.line}"
+        file = self.file.removeprefix(os.getcwd() + os.sep)
+        return f"{file}:{self.line}" if self.line else file
 
 
 class Origin(NamedTuple):

@@ -45,8 +45,8 @@ def value_field(dtype: DType) -> str:
 class TensorDecoder:
     """Builds the tensors of one default, within a budget that they share."""
 
-    def __init__(self) -> None:
-        self._bytes_left = MAX_DEFAULT_BYTES
+    def __init__(self, max_bytes: float = MAX_DEFAULT_BYTES) -> None:
+        self._bytes_left = max_bytes
 
     def decode(self, dtype: DType, shape: Shape, fields: dict[str, Sequence[Any]]) -> Array:
         """The last value repeats to fill the shape; with no values the tensor is zero."""
@@ -60,13 +60,19 @@ class TensorDecoder:
         flat = _read_values(dtype, size, {name: items for name, items in fields.items() if items})
         if flat.size > size:
             raise ValidationError(f"{plural(flat.size, 'value')} do not fit shape {shape}")
-        full = np.full(size, "", object) if dtype is dtypes.STRING else np.zeros(size, dtype.numpy)
-        if flat.size:
-            full[: flat.size], full[flat.size :] = flat, flat[-1]
         try:
-            return arrays.snapshot(full.reshape(sizes))
+            return arrays.snapshot(_filled(flat, size, dtype).reshape(sizes))
         except ValueError as error:
             raise ValidationError(str(error)) from None
+
+
+def _filled(flat: Array, size: int, dtype: DType) -> Array:
+    if flat.size == size:  # a graph's weights, which are then not copied
+        return flat
+    full = np.full(size, "", object) if dtype is dtypes.STRING else np.zeros(size, dtype.numpy)
+    if flat.size:
+        full[: flat.size], full[flat.size :] = flat, flat[-1]
+    return full
 
 
 def _read_values(dtype: DType, size: int, fields: dict[str, Sequence[Any]]) -> Array:

@@ -9,13 +9,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
 
-from opforge.errors import FormatError, ValidationError
+from opforge.errors import FormatError, RegistrationError, ValidationError
 from opforge.formats.atomic import replacing
+from opforge.formats.lookalikes import refuse_lookalike
 from opforge.formats.request import DEFAULT_MAX_BYTES, Request, as_list
 from opforge.messages import brief, listing, printable
 from opforge.registry import DEFAULT, Registry
 from opforge.runtime.graph import Graph
 from opforge.runtime.node import Node, Value, ancestors
+from opforge.runtime.op import Op, register_op
 
 if TYPE_CHECKING:
     from opforge.formats.summary import Summary
@@ -81,6 +83,27 @@ def save_graph(graph: Graph, path: PathLike, *, outputs: Any = None) -> None:
         file.write(content)
 
 
+def load_op_list(
+    path: PathLike, *, registry: Registry | None = None, max_bytes: int = DEFAULT_MAX_BYTES
+) -> Registry:
+    """Declare the ops of a TensorFlow OpList, binary or `.pbtxt`, all of them or none.
+
+    They go into `registry`, or else a new one, which is returned. They have no kernels yet.
+    """
+    path, request = Path(path), Request.of(None, None, registry or Registry(), max_bytes)
+    with naming(path):
+        op_defs = importlib.import_module(_FORMATS[".pb"]).read_op_defs(path, request.budget)
+    declared: list[Op] = []
+    try:
+        for op_def in op_defs:
+            declared.append(register_op(op_def, registry=request.registry))
+    except RegistrationError:
+        for op in declared:
+            request.registry._withdraw(op)
+        raise
+    return request.registry
+
+
 def summarize(path: PathLike, registry: Registry = DEFAULT) -> Summary:
     path = Path(path)
     with naming(path):
@@ -103,6 +126,7 @@ def _format(path: Path) -> Format:
 
 
 def _format_to_read(path: Path) -> Format:
+    refuse_lookalike(path)
     return _format(path)
 
 

@@ -1,0 +1,16 @@
+"""The attrs in which a node keeps what GraphDef has no field for. TensorFlow ignores them.
+
+Stored graphs depend on these names, and docs/files.md describes them.
+"""
+
+FORMAT_VERSION = 1
+"""To be raised when a reader that ignored some new mark would misread the file."""
+
+VERSION = "_opforge_version"
+NAME = "_opforge_name"
+MODULE = "_opforge_module"
+LABEL = "_opforge_label"
+DEVICE = "_opforge_device"
+ALIASES = "_opforge_aliases"
+DEFAULTS = "_opforge_defaults"
+EXACT_PREFIX = "_opforge_exact_"

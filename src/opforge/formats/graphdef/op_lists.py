@@ -1,0 +1,36 @@
+"""Reads the declarations in one of TensorFlow's OpList files."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+
+from opforge.defs.op_def import OpDef
+from opforge.errors import FormatError
+from opforge.formats.graphdef import protos, values
+from opforge.formats.graphdef.protos import Message
+from opforge.formats.request import Budget
+from opforge.messages import brief
+
+
+def read_op_defs(path: Path, budget: Budget) -> list[OpDef]:
+    messages = protos.read(path, protos.OpList()).op
+    if not messages:
+        raise FormatError("the file holds no ops, so it is not an OpList")
+    for name, count in Counter(message.name for message in messages).items():
+        if count > 1:
+            raise FormatError(f"duplicate name: two ops are called {brief(name)}")
+    for message in messages:
+        budget.spend(_tensor_bytes(message), f"the defaults of op {brief(message.name)}")
+    return [
+        OpDef.from_dict(protos.json_format.MessageToDict(message, preserving_proto_field_name=True))
+        for message in messages
+    ]
+
+
+def _tensor_bytes(message: Message) -> int:
+    given = [value for attr in message.attr for value in (attr.default_value, attr.allowed_values)]
+    try:
+        return sum(map(values.value_bytes, given))
+    except ValueError as error:
+        raise FormatError(f"{brief(message.name)} is not a valid OpDef: {error}") from None

@@ -1,0 +1,77 @@
+"""Protobuf messages, to and from the bytes of a file."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import re
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from opforge.errors import FormatError
+from opforge.extras import require
+from opforge.messages import printable, shorten
+
+Message: TypeAlias = Any
+
+GraphDef = require("tensorboard.compat.proto.graph_pb2", "graphdef").GraphDef
+OpList = require("tensorboard.compat.proto.op_def_pb2", "graphdef").OpList
+DataType = require("tensorboard.compat.proto.types_pb2", "graphdef").DataType
+json_format = require("google.protobuf.json_format", "graphdef")
+_text_format = require("google.protobuf.text_format", "graphdef")
+_message = require("google.protobuf.message", "graphdef")
+
+_MAX_MESSAGE_BYTES = 2**31 - 1
+_TOO_LARGE = "a protobuf file may hold at most 2 GiB"
+# tf.io.write_graph writes text unless it is told not to, so many a .pb file holds text.
+_TEXT_START = re.compile(rb"(\xef\xbb\xbf)?\s*(node|op) \{\r?\n")
+
+
+def read(path: Path, message: Message) -> Message:
+    if path.stat().st_size > _MAX_MESSAGE_BYTES:
+        raise FormatError(_TOO_LARGE)
+    content, kind = path.read_bytes(), message.DESCRIPTOR.name
+    if not content:
+        raise FormatError("the file is empty")
+    try:
+        if _is_text(path) or _TEXT_START.match(content):
+            return _text_format.ParseLines(_lines(content), message)
+        message.ParseFromString(content)
+    except _message.DecodeError:
+        raise FormatError(f"the file is truncated or damaged, or is not a binary {kind}") from None
+    except UnicodeError:
+        raise FormatError("the file is not UTF-8 text. If it is binary, name it .pb") from None
+    except RecursionError:
+        raise FormatError("the file's messages are nested too deeply") from None
+    except (_text_format.ParseError, ValueError) as error:
+        problem = f"the file is truncated or damaged, or is not a text {kind}"
+        raise FormatError(f"{problem}: {printable(_without_middle(str(error)))}") from None
+    return message
+
+
+def serialize(path: Path, message: Message) -> bytes:
+    try:
+        content: bytes = (
+            _text_format.MessageToString(message, as_utf8=False).encode()
+            if _is_text(path)
+            else message.SerializeToString(deterministic=True)
+        )
+    except _message.EncodeError:
+        raise FormatError(_TOO_LARGE) from None
+    if len(content) > _MAX_MESSAGE_BYTES:
+        raise FormatError(_TOO_LARGE)
+    return content
+
+
+def _is_text(path: Path) -> bool:
+    return path.suffix.lower() == ".pbtxt"
+
+
+def _lines(content: bytes) -> io.TextIOWrapper:
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return io.TextIOWrapper(io.BytesIO(content), "utf-16" if is_wide else "utf-8-sig")
+
+
+def _without_middle(problem: str) -> str:
+    """The parser quotes the whole line, between the position and the cause."""
+    return problem if len(problem) < 300 else shorten(problem, 150) + problem[-150:]

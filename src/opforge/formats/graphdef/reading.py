@@ -1,0 +1,183 @@
+"""Builds a Graph from a GraphDef, through the same validation as any other."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opforge.defs.attr_def import AttrDef
+from opforge.errors import FormatError, NodeLookupError, ValidationError
+from opforge.formats.graphdef import marks
+from opforge.formats.graphdef.cutting import needed_nodes
+from opforge.formats.graphdef.stored import Port, StoredGraph, StoredNode
+from opforge.formats.graphdef.survey import Survey
+from opforge.formats.missing import missing_ops_error
+from opforge.formats.request import Budget, Cut, Request
+from opforge.location import Location
+from opforge.messages import brief, plural
+from opforge.runtime.builtins import Placeholder
+from opforge.runtime.graph import Graph
+from opforge.runtime.node import Node, Value
+from opforge.runtime.op import Op
+from opforge.shapes import UNKNOWN
+
+_BYTES_PER_LISTED_OUTPUT = 1024
+"""An attr of a few bytes can ask for a million outputs, so those count against the budget."""
+
+
+def load(path: Path, request: Request) -> Graph:
+    stored = StoredGraph(path)
+    cuts = _cut_ports(stored, request.inputs)
+    outputs = None if request.outputs is None else list(map(stored.port, request.outputs))
+    nodes = needed_nodes(stored, cuts, outputs)
+    survey = Survey(stored, request.registry)
+    if missing := survey.missing(nodes):
+        raise missing_ops_error(missing)
+    ops = {node: op for node in nodes if (op := survey.op_of(node))}
+    for node, op in ops.items():
+        _spend(request.budget, node, op)
+
+    reader = _Reader(stored, Location(str(path), 0))
+    kept = {node.name for node in nodes}
+    for port, cut in cuts.items():
+        if port.node not in kept:
+            reader.add_placeholder(port, cut)
+    for node, op in ops.items():
+        reader.add_node(node, op)
+    reader.add_aliases()
+    for port, cut in cuts.items():
+        _check_cut(reader.graph.value(str(port)), cut)
+    for port in outputs or ():
+        if port.output:
+            reader.graph.value(str(port))  # raises if the node has too few outputs
+    return reader.graph
+
+
+class _Reader:
+    def __init__(self, stored: StoredGraph, made_at: Location) -> None:
+        self.graph = Graph()
+        self._stored, self._made_at = stored, made_at
+        self._values: dict[Port, Value] = {}
+        self._nodes: defaultdict[str, list[Node]] = defaultdict(list)
+        """What became of each stored node: itself, or a placeholder for each cut output."""
+
+    def add_node(self, stored: StoredNode, op: Op) -> None:
+        declared, defaults = op.op_def.attrs_by_name, set(stored.texts(marks.DEFAULTS))
+        # An attr from a later declaration changes nothing while it has its default.
+        names = [name for name in stored.attr_names if name in declared or name not in defaults]
+        attrs = self._stored.attrs(stored, names)
+        for name, value in attrs.items():
+            if name in declared and declared[name].kind == "float":
+                attrs[name] = _within_bounds(value, declared[name])
+        inputs = [self._input(stored, port) for port in stored.inputs]
+        controls = [node for name in stored.controls for node in self._nodes[name]]
+        node = self._add(stored, op, inputs, attrs, stored.name, dict.fromkeys(controls))
+        self._values.update({Port(stored.name, value.index): value for value in node.outputs})
+
+    def add_placeholder(self, port: Port, cut: Cut) -> None:
+        stored, shape = self._stored.nodes[port.node], cut.shape
+        if stored.op in ("Placeholder", "PlaceholderWithDefault") and shape is None:
+            attrs = self._stored.attrs(stored, {"shape"} & set(stored.attr_names))
+            shape = attrs.get("shape")
+        name = f"{port.node}_{port.output}" if port.output else port.node
+        while port.output and (name in self._stored.nodes or name in self.graph):
+            name += "_"
+        attrs = {"dtype": cut.dtype, "shape": UNKNOWN if shape is None else shape}
+        (self._values[port],) = self._add(stored, Placeholder, [], attrs, name, ()).outputs
+        if port.output:
+            self.graph.add_alias(str(port), self._values[port])
+
+    def add_aliases(self) -> None:
+        for name, port in self._stored.aliases.items():
+            if port in self._values:
+                self.graph.add_alias(name, self._values[port])
+
+    def _add(
+        self,
+        stored: StoredNode,
+        op: Op,
+        inputs: list[Value],
+        attrs: Mapping[str, Any],
+        name: str,
+        controls: Iterable[Node],
+    ) -> Node:
+        try:
+            node = self.graph.add_node(
+                op,
+                inputs,
+                attrs,
+                name,
+                control_inputs=controls,
+                label="" if op is Placeholder else stored.text(marks.LABEL),
+                device=stored.text(marks.DEVICE),
+                made_at=self._made_at,
+            )
+        except ValidationError as error:
+            raise error.blame(op.name, name, self._made_at)  # noqa: B904 (it keeps its cause)
+        node.placement = stored.message.device
+        self._nodes[stored.name].append(node)
+        return node
+
+    def _input(self, stored: StoredNode, port: Port) -> Value:
+        if port not in self._values:
+            count = plural(len(self.graph.node(port.node).outputs), "output")
+            raise FormatError(
+                f"dangling input: node {brief(stored.name)} needs {brief(str(port))}, "
+                f"but that node has {count}"
+            )
+        return self._values[port]
+
+
+def _cut_ports(stored: StoredGraph, inputs: Mapping[str, Cut]) -> dict[Port, Cut]:
+    cuts: dict[Port, Cut] = {}
+    for name, cut in inputs.items():
+        port = stored.port(name)
+        if port in cuts:
+            raise ValidationError(f"input {brief(str(port))} is given twice")
+        node = stored.nodes[port.node]
+        if node.op == "Placeholder" and "dtype" in node.attr_names:
+            if port.output:
+                raise NodeLookupError(f"there is no {brief(name)}: a placeholder has 1 output")
+            _check_dtype(name, cut, stored.attrs(node, ["dtype"])["dtype"])
+        cuts[port] = cut
+    return cuts
+
+
+def _check_cut(value: Value, cut: Cut) -> None:
+    """A node that is needed for its other outputs stays, and a feed overrides the cut one."""
+    _check_dtype(value.name, cut, value.dtype)
+    if not value.shape.is_compatible_with(cut.shape):
+        raise ValidationError(
+            f"input {brief(value.name)} has shape {cut.shape}, but the file has {value.shape}"
+        )
+
+
+def _check_dtype(name: str, cut: Cut, dtype: object) -> None:
+    if cut.dtype is not dtype:
+        raise ValidationError(
+            f"input {brief(name)} is {cut.dtype}, but the file has {brief(dtype)}. "
+            "Arrays are never cast silently"
+        )
+
+
+def _spend(budget: Budget, node: StoredNode, op: Op) -> None:
+    node.spend(budget)
+    for arg in op.op_def.outputs:
+        if arg.number_attr and arg.number_attr in node.message.attr:
+            count = max(0, node.message.attr[arg.number_attr].i)
+            budget.spend(count * _BYTES_PER_LISTED_OUTPUT, f"the outputs of {brief(node.name)}")
+
+
+def _within_bounds(value: Any, attr: AttrDef) -> Any:
+    """TensorFlow stores 0.1 as a float32 just above 0.1, which must still count as `<= 0.1`."""
+    if isinstance(value, tuple):
+        return tuple(_within_bounds(item, attr) for item in value)
+    if not isinstance(value, float) or attr.bounds.admits(value):
+        return value
+    with np.errstate(over="ignore"):
+        near = [bound.limit for bound in attr.bounds if float(np.float32(bound.limit)) == value]
+    return near[0] if near else value

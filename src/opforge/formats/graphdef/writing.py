@@ -1,0 +1,81 @@
+"""Writes the nodes of a Graph as a GraphDef."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from opforge.defs.values import fingerprint
+from opforge.devices import CPU
+from opforge.errors import FormatError
+from opforge.formats.graphdef import marks, protos
+from opforge.formats.graphdef.protos import Message
+from opforge.formats.graphdef.values import notes_on, write_value
+from opforge.formats.missing import module_of
+from opforge.messages import brief
+from opforge.runtime.node import Node
+
+_PRODUCER = 27
+"""The GraphDef version of TensorFlow 1.13. The ops that we share mean the same in all since."""
+
+_REFUSED_BY_TENSORFLOW = re.compile(r"[^A-Za-z0-9_./-]")
+
+
+def dump(path: Path, nodes: Sequence[Node], outputs: object) -> bytes:
+    """A GraphDef keeps no list of outputs: any of its values can be fetched."""
+    graph, names = protos.GraphDef(), _stored_names(nodes)
+    modules = {op: module_of(op) for op in {node.op for node in nodes}}
+    for node in nodes:
+        try:
+            _write_node(node, graph.node.add(), names, modules[node.op])
+        except UnicodeError as error:
+            raise FormatError(f"node {brief(node.name)} holds a broken string: {error}") from None
+    if nodes:
+        write_value(marks.FORMAT_VERSION, graph.node[0].attr[marks.VERSION])
+    graph.versions.producer = _PRODUCER
+    return protos.serialize(path, graph)
+
+
+def _stored_names(nodes: Sequence[Node]) -> dict[Node, str]:
+    names, taken = {}, {node.name for node in nodes}
+    for node in nodes:
+        name = _REFUSED_BY_TENSORFLOW.sub("_", node.name)
+        name = f"node{name}" if name[0] in "_/-" else name
+        while name != node.name and name in taken:
+            name += f"_{node.position}"
+        names[node] = name
+        taken.add(name)
+    return names
+
+
+def _write_node(
+    node: Node, message: Message, names: Mapping[Node, str], module: str | None
+) -> None:
+    message.name, message.op, message.device = names[node], node.op.name, node.placement
+    for value in node.inputs:
+        message.input.append(names[value.node] + (f":{value.index}" if value.index else ""))
+    message.input.extend(f"^{names[control]}" for control in node.control_inputs)
+    for name, value in node.attrs.items():
+        write_value(value, message.attr[name])
+    for name, value in _marks(node, names[node], module).items():
+        if value:
+            write_value(value, message.attr[name])
+
+
+def _marks(node: Node, stored_name: str, module: str | None) -> dict[str, Any]:
+    defaults = [
+        attr.name
+        for attr in node.op.op_def.attrs
+        if attr.has_default and fingerprint(node.attrs[attr.name]) == fingerprint(attr.default)
+    ]
+    return {
+        marks.NAME: node.name != stored_name and node.name,
+        marks.MODULE: module,
+        marks.LABEL: node.label,
+        marks.DEVICE: node.device is not CPU and node.device.name,
+        marks.ALIASES: tuple(f"{alias}:{index}" for alias, index in node.aliases),
+        marks.DEFAULTS: tuple(defaults),
+        **{marks.EXACT_PREFIX + name: tuple(notes_on(x)) for name, x in node.attrs.items()},
+    }

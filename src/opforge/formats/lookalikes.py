@@ -1,0 +1,52 @@
+"""Names the things that are often taken for a graph file."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from opforge.errors import FormatError
+
+_FREEZE = (
+    "Freeze it in TensorFlow, with convert_variables_to_constants_v2, and write the resulting "
+    "graph with tf.io.write_graph"
+)
+_SAVED_MODEL = f"this is a SavedModel, not a frozen graph. {_FREEZE}"
+_CHECKPOINT = f"this is a checkpoint, not a frozen graph. Restore its model. {_FREEZE}"
+
+_CHECKPOINT_NAME = re.compile(r"checkpoint|.*\.(ckpt(-\d+)?|index|meta|data-\d+-of-\d+)")
+_CHECKPOINT_END = bytes.fromhex("57fb808b247547db")
+_BY_START = {
+    rb"\x08\x01\x12.{1,5}\n|\s*(saved_model_schema_version|meta_graphs)\b": _SAVED_MODEL,
+    rb"\s*(model_checkpoint_path|meta_info_def)\b": _CHECKPOINT,
+    rb"\x89HDF": f"this is an HDF5 file, such as a Keras model, not a frozen graph. {_FREEZE}",
+    rb"PK\x03\x04": "this is a zip archive, such as a Keras or PyTorch model, not a graph",
+    rb"\x1f\x8b\x08": "this file is compressed with gzip. Unpack it first",
+    rb"....TFL3": "this is a TensorFlow Lite model, which cannot be loaded",
+    rb"version https://git-lfs": "this is a Git LFS pointer. Fetch the file with `git lfs pull`",
+}
+
+
+def refuse_lookalike(path: Path) -> None:
+    if problem := _by_content(path) if path.is_file() else _by_neighbours(path):
+        raise FormatError(problem)
+
+
+def _by_neighbours(path: Path) -> str | None:
+    if (path / "saved_model.pb").exists() or (path / "saved_model.pbtxt").exists():
+        return _SAVED_MODEL
+    # TensorFlow names a checkpoint by its folder, or by the prefix that its files share.
+    if (path / "checkpoint").exists() or Path(f"{path}.index").exists():
+        return _CHECKPOINT
+    return "this is a folder, not a graph file" if path.is_dir() else None
+
+
+def _by_content(path: Path) -> str | None:
+    with path.open("rb") as file:
+        start = file.read(64)
+        file.seek(max(0, path.stat().st_size - len(_CHECKPOINT_END)))
+        end = file.read()
+    for pattern, problem in _BY_START.items():
+        if re.match(pattern, start, re.DOTALL):
+            return problem
+    return _CHECKPOINT if end == _CHECKPOINT_END or _CHECKPOINT_NAME.fullmatch(path.name) else None

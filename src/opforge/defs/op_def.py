@@ -26,6 +26,8 @@ _FLAGS = (
     "allows_uninitialized_input",
     "is_distributed_communication",
 )
+# What reading raises where a field has the wrong type, or is missing.
+_DAMAGE = (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError)
 
 
 class Deprecation(NamedTuple):
@@ -182,7 +184,7 @@ class OpDef:
                 deprecation=deprecation,
                 **{flag: bool(data.get(flag)) for flag in _FLAGS},
             )
-        except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        except _DAMAGE as error:
             name = data.get("name") if isinstance(data, Mapping) else data
             problem = f"{error} is missing" if type(error) is KeyError else error
             raise FormatError(f"{brief(name)} is not a valid OpDef: {problem}") from error

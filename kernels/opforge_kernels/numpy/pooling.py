@@ -12,7 +12,6 @@ from opforge_kernels.numpy.windows import windows, zeroed_windows
 from opforge_ops.pooling import AvgPool, AvgPoolGrad, MaxPool, MaxPoolGrad, MaxPoolGradGrad
 from opforge_ops.windows import Slide, Window
 
-
 _FEW_TAPS = 16
 """NumPy reduces a short axis several times slower than it combines that many arrays."""
 
@@ -101,8 +100,9 @@ def _starts(axis: int, slide: Slide) -> Array:
 def _counts(axis: int, slide: Slide) -> Array:
     """How many of each window's taps are not padding."""
     starts = _starts(axis, slide)
-    stops: Array = np.minimum(starts + slide.taps, slide.size)
-    return stops - starts.clip(min=0)
+    stops = np.minimum(starts + slide.taps, slide.size)
+    counts: Array = stops - np.maximum(starts, 0)
+    return counts
 
 
 def _winners(x: Array, attrs: dict[str, Any]) -> Array:

@@ -14,6 +14,9 @@ from opforge.messages import brief
 Size: TypeAlias = int | None
 ShapeLike: TypeAlias = "Shape | Iterable[Size] | None"
 
+symbolic_sizes: set[type] = set()
+"""Types that a compiler puts in place of an int. They calculate and compare, but have no hash."""
+
 
 class UnknownRankError(ValidationError):
     """Something needed the rank of a Shape that has none."""
@@ -85,10 +88,10 @@ class Shape:
         rank = max(map(len, ranked), default=0)
         sizes = []
         for column in zip(*((1,) * (rank - len(dims)) + dims for dims in ranked), strict=True):
-            stretched = set(column) - {1, None}
-            if len(stretched) > 1:
+            stretched = [size for size in column if size not in (None, 1)]
+            if any(size != stretched[0] for size in stretched):
                 raise ValidationError(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
-            sizes.append(stretched.pop() if stretched else None if None in column else 1)
+            sizes.append(stretched[0] if stretched else None if None in column else 1)
         return Shape(sizes if len(ranked) == len(shapes) else None)
 
     def with_rank(self, rank: int) -> Shape:
@@ -182,6 +185,8 @@ def is_integer(value: object) -> bool:
 def _size(size: Any) -> Size:
     if size is None:
         return None
+    if type(size) in symbolic_sizes and size >= 0:
+        return size  # type: ignore[no-any-return]
     if not is_integer(size) or not 0 <= size < 2**63:
         raise ValidationError(f"a size is an int >= 0, or None if unknown, not {brief(size)}")
     return int(size)

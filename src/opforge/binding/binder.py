@@ -62,9 +62,9 @@ class Binding:
         """Check the inputs' shapes and infer the outputs'. `values` follows `value_inputs`."""
         try:
             key = (dims, fingerprint(values, MAX_KEY_BYTES)) if values else dims
-        except TypeError:
+            shapes = self._shapes.get(key)
+        except TypeError:  # a large value, or a symbolic size
             return self._infer(dims, values)
-        shapes = self._shapes.get(key)
         if shapes is None:
             shapes = remember(self._shapes, key, self._infer(dims, values))
         return shapes

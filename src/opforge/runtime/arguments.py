@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import warnings
 from collections import namedtuple
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from opforge.defs.naming import field_name
@@ -26,8 +26,8 @@ MISSING: Any = object()
 class Caller:
     """Makes the calls of one op. Its arguments come in the order of the op's signature."""
 
-    def __init__(self, op: Op, label: str) -> None:
-        self.op, self.label = op, label
+    def __init__(self, op: Op, label: str, run: Callable[[Call], Outcome] | None = None) -> None:
+        self.op, self.label, self._run = op, label, run or frontends.run
         op_def = self._op_def = op.op_def
         self._is_list = tuple(map(op_def.is_list, op_def.inputs))
         self._no_lists = None if any(self._is_list) else (None,) * len(op_def.inputs)
@@ -40,7 +40,7 @@ class Caller:
             call = self.make_call(inputs, attrs, name)
             if self._op_def.deprecation:
                 self._warn(self._op_def.deprecation.explanation)
-            return package(frontends.run(call))
+            return package(self._run(call))
         except OpForgeError as error:
             scope = active_scope.get()
             node = (scope.prefix if scope else "") + name if isinstance(name, str) else None

@@ -20,8 +20,10 @@ from opforge.defs.naming import parameter_name
 from opforge.defs.op_def import OpDef
 from opforge.defs.values import fingerprint
 from opforge.devices import CPU
+from opforge.dispatch.launcher import Launcher
 from opforge.errors import OpForgeError
 from opforge.runtime.arguments import MISSING, Caller
+from opforge.runtime.call import Call, Outcome
 from opforge.runtime.signature import inferred_attrs, positional_attrs
 from opforge.scope import active_scope
 from opforge.tensor import Tensor, wrap
@@ -44,19 +46,25 @@ _SHORTCUT = """
     if {all_arrays} is _ndarray and {nothing_else} is None and _scope() is None:
         try:
             _key = (_label, {key})
-            _run = _op._table.shortcuts.get(_key)
+            _shortcut = _op._table.shortcuts.get(_key)
         except (_TypeError, _ValueError, _RecursionError):
-            _run = False
-        if _run is None:
-            _run = _prepare(_key, ({arrays}), ({attrs}))
-        if _run:
+            _shortcut = False
+        if _shortcut is None:
+            _shortcut = _prepare(_key, ({arrays}), ({attrs}))
+        if _shortcut:
+            _function, _dtype, _dims, _launcher = _shortcut
 {protect}
             try:
-                _result = _run({views})
-            except _OpForgeError as _error:
-                raise _error.blame(_op.name)
-            if _result.base is not None:
-                (_result,) = _detach([_result], ({arrays}))
+                _result = _function({views})
+            except _Exception as _error:
+                raise _launcher.failure(_error).blame(_op.name) from _error
+            if not (
+                _type(_result) is _ndarray
+                and _result.dtype is _dtype
+                and (_dims is None or _result.shape == _dims)
+                and _result.base is None
+            ):
+                _result = _finish(_launcher, _result, ({arrays}))
             return _wrap(_result) if _any_tensor else _result
 """
 
@@ -72,8 +80,11 @@ _PROTECT = """\
 """
 
 
-def make_wrapper(op: Op, label: str) -> Callable[..., Any]:
-    caller = Caller(op, label)
+def make_wrapper(
+    op: Op, label: str, run: Callable[[Call], Outcome] | None = None
+) -> Callable[..., Any]:
+    """Given `run`, every call goes there, whatever the kind of its inputs."""
+    caller = Caller(op, label, run)
     helpers = {
         "_op": op,
         "_label": label,
@@ -81,7 +92,7 @@ def make_wrapper(op: Op, label: str) -> Callable[..., Any]:
         "_prepare": lambda key, arrays, attrs: _prepare(caller, key, arrays, attrs),
         "_fingerprint": lambda value: fingerprint(value, MAX_KEY_BYTES),
         "_scope": active_scope.get,
-        "_detach": CPU.detach,
+        "_finish": _finish,
         "_MISSING": MISSING,
     }
     named = (
@@ -90,29 +101,30 @@ def make_wrapper(op: Op, label: str) -> Callable[..., Any]:
         wrap,
         np.ndarray,
         Tensor,
-        OpForgeError,
+        Exception,
         TypeError,
         ValueError,
         RecursionError,
     )
     helpers |= {f"_{item.__name__}": item for item in named}
-    wrapper = define("call", _source(op.op_def), helpers)
+    wrapper = define("call", _source(op.op_def, run is None), helpers)
     wrapper.__name__ = wrapper.__qualname__ = op.name
+    vars(wrapper)["autograph_info__"] = None  # or tf.function would try to rewrite it
     return wrapper
 
 
-def _source(op_def: OpDef) -> str:
+def _source(op_def: OpDef, is_routed: bool) -> str:
     inputs = [parameter_name(arg.name) for arg in op_def.inputs]
     given = [parameter_name(attr.name) for attr in positional_attrs(op_def)]
     inferred = [parameter_name(attr.name) for attr in inferred_attrs(op_def)]
     attrs, shortcut = _each("{name}, ", given + inferred), ""
-    if _may_have_shortcut(op_def):
+    if is_routed and _may_have_shortcut(op_def):
         keys = "".join(map(_attr_key, positional_attrs(op_def)))
         shortcut = _SHORTCUT.format(
             unwrap=_each(_UNWRAP, inputs),
             all_arrays=" is ".join(f"_type(_array{i})" for i in range(len(inputs))),
             nothing_else=" is ".join([*inferred, "name"]),
-            key=_each("_array{i}.dtype, ", inputs) + keys,
+            key=_each("_array{i}.dtype, _array{i}.shape, ", inputs) + keys,
             arrays=_each("_array{i}, ", inputs),
             attrs=attrs,
             protect=_each(_PROTECT, inputs),
@@ -133,7 +145,9 @@ def _each(template: str, names: Sequence[str]) -> str:
 
 def _may_have_shortcut(op_def: OpDef) -> bool:
     has_lists = any(map(op_def.is_list, op_def.inputs))
-    return bool(op_def.inputs) and not has_lists and not op_def.deprecation
+    return (
+        bool(op_def.inputs) and len(op_def.outputs) == 1 and not (has_lists or op_def.deprecation)
+    )
 
 
 def _attr_key(attr: AttrDef) -> str:
@@ -157,11 +171,23 @@ def _prepare(caller: Caller, key: Hashable, arrays: Sequence[Any], attrs: Sequen
         types.append(dtype)
     try:
         binding = caller.make_call(arrays, attrs, None).bind(types)
-        kernel = table.select(binding, CPU, caller.label)
+        shapes = binding.shapes_from(arrays)
+        kernel = op.select(binding, CPU, caller.label)
     except OpForgeError:
         return False  # the general route reports it
     try:
-        run = table.launcher(kernel, binding, CPU).run_single
+        launcher = table.launcher(kernel, binding, CPU)
     except OpForgeError as error:
         raise error.blame(op.name)  # noqa: B904 (it keeps its cause)
-    return remember(table.shortcuts, key, run or False)
+    dtype = launcher.simple_dtype
+    shortcut = dtype is not None and (launcher.function, dtype, shapes[0].dims, launcher)
+    return remember(table.shortcuts, key, shortcut)
+
+
+def _finish(launcher: Launcher, result: Any, arrays: Sequence[Any]) -> Any:
+    """Check in full, and detach, a result that is not plainly right and new."""
+    try:
+        outputs = launcher.check(result, launcher.binding.shapes_from(arrays))
+    except OpForgeError as error:
+        raise error.blame(launcher.binding.op_def.name) from None
+    return CPU.detach(outputs, arrays)[0]

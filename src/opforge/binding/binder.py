@@ -100,6 +100,8 @@ class Binder:
             (rule for rule in rules if not rule.is_attr_check),
             key=lambda rule: not rule.source.is_check,
         )
+        self.reads_values = any(rule.value_inputs for rule in rules)
+        """Whether a rule asks for the value of an input."""
         self._bindings: dict[Hashable, Binding] = {}
 
     def bind(

@@ -16,6 +16,7 @@ from opforge.errors import (
 )
 from opforge.formats import load_graph, load_op_list, save_graph
 from opforge.operators import register_operator
+from opforge.publishing.compatibility import breaking_changes
 from opforge.registry import Registry, get_op, ops
 from opforge.runtime.building import constant, control_dependencies, name_scope, placeholder
 from opforge.runtime.frontends import constant_value, dtype_of, shape_of
@@ -27,6 +28,7 @@ from opforge.runtime.op import Op, register_op
 from opforge.runtime.session import Session
 from opforge.shapes import Shape
 from opforge.tensor import Tensor
+from opforge.testing import check_op
 
 __all__ = [
     "DType",
@@ -52,6 +54,8 @@ __all__ = [
     "ValidationError",
     "Value",
     "as_dtype",
+    "check_op",
+    "breaking_changes",
     "constant",
     "constant_value",
     "control_dependencies",

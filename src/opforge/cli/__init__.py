@@ -7,6 +7,10 @@ from typing import Any
 import click
 
 from opforge.cli.browse import list_ops, show
+from opforge.cli.check import check
+from opforge.cli.graph_files import draw, inspect
+from opforge.cli.publish import compat, docs, snapshot, stubs
+from opforge.cli.run import run
 from opforge.errors import OpForgeError
 from opforge.messages import printable
 
@@ -29,3 +33,11 @@ def main() -> None:
 
 main.add_command(list_ops)
 main.add_command(show)
+main.add_command(check)
+main.add_command(docs)
+main.add_command(stubs)
+main.add_command(snapshot)
+main.add_command(compat)
+main.add_command(run)
+main.add_command(inspect)
+main.add_command(draw)

@@ -1,0 +1,80 @@
+"""`opforge check`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+
+import click
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from opforge.cli.loading import load_all, load_ops, ops_option
+from opforge.cli.terminal import echo, print_table
+from opforge.errors import OpForgeError
+from opforge.messages import brief, plural, suggest
+from opforge.runtime.op import Op
+from opforge.testing import reproduction
+from opforge.testing.checking import examine
+from opforge.testing.report import Failure, Report
+
+
+@click.command()
+@click.argument("source", metavar="MODULE_OR_FILE")
+@click.argument("names", metavar="[OP]...", nargs=-1)
+@click.option("--seed", type=click.IntRange(min=0), default=0, help="Seeds the made-up inputs.")
+@ops_option
+def check(source: str, names: tuple[str, ...], seed: int, sources: tuple[str, ...]) -> None:
+    """Test the ops of a module against their declarations: all of them, or those named.
+
+    The exit status is 1 if any has a fault.
+    """
+    load_all(sources)
+    reports = _examine_all(_chosen(load_ops(source), names, source), seed)
+    print_table(("Op", "Cases", "Result", "Notes"), map(_row, reports))
+    failed = [report for report in reports if not report.ok]
+    for report in failed:
+        echo(f"\n{report}")
+    echo(f"\n{plural(len(reports) - len(failed), 'op')} passed, {len(failed)} failed")
+    if failed:
+        sys.exit(1)
+
+
+def _chosen(ops: list[Op], names: Sequence[str], source: str) -> list[Op]:
+    known = [op.name for op in ops]
+    for name in names:
+        if name not in known:
+            raise click.ClickException(f"{source!r} has no op {brief(name)}{suggest(name, known)}")
+    return [op for op in ops if not names or op.name in names]
+
+
+def _examine_all(ops: list[Op], seed: int) -> list[Report]:
+    console = Console(stderr=True)
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    reports = []
+    with (
+        redirect_stdout(sys.stderr),  # what kernels print must not mix with the table
+        Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar,
+    ):
+        task = bar.add_task("", total=len(ops))
+        for op in ops:
+            bar.update(task, description=op.name)
+            reports.append(_examine(op, seed))
+            bar.advance(task)
+    return reports
+
+
+def _examine(op: Op, seed: int) -> Report:
+    """An op whose declaration or samples are broken fails, and the others are still checked."""
+    try:
+        return examine(op, seed=seed)
+    except OpForgeError as error:
+        failure = Failure("declaration", str(error), reproduction.recheck(op, None, seed, False))
+        return Report(op.name, 0, (), (failure,), ())
+
+
+def _row(report: Report) -> tuple[object, ...]:
+    checks = dict.fromkeys(failure.check for failure in report.failures)
+    result = "ok" if report.ok else f"FAILED: {', '.join(checks)}"
+    return report.op, report.cases, result, "; ".join(report.notes)

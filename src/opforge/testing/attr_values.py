@@ -1,0 +1,149 @@
+"""The attr values that are worth trying."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opforge import dtypes, literals
+from opforge.defs.attr_def import AttrDef
+from opforge.defs.bounds import Bounds
+from opforge.defs.values import fingerprint
+from opforge.dispatch.kernel import Kernel
+from opforge.dtypes import DType
+from opforge.errors import ValidationError
+from opforge.runtime.op import Op
+
+_MAX_LENGTH = 64
+_MAX_COMBINATIONS = 32
+
+_USUAL_TYPES = (
+    *(dtype for dtype in dtypes.CATEGORIES["numbertype"] if dtype.kind != "quantized"),
+    dtypes.BY_NAME["bool"],
+    dtypes.STRING,
+)
+_USUAL: dict[str, tuple[Any, ...]] = {
+    "int": (2, 1, 3, 0, 4, -1),
+    "float": (0.5, 1.5, 2.0, -0.5),
+    "bool": (False, True),
+    "string": ("a", ""),
+    "shape": ((2, 3), (3,), ()),
+    "tensor": (np.array([0.5, 1.5, -2], np.float32), np.array(2, np.int32)),
+    "func": ("f",),
+}
+
+
+def declared_types(attr: AttrDef, kernel: Kernel | None = None) -> list[DType]:
+    """The dtypes to try, the most ordinary first.
+
+    Nobody who writes `type` or `numbertype` means the quantized types, with which NumPy cannot
+    compute. So those, and the types of a byte or less, are tried only where they are singled out.
+    """
+    allowed = attr.allowed or _USUAL_TYPES
+    if kernel and attr.name in kernel.options.constraints.choices:
+        allowed = kernel.options.constraints.choices[attr.name]
+    if set(allowed) >= set(dtypes.CATEGORIES["numbertype"]):
+        allowed = tuple(dtype for dtype in allowed if dtype.kind != "quantized")
+    usable = [dtype for dtype in allowed if dtype.kind != "opaque"]
+    if not usable:
+        return []
+    first = attr.default if attr.default in usable else literals.nearest_dtype(None, usable)
+    return sorted(usable, key=lambda dtype: dtype is not first)
+
+
+def type_settings(op: Op, fixed: Iterable[str] = ()) -> list[dict[str, Any]]:
+    """Values for the type attrs, such that each kernel meets each of its dtypes."""
+    attrs = [attr for attr in op.op_def.attrs if attr.kind == "type" and attr.name not in fixed]
+    settings: list[dict[str, Any]] = []
+    for kernel in op.kernels:
+        options = {attr.name: _type_values(attr, declared_types(attr, kernel)) for attr in attrs}
+        settings += combinations(options)
+        # An op often needs two of its types to be the same.
+        shared = [x for x in _USUAL_TYPES if all(x in values for values in options.values())]
+        settings += [dict.fromkeys(options, dtype) for dtype in shared]
+    return unique(settings)
+
+
+def _type_values(attr: AttrDef, types: Sequence[DType]) -> list[Any]:
+    if not attr.is_list or not types:
+        return list(types)
+    usual, *others = _lengths(attr.length)
+    mixed = [tuple(itertools.islice(itertools.cycle(types), n)) for n in (usual, *others)]
+    return [(dtype,) * usual for dtype in types] + mixed
+
+
+def usual_values(attr: AttrDef) -> list[Any]:
+    """Values that a caller might well pass, the likeliest first."""
+    elements = [*(attr.allowed or _USUAL[attr.kind]), *_inside(attr)]
+    values = elements
+    if attr.is_list:
+        lengths = [n for n in (2, 1, 3, 4, *_lengths(attr.length)) if attr.length.admits(n)]
+        values = [[element] * length for element in elements for length in lengths]
+    return _admitted(attr, [attr.default] * attr.has_default + values)
+
+
+def edge_values(op: Op, attr: AttrDef) -> list[Any]:
+    """The values that must be covered: enums, bools, bounds, and those that choose a kernel."""
+    elements = [*(attr.allowed or ()), *(bound.edge for bound in attr.bounds)]
+    elements += _USUAL["bool"] if attr.kind == "bool" else ()
+    for kernel in op.kernels:
+        elements += kernel.options.constraints.choices.get(attr.name, ())
+    if any(arg.number_attr == attr.name for arg in (*op.op_def.inputs, *op.op_def.outputs)):
+        elements = [count for count in (*elements, 3) if count <= _MAX_LENGTH]
+    if not attr.is_list:
+        return _admitted(attr, elements)
+    usual = next((value for value in usual_values(attr) if value), None)
+    if usual is None:
+        return []
+    lists = [[element] * len(usual) for element in elements]
+    lists += [[usual[0]] * int(b.edge) for b in attr.length if b.edge <= _MAX_LENGTH]
+    return _admitted(attr, lists)
+
+
+def combinations(options: Mapping[str, Sequence[Any]]) -> Iterator[dict[str, Any]]:
+    """Every combination if there are few, and else each value beside the others' first."""
+    if math.prod(map(len, options.values())) <= _MAX_COMBINATIONS:
+        for values in itertools.product(*options.values()):
+            yield dict(zip(options, values, strict=True))
+    else:
+        first = {name: values[0] for name, values in options.items()}
+        yield from (first | {name: value} for name in options for value in options[name])
+
+
+def edge_settings(op: Op, attrs: Sequence[AttrDef]) -> list[dict[str, Any]]:
+    """Values for some of `attrs` at a time, starting with none at all."""
+    edges = {attr.name: values for attr in attrs if (values := edge_values(op, attr))}
+    singles = [{name: value} for name, values in edges.items() for value in values]
+    return unique([{}, *singles, *combinations(edges)])
+
+
+def unique(settings: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    return list({fingerprint(sorted(setting.items())): setting for setting in settings}.values())
+
+
+def _inside(attr: AttrDef) -> list[float]:
+    least, greatest = attr.bounds.least, attr.bounds.greatest
+    if math.isfinite(least) and math.isfinite(greatest):
+        return [(least + greatest) // 2 if attr.kind == "int" else least / 2 + greatest / 2]
+    return [bound.limit + step for bound in attr.bounds for step in (0, 1, -1)][::-1]
+
+
+def _lengths(bounds: Bounds) -> list[int]:
+    """A usual length, then the edges."""
+    usual = int(min(max(2, bounds.least), bounds.greatest))
+    return [usual, *(int(bound.edge) for bound in bounds if bound.edge <= _MAX_LENGTH)]
+
+
+def _admitted(attr: AttrDef, values: Iterable[Any]) -> list[Any]:
+    admitted = {}
+    for value in values:
+        try:
+            converted = attr.convert(value)
+        except ValidationError:
+            continue
+        admitted[fingerprint(converted)] = converted
+    return list(admitted.values())

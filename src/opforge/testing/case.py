@@ -1,0 +1,158 @@
+"""One valid call of an op, and the kernels that could serve it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opforge.arrays import Array
+from opforge.binding.binder import Binding
+from opforge.devices import CPU, Device, get_device
+from opforge.dispatch.kernel import Kernel
+from opforge.dtypes import DType
+from opforge.errors import DispatchError, KernelError, ValidationError
+from opforge.runtime.op import Op
+from opforge.testing.report import CRASH, OUTPUTS, WRITES, Fault
+
+
+class Case(NamedTuple):
+    op: Op
+    binding: Binding
+    inputs: tuple[Array, ...]
+    """In one flat row, on the CPU. No kernel gets these, only copies."""
+    sample: str = ""
+    """An expression for the sample that the case came from, if any."""
+    is_brief: bool = False
+    """Whether to do no more than run it. Most combinations of attrs and shapes get only that."""
+
+    @staticmethod
+    def of(op: Op, attrs: Mapping[str, Any], inputs: Sequence[Array]) -> Case:
+        """Raises ValidationError if the declaration refuses the call."""
+        binding = bind(op, attrs)
+        binding.shapes_from(inputs)
+        return Case(op, binding, tuple(inputs))
+
+    def with_inputs(self, inputs: Sequence[Array]) -> Case:
+        return self._replace(inputs=tuple(inputs))
+
+    @property
+    def input_names(self) -> list[str]:
+        return [name for name, _ in self.binding.inputs.slots()]
+
+    @property
+    def result_names(self) -> list[str]:
+        outputs = [f"output {name}" for name, _ in self.binding.outputs.slots()]
+        return outputs + [f"Ref input {self.input_names[i]}" for i in self.binding.ref_inputs]
+
+    @property
+    def eps(self) -> float:
+        """The precision of the coarsest float that goes in or comes out."""
+        types = (*self.binding.input_types, *self.binding.output_types)
+        return max(map(eps_of, types), default=0.0)
+
+    @property
+    def complexity(self) -> tuple[bool, int]:
+        """Orders cases as examples. An empty one suggests that emptiness matters, so it is last."""
+        sizes = [math.prod(array.shape) for array in self.inputs]
+        return 0 in sizes, sum(sizes)
+
+
+def bind(op: Op, attrs: Mapping[str, Any]) -> Binding:
+    """For attrs that include those which a call would infer."""
+    resolved = op.op_def.resolve(attrs)
+    return op.binder.bind(resolved.input_types, resolved.inputs.lengths, resolved.attrs)
+
+
+def eps_of(dtype: DType) -> float:
+    return float(dtype.limits.eps) if dtype.kind in ("float", "complex") else 0.0
+
+
+class Route(NamedTuple):
+    """A kernel on its device."""
+
+    kernel: Kernel
+    device: Device
+    winner: Kernel
+    """The kernel that dispatch picks for this device and label."""
+
+    @property
+    def is_chosen(self) -> bool:
+        return self.winner is self.kernel
+
+    @property
+    def is_overridden(self) -> bool:
+        """Whether a narrower kernel takes the call, perhaps because this one could not."""
+        return not self.is_chosen and self.winner.options.priority == self.kernel.options.priority
+
+    @property
+    def is_default(self) -> bool:
+        return self.is_chosen and self.device is CPU and not self.kernel.options.label
+
+    def run(self, case: Case) -> list[Array]:
+        """The outputs, and then what the Ref inputs hold afterwards. Raises Fault."""
+        return self.run_on(case, [array.copy() for array in case.inputs])
+
+    def run_on(self, case: Case, copies: Sequence[Array]) -> list[Array]:
+        """Like `run`, on copies of the case's inputs that the caller has laid out."""
+        device, refs = self.device, case.binding.ref_inputs
+        placed = [device.from_numpy(array) for array in copies]
+        try:
+            launcher = case.op.kernel_table.launcher(self.kernel, case.binding, device)
+            outputs = launcher.run_isolated(placed)
+        except KernelError as error:
+            cause = error.__cause__
+            kind = OUTPUTS if cause is None else WRITES if "read-only" in str(cause) else CRASH
+            raise Fault(kind, str(error), self.kernel, is_direct=self.is_default) from error
+        after = [device.to_numpy(array) for array in placed]
+        for position, array in enumerate(case.inputs):
+            if position not in refs and not _is_unchanged(array, after[position]):
+                message = f"{self} wrote to input {case.input_names[position]}"
+                raise Fault(WRITES, message, self.kernel)
+        return [np.array(device.to_numpy(x)) for x in outputs] + [after[i] for i in refs]
+
+    def __str__(self) -> str:
+        return str(self.kernel) + ("" if self.device is CPU else f" on {self.device}")
+
+
+def _is_unchanged(before: Array, after: Array) -> bool:
+    if before.dtype.hasobject:
+        return bool(before.tolist() == after.tolist())
+    return before.tobytes() == after.tobytes()
+
+
+def routes_for(case: Case) -> list[Route]:
+    """Every kernel that could serve a case. The one that a plain call gets comes first."""
+    routes = []
+    for kernel in case.op.kernels:
+        options = kernel.options
+        if not options.constraints.unmet(case.binding.attrs) and (
+            device := _device_for(kernel, case)
+        ):
+            try:
+                winner = case.op.select(case.binding, device, options.label)
+            except DispatchError as error:
+                raise Fault("dispatch", str(error)) from error
+            routes.append(Route(kernel, device, winner))
+    return sorted(
+        routes, key=lambda r: (r.device is not CPU, bool(r.kernel.options.label), not r.is_chosen)
+    )
+
+
+def _device_for(kernel: Kernel, case: Case) -> Device | None:
+    """None if the kernel's device is not there, or cannot hold the inputs."""
+    try:
+        device = get_device(kernel.options.device)
+    except ValidationError:
+        return None
+    if device is CPU:
+        return device
+    try:
+        types = [device.dtype_of(device.from_numpy(array.copy())) for array in case.inputs]
+        for dtype in case.binding.output_types:
+            device.empty((), dtype)
+    except Exception:  # each array library refuses in its own way
+        return None
+    return device if tuple(types) == case.binding.input_types else None

@@ -1,0 +1,165 @@
+"""Runs every check on every case of an op."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from opforge.errors import ValidationError
+from opforge.messages import brief, listing
+from opforge.plugins import load_plugins
+from opforge.registry import get_op
+from opforge.runtime.op import Op
+from opforge.scope import entered
+from opforge.shapes import is_integer
+from opforge.testing import reproduction
+from opforge.testing.case import Case, routes_for
+from opforge.testing.coverage import Coverage
+from opforge.testing.generation import Generator
+from opforge.testing.gradients import check_gradient
+from opforge.testing.graphs import check_graph
+from opforge.testing.kernels import check_kernels_agree, check_layouts, start_trial
+from opforge.testing.laws import check_batched, check_commutative
+from opforge.testing.precision import check_dtypes_agree
+from opforge.testing.reference import Reference
+from opforge.testing.report import CRASH, CheckError, Failure, Fault, Report
+from opforge.testing.samples import cases_from, read_samples
+from opforge.testing.trial import Check
+
+CHECKS: list[Check] = [
+    check_layouts,
+    check_kernels_agree,
+    check_dtypes_agree,
+    check_graph,
+    check_batched,
+    check_commutative,
+    check_gradient,
+]
+"""What each case goes through once its kernels have run. Higher layers append their own."""
+
+_NARROWING = (
+    "If the op is not meant to take these inputs, say so with a pattern or a .check(), "
+    "or give samples"
+)
+
+
+def check_op(
+    op: Op | str,
+    *,
+    samples: Any = None,
+    reference: Callable[..., Any] | None = None,
+    seed: int = 0,
+) -> Report:
+    """Test an op against its declaration. Raises CheckError, or else returns the report.
+
+    `samples` are valid calls, for an op whose inputs cannot be made up from its patterns: each a
+    tuple of arguments, a dict of keywords or a bare array. `reference` is a function in the form
+    of a kernel, which gives the right outputs.
+
+    >>> check_op("Softplus", reference=lambda x: np.logaddexp(x, 0)).ok
+    True
+    """
+    __tracebackhide__ = True  # pytest then shows the report, and not this function
+    report = examine(op, samples, reference, seed)
+    if not report.ok:
+        raise CheckError(report)
+    return report
+
+
+def examine(
+    op: Op | str, samples: Any = None, reference: Callable[..., Any] | None = None, seed: int = 0
+) -> Report:
+    """Like `check_op`, but faults are only reported."""
+    if not isinstance(op, Op | str):
+        raise ValidationError(f"check_op takes an op or its name, not {brief(op)}")
+    if not (is_integer(seed) and seed >= 0):
+        raise ValidationError(f"seed is {brief(seed)}, but must be an int >= 0")
+    op = get_op(op) if isinstance(op, str) else op
+    load_plugins()  # they may bring kernels, devices and checks
+    # Edge cases make NumPy warn, and a test suite may turn warnings into errors.
+    with entered(None), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        try:
+            return _Examination(op, reference, int(seed)).run(samples)
+        except ValidationError as error:
+            raise error.blame(op.name)  # noqa: B904 (it keeps its cause)
+
+
+class _Examination:
+    def __init__(self, op: Op, reference: Callable[..., Any] | None, seed: int) -> None:
+        self._op, self._seed = op, seed
+        self._reference = None if reference is None else Reference(op.op_def, reference)
+        # A reference settles what each dtype should give, even if that is not the same.
+        self._checks = [
+            self._reference if self._reference and check is check_dtypes_agree else check
+            for check in CHECKS
+        ]
+        self._coverage = Coverage(op)
+        self._notes: dict[str, None] = {}
+        self._faults: dict[object, tuple[Fault, Case | None]] = {}
+
+    def run(self, samples: Any) -> Report:
+        op, coverage = self._op, self._coverage
+        generator = Generator(op, self._seed)
+        cases: Iterable[Case] = generator
+        if given := [] if samples is None else read_samples(op.op_def, samples):
+            cases = cases_from(op, given, "samples")
+        elif op.samples:
+            cases = cases_from(op, list(op.samples), f"{reproduction.handle(op)}.samples")
+        for case in cases:
+            self._check(case)
+        if not (coverage.cases or self._faults):
+            self._record(Fault("coverage", f"nothing could be run: {self._why_not(generator)}"))
+        elif self._reference and self._reference.first_error and not self._reference.has_answered:
+            self._record(Fault("reference", f"in every case, {self._reference.first_error}"))
+        failures = tuple(self._failure(*found) for found in self._faults.values())
+        dtypes = tuple(dtype.name for dtype in coverage.dtypes)
+        return Report(op.name, coverage.cases, dtypes, failures, (*coverage.gaps(), *self._notes))
+
+    def _check(self, case: Case) -> None:
+        try:
+            routes = routes_for(case)
+            if not routes:
+                return
+            self._coverage.add(case, routes)
+            trial = start_trial(case, routes, self._seed, self._note)
+        except Fault as fault:
+            self._record(fault, case)
+            return
+        for check in () if case.is_brief else self._checks:
+            try:
+                check(trial)
+            except Fault as fault:
+                self._record(fault, case)
+
+    def _note(self, note: str) -> None:
+        self._notes[note] = None
+
+    def _record(self, fault: Fault, case: Case | None = None) -> None:
+        """Of the cases that show one kind of fault in one kernel, the simplest is kept."""
+        key = fault.check, fault.kernel
+        _, rival = self._faults.get(key, (None, None))
+        if rival is None or (case and case.complexity < rival.complexity):
+            self._faults[key] = fault, case
+
+    def _failure(self, fault: Fault, case: Case | None) -> Failure:
+        message = str(fault)
+        if case and case.inputs:
+            inputs = zip(case.input_names, case.binding.input_types, case.inputs, strict=True)
+            shown = [f"{name}: {dtype}{list(array.shape)}" for name, dtype, array in inputs]
+            message += f"\nInputs: {listing(shown)}"
+        if fault.check == CRASH and case and not case.sample:
+            message += f"\n{_NARROWING}"
+        call = reproduction.direct_call(case) if case and fault.is_direct else None
+        needs_reference = fault.check == "reference"
+        call = call or reproduction.recheck(self._op, case, self._seed, needs_reference)
+        return Failure(fault.check, message, call)
+
+    def _why_not(self, generator: Generator) -> str:
+        if not self._op.kernels:
+            return "the op has no kernel"
+        if generator.refusal:
+            return f"the op refused each call that was made up. Give samples.\n{generator.refusal}"
+        return "no kernel fits a call that could be made, on a device that is registered"

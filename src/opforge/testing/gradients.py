@@ -1,0 +1,234 @@
+"""Checks an op's gradient: against finite differences, between dtypes, and in a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from opforge import arrays
+from opforge.arrays import Array
+from opforge.autodiff.rules import differentiable_inputs, input_gradients
+from opforge.errors import DispatchError
+from opforge.runtime.building import constant
+from opforge.runtime.node import Value
+from opforge.tensor import unwrap
+from opforge.testing import kernels
+from opforge.testing.case import Case, Route, routes_for
+from opforge.testing.comparing import difference, disagreement, largest, widened
+from opforge.testing.differences import Estimate, Objective
+from opforge.testing.graphs import KNOWN_SHAPES, UNKNOWN_SIZES, Staged
+from opforge.testing.precision import has_delicate_attrs, widen
+from opforge.testing.report import Fault
+from opforge.testing.trial import Trial
+
+_MAX_ELEMENTS = 12
+"""How many elements of each input are varied in one case."""
+
+
+class _Point:
+    """A case with its outputs, and the gradient of a randomly weighted sum of those."""
+
+    def __init__(self, case: Case, route: Route, seed: int) -> None:
+        self.case, self.route, self.seed = case, route, seed
+        self.needs = differentiable_inputs(case.binding)
+        self.positions = [i for i, need in enumerate(self.needs) if need]
+        self.names = [f"the gradient of {case.input_names[i]}" for i in self.positions]
+        self.outputs = route.run(case)
+        random = np.random.default_rng(seed)
+        self.weights = [_weights(output, random) for output in self.outputs]
+
+    def gradients(self, needs: Sequence[bool] | None = None) -> list[Array]:
+        """For the inputs that `needs` marks, or else for all that have one."""
+        case, device = self.case, self.route.device
+
+        def place(values: Sequence[Array | None]) -> list[Any]:
+            return [
+                None if x is None else device.read_only(device.from_numpy(x.copy())) for x in values
+            ]
+
+        inputs, outputs, weights = map(place, (case.inputs, self.outputs, self.weights))
+        with _blaming("the gradient"):
+            found = input_gradients(
+                case.op, case.binding, inputs, outputs, weights, needs or self.needs
+            )
+            return [np.array(device.to_numpy(unwrap(x))) for x in found if x is not None]
+
+    def gradients_at(self, case: Case) -> list[Array]:
+        return _Point(case, self.route, self.seed).gradients()
+
+    def expect(self, found: Sequence[Array], ours: list[Array], claim: str, eps: float = 0) -> None:
+        compute = self.gradients_at
+        if detail := disagreement(found, ours, self.case, compute, names=self.names, eps=eps):
+            raise Fault("gradient", f"{claim}: {detail}")
+
+
+def check_gradient(trial: Trial) -> None:
+    case, binding = trial.case, trial.case.binding
+    kinds = {dtype.kind for dtype in (*binding.input_types, *binding.output_types)}
+    has_float_output = any(dtype.kind == "float" for dtype in binding.output_types)
+    if "complex" in kinds or binding.ref_inputs or not has_float_output:
+        return
+    if not any(differentiable_inputs(binding)):
+        return
+    if not (case.op.gradient_rule or case.op.gradient_op):
+        trial.note("there is no gradient, and the op is not declared .not_differentiable()")
+        return
+    point = _Point(case, trial.route, trial.seed)
+    try:
+        found = point.gradients()
+        if trial.is_repeatable:
+            _check_gradient_kernels(trial, point)
+            _check_values(point, found)
+            _check_each_alone(point, found)
+            _check_in_graph(trial, point, found)
+    except DispatchError as error:
+        trial.note(f"some gradients were not checked, since {str(error).splitlines()[0]}")
+
+
+def _weights(output: Array, random: np.random.Generator) -> Array | None:
+    """Exact in every float type, so that each gets the same. Zero where the op is undefined."""
+    if arrays.dtype_of(output).kind != "float":
+        return None
+    weights = random.choice([-1.5, -1.25, -0.75, -0.5, 0.5, 0.75, 1.25, 1.5], output.shape)
+    return np.where(np.isfinite(widened(output)), weights, 0).astype(output.dtype)
+
+
+@contextmanager
+def _blaming(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except DispatchError:
+        raise
+    except Exception as error:  # a gradient rule is the user's code, and may raise anything
+        raise Fault("gradient", f"{subject} raised {type(error).__name__}: {error}") from error
+
+
+def _check_gradient_kernels(trial: Trial, point: _Point) -> None:
+    """They are kernels of an op of their own, and owe what any kernel does."""
+    case, derived = point.case, point.case.op.gradient_op
+    if case.op.gradient_rule or derived is None:
+        return
+    pairs = zip(point.weights, point.outputs, strict=True)
+    weights = [output if weight is None else weight for weight, output in pairs]
+    attrs = {**case.binding.attrs, derived.op_def.attrs[-1].name: point.needs}
+    call = Case.of(derived, attrs, [*case.inputs, *point.outputs, *weights])
+    try:
+        if routes := routes_for(call):
+            inner = kernels.start_trial(call, routes, trial.seed, trial.note)
+            kernels.check_layouts(inner)
+            kernels.check_kernels_agree(inner)
+    except Fault as fault:
+        raise Fault("gradient", str(fault), fault.kernel) from fault
+
+
+def _check_values(point: _Point, found: list[Array]) -> None:
+    """Finite differences are taken in the widest float, and narrower ones are held to that."""
+    case = point.case
+    partner = widen(case, "float")
+    if partner is None or has_delicate_attrs(case):
+        _check_differences(point, found)
+        return
+    try:
+        wide = _Point(*partner, point.seed)
+        expected = wide.gradients()
+    except (Fault, DispatchError):  # the cases of that dtype report it
+        _check_differences(point, found)
+        return
+    _check_differences(wide, expected)
+    is_finite = [np.isfinite(widened(x)).all() for x in (*point.outputs, *wide.outputs)]
+    # A half-precision gradient may overflow on the way, where the forward pass does not.
+    if all(is_finite) and (case.eps < 1e-4 or all(np.isfinite(widened(x)).all() for x in found)):
+        wide.expect(found, expected, "the gradient disagrees with that in a wider dtype", case.eps)
+
+
+def _check_differences(point: _Point, found: list[Array]) -> None:
+    random = np.random.default_rng(point.seed)
+    objective = Objective(point.case, point.route, point.outputs, point.weights)
+    for index, (position, gradient) in enumerate(zip(point.positions, found, strict=True)):
+        ends = [0, gradient.size - 1][: gradient.size]
+        offsets = dict.fromkeys(
+            [*ends, *random.permutation(gradient.size)[:_MAX_ELEMENTS].tolist()]
+        )
+        for offset in offsets:
+            estimate = _refute(point, objective, position, offset, gradient)
+            if estimate and all(_fails_nearby(point, index, offset, random) for _ in range(2)):
+                claimed = float(gradient.flat[offset])
+                where = [int(i) for i in np.unravel_index(offset, gradient.shape)]
+                ratio = f" (a ratio of {claimed / estimate.slope:.4g})" if estimate.slope else ""
+                raise Fault(
+                    "gradient",
+                    f"{point.names[index]}{where or ''} is {claimed:.6g}, but finite differences "
+                    f"in {gradient.dtype} give {estimate.slope:.6g}{ratio}",
+                )
+
+
+def _refute(
+    point: _Point, objective: Objective, position: int, offset: int, gradient: Array
+) -> Estimate | None:
+    claimed = float(gradient.flat[offset])
+    # One undefined output makes NaN of every gradient that is summed over it.
+    if not np.isfinite(claimed) and not all(
+        weight is None or weight.all() for weight in point.weights
+    ):
+        return None
+    estimate = objective.refute(position, offset, claimed)
+    rounding = 16 * point.case.eps * largest(gradient)
+    return None if estimate is None or estimate.admits(claimed, rounding) else estimate
+
+
+def _fails_nearby(point: _Point, index: int, offset: int, random: np.random.Generator) -> bool:
+    """A wrong gradient is wrong all around. Where kinks meet, any value is a convention."""
+    inputs = list(point.case.inputs)
+    for i in point.positions:
+        shift = random.uniform(-0.02, 0.02, inputs[i].shape) * (largest(inputs[i]) or 1)
+        # Small values keep their sign and their order of magnitude, and so their domain.
+        size = np.abs(widened(inputs[i]))
+        shift = np.where(size > 0, np.clip(shift, -size / 4, size / 4), shift)
+        inputs[i] = np.asarray(widened(inputs[i]) + shift).astype(inputs[i].dtype)
+    try:
+        near = _Point(point.case.with_inputs(inputs), point.route, point.seed)
+        gradient = near.gradients()[index]
+    except (Fault, ValueError):  # the shift left the op's domain, so the first verdict stands
+        return True
+    objective = Objective(near.case, near.route, near.outputs, near.weights)
+    return _refute(near, objective, point.positions[index], offset, gradient) is not None
+
+
+def _check_each_alone(point: _Point, found: list[Array]) -> None:
+    """A rule that reads `ctx.needs_gradient` must give the same when less is asked of it."""
+    if len(point.positions) < 2:
+        return
+    alone = [
+        point.gradients([i == position for i in range(len(point.needs))])[0]
+        for position in point.positions
+    ]
+    if difference(alone, found, point.names):
+        point.expect(alone, found, "the gradient changes when it is needed for one input alone")
+
+
+def _check_in_graph(trial: Trial, point: _Point, eager: list[Array]) -> None:
+    case = point.case
+    for knowledge in (KNOWN_SHAPES, UNKNOWN_SIZES):
+        setting = f"in a graph whose inputs have {knowledge}, the gradient"
+        try:
+            with _blaming(setting):
+                staged = Staged(case, point.route, knowledge)
+                weights = [w if w is None else staged.source(w, knowledge) for w in point.weights]
+                inputs, outputs = staged.inputs, staged.node.outputs
+                with staged.graph:
+                    built = input_gradients(
+                        case.op, case.binding, inputs, outputs, weights, point.needs
+                    )
+                    values = [built[position] for position in point.positions]
+                    values = [x if isinstance(x, Value) else constant(x) for x in values]
+        except Fault:
+            if knowledge == KNOWN_SHAPES:
+                raise
+            trial.note(f"some gradients cannot be built for inputs with {knowledge}")
+            return
+        with _blaming(setting):
+            found = staged.run(values)
+        point.expect(found, eager, f"{setting} disagrees with the eager one")

@@ -1,0 +1,132 @@
+"""Makes up inputs: shapes that fit the patterns, and values to fill them."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from opforge.arrays import Array
+from opforge.binding.binder import Binding
+from opforge.defs.op_def import OpDef
+from opforge.defs.patterns import BATCH
+from opforge.dtypes import DType
+
+Values: TypeAlias = Literal["mixed", "small", "large", "negative", "zero"]
+
+_LONG = 33
+"""Past the usual widths of a vector unit or a block, and a multiple of none."""
+
+_SIXTEENTHS: dict[Values, range] = {
+    "mixed": range(-47, 48, 2),
+    "small": range(1, 16),
+    "large": range(17, 112, 2),
+    "negative": range(-47, 0),
+    "zero": range(1),
+}
+"""Floats are sixteenths, which are exact even in bfloat16, and short in print."""
+_INTEGERS: dict[Values, tuple[int, ...]] = {
+    "mixed": (-4, -3, -2, -1, 1, 2, 3, 4, 5),
+    "small": (1, 2, 3),
+    "large": (4, 5, 6, 7),
+    "negative": (-1, -2, -3),
+    "zero": (0,),
+}
+_WORDS = ("a", "Bc", "", "d e", "fgh", "42", "\N{LATIN SMALL LETTER E WITH ACUTE}")
+
+
+class Recipe(NamedTuple):
+    batch: tuple[int, ...] = (2, 3)
+    """The sizes for `...`, and for an input with no pattern."""
+    sizes: Mapping[str, int] = {}
+    """The sizes of some names. The rest get small, different ones."""
+    values: Values = "mixed"
+    stretched: tuple[int, tuple[int, ...]] | None = None
+    """The position of an input, and a smaller batch for it that broadcasts."""
+
+    @property
+    def is_long(self) -> bool:
+        return _LONG in (*self.batch, *self.sizes.values())
+
+
+def recipes(op_def: OpDef) -> Iterator[Recipe]:
+    """An ordinary one first, then each edge that the patterns allow."""
+    yield Recipe()
+    if not op_def.inputs:
+        return
+    yield from (Recipe(values=values) for values in _SIXTEENTHS if values != "mixed")
+    names = _size_names(op_def)
+    if any(arg.pattern is None or arg.has_batch for arg in op_def.inputs):
+        yield from map(Recipe, [(), (1,), (3,), (0,), (2, 0), (0, 2), (1, 1), (2, 1, 2), (_LONG,)])
+    for name, size in itertools.product(names, (0, 1, _LONG)):
+        yield Recipe((2,), {name: size})
+    for size in (0, 1, 2) if names else ():
+        yield Recipe((size,), dict.fromkeys(names, size))
+    batched = [arg for arg in op_def.inputs if arg.has_batch]
+    if len(batched) > 1 or any(map(op_def.is_list, batched)):
+        for position, batch in itertools.product(range(len(batched) + 1), [(), (2, 1), (3,)]):
+            yield Recipe(stretched=(position, batch))
+
+
+def _size_names(op_def: OpDef) -> list[str]:
+    dims = dict.fromkeys(dim for arg in op_def.inputs for dim in arg.pattern or ())
+    return [d for d in dims if isinstance(d, str) and d != BATCH and d not in op_def.attrs_by_name]
+
+
+def make_shapes(
+    binding: Binding, recipe: Recipe, random: np.random.Generator | None
+) -> list[tuple[int, ...]]:
+    """With `random`, whatever the recipe leaves open is guessed anew, for an op that is fussy."""
+    usual = itertools.cycle((4, 3, 2))
+    sizes = {
+        name: int(random.choice([1, 2, 3, 4, 6, 8])) if random else next(usual)
+        for name in _size_names(binding.op_def)
+    }
+    sizes |= {**recipe.sizes, **{k: v for k, v in binding.attrs.items() if type(v) is int}}
+    ranks = [int(random.integers(5))] if random else []
+    if random and random.random() < 0.6:
+        ranks = random.integers(5, size=len(binding.input_types) + 1).tolist()
+    shapes, batched = [], 0
+    for position, (_, arg) in enumerate(binding.inputs.slots()):
+        batch = recipe.batch
+        if arg.pattern is None and ranks and batch:
+            batch = tuple(np.resize(batch, ranks[position % len(ranks)]).tolist())
+        if arg.has_batch:
+            if recipe.stretched and recipe.stretched[0] == batched:
+                batch = recipe.stretched[1]
+            batched += 1
+        shape: list[int] = []
+        for dim in (BATCH,) if arg.pattern is None else arg.pattern:
+            if dim == BATCH:
+                shape += batch
+            else:
+                shape.append(dim if isinstance(dim, int) else sizes[str(dim)])
+        shapes.append(tuple(shape))
+    return shapes
+
+
+def make_array(
+    dtype: DType, shape: tuple[int, ...], values: Values, random: np.random.Generator
+) -> Array:
+    """As few elements as possible are equal, since ties hide a wrong order."""
+
+    def draw(pool: object) -> Array:
+        choices = np.array(pool, object if dtype.kind == "string" else None)
+        count = math.prod(shape)
+        return random.permutation(np.resize(random.permutation(choices), count)).reshape(shape)
+
+    if dtype.kind == "string":
+        return draw([""] if values == "zero" else _WORDS)
+    if dtype.kind == "bool":
+        return draw({"zero": [False], "large": [True]}.get(values, [False, True]))
+    if dtype.kind in ("int", "quantized"):
+        limits = dtype.limits
+        pool = [min(abs(n) if n < limits.min else n, int(limits.max)) for n in _INTEGERS[values]]
+        return draw(pool).astype(dtype.numpy)
+    numbers: Array = draw(_SIXTEENTHS[values]) / 16
+    if dtype.kind == "complex":
+        numbers = numbers + 1j * draw(_SIXTEENTHS[values]) / 16
+    return np.asarray(numbers).astype(dtype.numpy)

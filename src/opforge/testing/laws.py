@@ -1,0 +1,106 @@
+"""Checks what a declaration claims: `.batched()`, `.commutative()` and `.aggregate()`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opforge.arrays import Array
+from opforge.defs.patterns import ANY_SIZE, BATCH, Pattern
+from opforge.errors import ValidationError
+from opforge.testing.case import Case
+from opforge.testing.comparing import disagreement
+from opforge.testing.report import Fault
+from opforge.testing.trial import Trial
+
+_MAX_POSITIONS = 6
+
+
+def check_batched(trial: Trial) -> None:
+    """Each position along `...`, computed alone, must give its part of the whole result."""
+    case, binding = trial.case, trial.case.binding
+    if not (binding.op_def.is_batched and trial.is_repeatable):
+        return
+    patterns = [arg.pattern or () for _, arg in binding.inputs.slots()]
+    batch = np.broadcast_shapes(
+        *(x.shape[_batch_axes(x, p)] for x, p in zip(case.inputs, patterns, strict=True))
+    )
+    count = int(np.prod(batch))
+    if count < 2:
+        return
+    for offset in trial.random().permutation(count)[:_MAX_POSITIONS]:
+        position = [int(index) for index in np.unravel_index(offset, batch)]
+        inputs = [_part(x, p, position) for x, p in zip(case.inputs, patterns, strict=True)]
+        try:
+            binding.shapes_from(inputs)
+        except ValidationError:
+            return
+        _check_position(trial, case.with_inputs(inputs), position)
+
+
+def _check_position(trial: Trial, alone: Case, position: list[int]) -> None:
+    patterns = [arg.pattern or () for _, arg in alone.binding.outputs.slots()]
+    # A size that depends on the data may depend on all of it.
+    kept = [i for i, pattern in enumerate(patterns) if ANY_SIZE not in pattern]
+    results = trial.route.run(alone)
+    kept += [
+        i
+        for i, pattern in enumerate(patterns)
+        if i not in kept and results[i].shape == _part(trial.expected[i], pattern, position).shape
+    ]
+
+    def compute(case: Case) -> list[Array]:
+        outputs = trial.route.run(case)
+        return [outputs[i] for i in kept]
+
+    parts = [_part(trial.expected[i], patterns[i], position) for i in kept]
+    names = [alone.result_names[i] for i in kept]
+    if detail := disagreement(parts, [results[i] for i in kept], alone, compute, names=names):
+        raise Fault(
+            "batched",
+            f"the op is declared .batched(), but position {position} along '...' gives another "
+            f"result in the batch than alone: {detail}",
+        )
+
+
+def _batch_axes(array: Array, pattern: Pattern) -> slice:
+    if BATCH not in pattern:
+        return slice(0, 0)
+    start = pattern.index(BATCH)
+    return slice(start, start + array.ndim - len(pattern) + 1)
+
+
+def _part(array: Array, pattern: Pattern, position: Sequence[int]) -> Array:
+    """The part at one position of the batch, with every axis kept."""
+    key: list[Any] = [slice(None)] * array.ndim
+    axes = range(array.ndim)[_batch_axes(array, pattern)]
+    for axis, index in zip(reversed(axes), reversed(position), strict=False):
+        if array.shape[axis] > 1:
+            key[axis] = slice(index, index + 1)
+    return np.asarray(array[tuple(key)])
+
+
+def check_commutative(trial: Trial) -> None:
+    """Exchanges the first two inputs, and the first and last of a list."""
+    case, binding = trial.case, trial.case.binding
+    if not (binding.op_def.is_commutative or binding.op_def.is_aggregate) or len(case.inputs) < 2:
+        return
+    flag = "commutative" if binding.op_def.is_commutative else "aggregate"
+    length = binding.inputs.lengths[0]
+    for other in {1} if length is None else {1, length - 1} & set(range(1, length)):
+        if binding.input_types[0] is not binding.input_types[other]:
+            continue
+        inputs = list(case.inputs)
+        inputs[0], inputs[other] = inputs[other], inputs[0]
+        pair = f"{case.input_names[0]} and {case.input_names[other]}"
+        claim = f"the op is declared .{flag}(), but exchanging {pair}"
+        try:
+            found = trial.route.run(case.with_inputs(inputs))
+        except (Fault, ValidationError) as error:
+            raise Fault(flag, f"{claim} fails: {error}") from error
+        outputs = len(binding.output_types)
+        trial.expect(
+            found[:outputs] + trial.expected[outputs:], flag, f"{claim} changes the result"
+        )

@@ -1,0 +1,72 @@
+"""Lays arrays out in unusual ways, and decides what uninitialised memory holds."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from opforge.arrays import Array
+
+_CACHED_BLOCKS = 8
+"""More than NumPy, or the C library, keeps of one size to hand out again."""
+
+_patching = threading.RLock()
+
+
+def _column_major(array: Array) -> Array:
+    return array.copy(order="F")
+
+
+def _strided(array: Array) -> Array:
+    return np.stack([np.flip(array), array], axis=-1)[..., 1] if array.ndim else array.copy()
+
+
+def _reversed(array: Array) -> Array:
+    return np.flip(np.flip(array).copy()) if array.ndim else array.copy()
+
+
+LAYOUTS: dict[str, Callable[[Array], Array]] = {
+    "in column-major order": _column_major,
+    "with gaps between their elements": _strided,
+    "with negative strides": _reversed,
+}
+"""Each gives an equal array, in memory of its own."""
+
+
+@contextmanager
+def dirty_memory(byte: int, like: Sequence[Array]) -> Iterator[None]:
+    """Have new, uninitialised arrays hold `byte` throughout.
+
+    For `np.empty` and `np.empty_like` that is certain, since they are wrapped meanwhile; they
+    promise no contents, so other threads lose nothing. For other ways to allocate, dirty blocks
+    of the sizes in `like` are left where the allocator looks first.
+    """
+    with _patching:
+        originals = {name: getattr(np, name) for name in ("empty", "empty_like")}
+        for size in {array.nbytes for array in like}:
+            blocks = [np.full(size, byte, np.uint8) for _ in range(_CACHED_BLOCKS)]
+            del blocks
+        try:
+            for name, allocate in originals.items():
+                setattr(np, name, _filling(allocate, byte))
+            yield
+        finally:
+            for name, allocate in originals.items():
+                setattr(np, name, allocate)
+
+
+def _filling(allocate: Callable[..., Any], byte: int) -> Callable[..., Any]:
+    def allocate_dirty(*args: Any, **keywords: Any) -> Any:
+        array = allocate(*args, **keywords)
+        if type(array) is np.ndarray and array.nbytes and array.dtype.kind not in "OTU":
+            if array.dtype.kind == "b":
+                array.fill(byte)
+            elif not array.dtype.hasobject:
+                array.ravel(order="K").view(np.uint8).fill(byte)
+        return array
+
+    return allocate_dirty

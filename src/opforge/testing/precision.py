@@ -1,0 +1,117 @@
+"""Checks that an op computes the same thing in each of its dtypes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from opforge import arrays, dtypes
+from opforge.arrays import Array
+from opforge.dtypes import DType, Kind
+from opforge.errors import ValidationError
+from opforge.testing.case import Case, Route, routes_for
+from opforge.testing.comparing import disagreement, widened
+from opforge.testing.report import Fault
+from opforge.testing.trial import Trial
+
+_WIDEST_FIRST: dict[Kind, tuple[str, ...]] = {
+    "float": ("float64", "float32", "float16"),
+    "complex": ("complex128",),
+    "int": ("int64", "int32", "uint64", "uint32", "int16", "uint16"),
+}
+
+
+def widen(case: Case, kind: Kind, to: Kind | None = None) -> tuple[Case, Route] | None:
+    """The same values, with the inputs of one kind in the widest dtype that has a kernel."""
+    for name in _WIDEST_FIRST[to or kind]:
+        for changes in _retypings(case, kind, dtypes.BY_NAME[name]):
+            attrs = {**case.binding.attrs, **changes}
+            try:
+                types = case.op.op_def.resolve(attrs).input_types
+                wide = Case.of(case.op, attrs, list(map(_exactly, case.inputs, types)))
+                routes = routes_for(wide)
+            except (ValidationError, Fault):
+                continue
+            if routes:
+                is_new = wide.binding.input_types != case.binding.input_types
+                return (wide, routes[0]) if is_new else None
+    return None
+
+
+def _retypings(case: Case, kind: Kind, dtype: DType) -> Iterator[dict[str, DType]]:
+    """Changes to the inputs' type attrs: all of those that allow it, or failing that one."""
+    op_def = case.op.op_def
+    names = [
+        attr.name
+        for attr in op_def.attrs
+        if attr.type == "type"
+        and attr.name in op_def.inferred_attrs
+        and case.binding.attrs[attr.name].kind == kind
+        and dtype in (attr.allowed or dtypes.ALL)
+    ]
+    if len(names) > 1:
+        yield dict.fromkeys(names, dtype)
+    yield from ({name: dtype} for name in names)
+
+
+def _exactly(array: Array, dtype: DType) -> Array:
+    own = arrays.dtype_of(array)
+    if own is dtype:
+        return array
+    converted = arrays.convert_values(array, own.kind, dtype)
+    if not np.array_equal(widened(converted), widened(array), equal_nan=True):
+        raise ValidationError(f"the values do not fit {dtype}")
+    return converted
+
+
+def has_delicate_attrs(case: Case) -> bool:
+    """Whether a float attr is so near an open bound that a narrow dtype rounds it onto it."""
+    for attr in case.op.op_def.attrs:
+        value = case.binding.attrs[attr.name]
+        edges = [bound.edge for bound in attr.bounds if bound.edge != bound.limit]
+        if attr.kind == "float" and set(edges) & set(value if attr.is_list else [value]):
+            return True
+    return False
+
+
+def check_dtypes_agree(trial: Trial) -> None:
+    case = trial.case
+    if not trial.is_repeatable or has_delicate_attrs(case):
+        return
+    kinds: list[tuple[Kind, Kind]] = [(kind, kind) for kind in _WIDEST_FIRST]
+    for kind, to in (*kinds, ("int", "float")):
+        if partner := widen(case, kind, to):
+            _compare(trial, *partner)
+
+
+def _compare(trial: Trial, wide: Case, route: Route) -> None:
+    case = trial.case
+    pairs = zip(case.binding.input_types, wide.binding.input_types, strict=True)
+    ours, theirs = next((a, b) for a, b in pairs if a is not b)
+    # In a byte, or below zero in an unsigned type, even small values overflow on the way.
+    may_overflow = ours.kind == "int" and (ours.limits.bits <= 8 or ours.limits.min == 0)
+    if may_overflow and route.kernel is trial.route.kernel:
+        return
+    try:
+        expected = route.run(wide)
+    except Fault:  # the cases of that dtype report it
+        return
+    if ours.kind == "int" and not all(map(_could_hold, trial.expected, expected)):
+        return
+    if detail := disagreement(trial.expected, expected, wide, route.run, eps=case.eps):
+        other = "" if route.kernel is trial.route.kernel else f" from {route}"
+        message = f"{ours} from {trial.route} disagrees with {theirs}{other}: {detail}"
+        raise Fault("dtypes", message, trial.route.kernel)
+
+
+def _could_hold(found: Array, expected: Array) -> bool:
+    """Integers owe the wider result only if it needs neither rounding nor more bits."""
+    dtype = arrays.dtype_of(found)
+    if dtype.kind != "int":
+        return True
+    try:
+        _exactly(expected, dtype)
+    except ValidationError:
+        return False
+    return True

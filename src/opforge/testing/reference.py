@@ -1,0 +1,64 @@
+"""Compares an op with a function that the user trusts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opforge import arrays
+from opforge.arrays import Array
+from opforge.binding import functions
+from opforge.defs.op_def import OpDef
+from opforge.dispatch.outputs import flatten
+from opforge.errors import RegistrationError, ValidationError
+from opforge.messages import shorten
+from opforge.testing.case import Case
+from opforge.testing.comparing import disagreement
+from opforge.testing.report import Fault
+from opforge.testing.trial import Trial
+
+
+class Reference:
+    """A check. The function is called as a kernel is, but may return any dtype."""
+
+    def __init__(self, op_def: OpDef, function: Callable[..., Any]) -> None:
+        self._function = function
+        inputs = [arg.name for arg in op_def.inputs]
+        try:
+            self._keywords = functions.keywords_taken(
+                function, inputs, functions.attr_keywords(op_def)
+            )
+        except RegistrationError as error:
+            raise ValidationError(f"the reference does not fit: {error}") from None
+        self.has_answered = False
+        self.first_error: str | None = None
+
+    def __call__(self, trial: Trial) -> None:
+        case = trial.case
+        try:
+            expected = self._compute(case)
+        except Fault as fault:
+            if self.first_error is None:
+                self.first_error = str(fault)
+                trial.note(f"some cases were not compared, since {fault}")
+            return
+        self.has_answered = True
+        count = len(expected)
+        for route, found in trial.results.items():
+            names = case.result_names[:count]
+            if detail := disagreement(found[:count], expected, case, self._compute, names=names):
+                message = f"{route} disagrees with the reference: {detail}"
+                raise Fault("reference", message, route.kernel)
+
+    def _compute(self, case: Case) -> list[Array]:
+        binding = case.binding
+        inputs = binding.inputs.group([array.copy() for array in case.inputs])
+        try:
+            result = self._function(*inputs, **functions.as_keywords(binding.attrs, self._keywords))
+            if binding.outputs.lengths == (None,) and not isinstance(result, tuple):
+                result = np.asarray(result)
+            return [arrays.plain(np.asarray(x)) for x in flatten(result, binding.outputs)]
+        except Exception as error:
+            raise Fault("reference", f"the reference raised {shorten(repr(error), 300)}") from error

@@ -1,0 +1,86 @@
+"""Writes a case as Python source."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from opforge import arrays, dtypes
+from opforge.arrays import Array
+from opforge.defs.naming import parameter_name
+from opforge.defs.values import Func
+from opforge.dtypes import DType
+from opforge.errors import OpLookupError
+from opforge.registry import DEFAULT
+from opforge.runtime.op import Op
+from opforge.shapes import Shape
+from opforge.testing.case import Case
+
+_MAX_PRINTED = 200
+"""A sample with more elements than this is referred to, and not written out."""
+
+
+def handle(op: Op) -> str:
+    """An op outside the default registry goes by its name, as its handle usually does."""
+    try:
+        if DEFAULT.get(op.name) is op:
+            return f"of.get_op({op.name!r})"
+    except OpLookupError:
+        pass
+    return op.name.rpartition(">")[2]
+
+
+def direct_call(case: Case) -> str | None:
+    return None if _is_large(case) else f"{handle(case.op)}({_arguments(case)})"
+
+
+def recheck(op: Op, case: Case | None, seed: int, has_reference: bool) -> str:
+    """A call of `check_op` for one case alone."""
+    parts = [handle(op)]
+    if case:
+        sample = case.sample if _is_large(case) else f"dict({_arguments(case)})"
+        parts.append(f"samples=[{sample}]")
+    parts += ["reference=reference"] * has_reference + [f"seed={seed}"] * bool(seed)
+    return f"of.check_op({', '.join(parts)})"
+
+
+def _is_large(case: Case) -> bool:
+    return bool(case.sample) and sum(array.size for array in case.inputs) > _MAX_PRINTED
+
+
+def _arguments(case: Case) -> str:
+    layout = case.binding.inputs
+    inputs = zip((arg.name for arg in layout.args), layout.group(case.inputs), strict=True)
+    pairs = [*inputs, *case.binding.attrs.items()]
+    return ", ".join(f"{parameter_name(name)}={_source(value)}" for name, value in pairs)
+
+
+def _source(value: Any) -> str:
+    match value:
+        case np.ndarray():
+            return _array(value)
+        case DType() | Func():
+            return repr(value.name)
+        case Shape():
+            return _source(value.dims)
+        case list() | tuple():
+            return f"[{', '.join(map(_source, value))}]"
+        case complex():
+            return f"complex({_source(value.real)}, {_source(value.imag)})"
+        case float() if not math.isfinite(value):
+            return str(value).replace("inf", "np.inf").replace("nan", "np.nan")
+    return ascii(value)
+
+
+def _array(array: Array) -> str:
+    dtype = arrays.dtype_of(array)
+    name = repr(dtype.name) if hasattr(np, dtype.name) else f"of.as_dtype({dtype.name!r})"
+    if dtype is dtypes.STRING:
+        name = "object"
+    if array.size == 0:
+        return f"np.zeros({array.shape}, {name})"
+    if dtype.kind == "quantized":
+        return f"{_array(array[dtype.name])}.view({name})"
+    return f"np.array({_source(array.tolist())}, {name})"

@@ -40,8 +40,8 @@ class Origin(NamedTuple):
 def user_frame() -> tuple[FrameType, int]:
     """The innermost frame outside opforge, and its `stacklevel` as seen from the caller."""
     frame, level = sys._getframe(1), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("opforge."):
-        frame, level = frame.f_back, level + 1
+    while frame.f_globals.get("__name__", "")[:8] == "opforge." and (outer := frame.f_back):
+        frame, level = outer, level + 1
     return frame, level
 
 

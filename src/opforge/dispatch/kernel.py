@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping
+from types import FunctionType
 from typing import Any
 
 from attrs import frozen
@@ -89,9 +90,25 @@ class Kernel:
         """A function of the inputs alone."""
         if self.is_class:
             return class_kernels.construct(self.implementation, binding, device)
-        function: Callable[..., Any] = self.implementation
         keywords = functions.as_keywords(binding.attrs, self.keywords)
-        return functools.partial(function, **keywords) if keywords else function
+        return _with_keywords(self.implementation, keywords)
 
     def __str__(self) -> str:
         return f"kernel {self.name} at {self.origin}"
+
+
+def _with_keywords(function: Callable[..., Any], keywords: dict[str, Any]) -> Callable[..., Any]:
+    if not keywords:
+        return function
+    if type(function) is FunctionType and keywords.keys() <= _keyword_only(function):
+        # A copy with other defaults is called at a third of the cost of a partial.
+        f = function
+        copy = FunctionType(f.__code__, f.__globals__, f.__name__, f.__defaults__, f.__closure__)
+        copy.__kwdefaults__ = {**(f.__kwdefaults__ or {}), **keywords}
+        return copy
+    return functools.partial(function, **keywords)
+
+
+def _keyword_only(function: FunctionType) -> set[str]:
+    code = function.__code__
+    return set(code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount])

@@ -25,7 +25,7 @@ class KernelTable:
         self._selected: dict[Hashable, Kernel] = {}
         self._launchers: dict[Hashable, Launcher] = {}
         self.shortcuts: dict[Hashable, Any] = {}
-        """For eager calls: from the arguments' dtypes and values straight to `run_single`."""
+        """For eager calls: from the arguments' dtypes, shapes and values straight to a kernel."""
 
     def with_kernel(self, kernel: Kernel, replace: bool) -> KernelTable:
         kept = []

@@ -53,9 +53,9 @@ class Caller:
                 missing = listing(f"'{arg}'" for arg, value in pairs if value is MISSING)
                 raise ValidationError(f"no value was given for input {missing}")
         given = {}
-        for (attr_name, absent), value in zip(self._attrs, attrs, strict=True):
-            if value is not absent:
-                given[attr_name] = value
+        for position, (attr_name, absent) in enumerate(self._attrs):
+            if attrs[position] is not absent:
+                given[attr_name] = attrs[position]
         if self._no_lists is not None:
             return Call(self.op, inputs, self._no_lists, given, name, self.label)
         return Call(self.op, *self._spread(inputs), given, name, self.label)

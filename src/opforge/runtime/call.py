@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -40,7 +41,18 @@ class Operand(NamedTuple):
 
     def to_array(self, dtype: DType) -> Any:
         """A literal becomes an ndarray of `dtype`. An array stays as it is."""
-        return self.data if self.device else self.data.to_array(dtype)
+        if self.device:
+            return self.data
+        if self.data.shape == () and type(number := self.data.values.item()) in (int, float):
+            return _scalar(number, number == 0 and repr(number), dtype).copy()
+        return self.data.to_array(dtype)
+
+
+@functools.lru_cache(maxsize=512, typed=True)
+def _scalar(number: float, sign_of_zero: object, dtype: DType) -> Array:
+    """Numbers recur, as in `x * 2`, and converting one costs more than most small kernels."""
+    array: Array = Operand.of(number).data.to_array(dtype)
+    return array
 
 
 class Call(NamedTuple):

@@ -7,20 +7,18 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
-from opforge import arrays
 from opforge.arrays import Array
-from opforge.binding.inference import InputType
-from opforge.devices import CPU, Device, get_device
+from opforge.devices import Device, get_device
 from opforge.dtypes import DType
 from opforge.errors import NodeLookupError, OpForgeError, ValidationError
 from opforge.location import Location, user_location
 from opforge.messages import brief, plural, suggest
 from opforge.runtime import drawing
-from opforge.runtime.builtins import Const
 from opforge.runtime.call import Call, Outcome
 from opforge.runtime.frontends import Frontend, register_frontend
 from opforge.runtime.node import Node, Value
 from opforge.runtime.op import Op
+from opforge.runtime.validation import make_node
 from opforge.scope import Scope, active_scope
 from opforge.shapes import Shape
 
@@ -127,36 +125,11 @@ class Graph:
     def _add(self, call: Call, scope: Scope, made_at: Location, device: Device | None) -> Node:
         if call.name is not None:
             check_name(call.name)
-        inputs = list(call.inputs)
-        types: list[InputType] = []
-        devices: list[Device | None] = []
-        operands = {}
-        for position, value in enumerate(inputs):
-            if type(value) is Value:
-                if value.node.graph is not self:
-                    name = call.input_names()[position]
-                    raise ValidationError(f"input {name}, {value!r}, belongs to another graph")
-                types.append(value.dtype)
-                devices.append(value.node.device)
-            else:
-                operand = operands[position] = call.operand(position)
-                types.append(operand.type)
-                devices.append(operand.device)
-        device = call.device(devices) if inputs or device is None else device
-        binding = call.bind(types)
-        constants = []
-        for position, operand in operands.items():
-            array = (operand.device or CPU).to_numpy(call.to_array(position, operand, binding))
-            constants.append(_constant_node(array, device, made_at))
-            inputs[position] = constants[-1].outputs[0]
-        known = [inputs[position].constant for position in binding.value_inputs]
-        shapes = binding.output_shapes(tuple([value.shape._dims for value in inputs]), known)
-        node = Node(call.op, binding, tuple(inputs), shapes, device, made_at)
+        node, constants = make_node(call, self, made_at, device)
         node.control_inputs, node.label = scope.control_inputs, call.label
-        # Nothing above touched the graph, so a refused node leaves no constants behind.
         with self._lock:
             name = self._node_name(call, scope)
-            for position, constant in zip(operands, constants, strict=True):
+            for position, constant in constants.items():
                 slot = call.input_names()[position].replace("[", "_").rstrip("]")
                 self._insert(constant, self._unused(f"{name}/{slot}", self._nodes))
             self._insert(node, name)
@@ -252,11 +225,6 @@ def check_name(name: object) -> None:
         raise ValidationError(f"a name is a printable string, not {brief(name)}")
     if name.startswith("^") or _OUTPUT_NAME.fullmatch(name):
         raise ValidationError("a name cannot start with '^', or end in ':' and a number")
-
-
-def _constant_node(array: Array, device: Device, made_at: Location) -> Node:
-    binding = Const.binder.bind((), (), {"value": array, "dtype": arrays.dtype_of(array)})
-    return Node(Const, binding, (), binding.output_shapes(()), device, made_at)
 
 
 def _list_lengths(op: Op, count: int, attrs: Mapping[str, Any]) -> tuple[int | None, ...]:

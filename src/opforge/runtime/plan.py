@@ -2,29 +2,19 @@
 
 from __future__ import annotations
 
-import operator
+import functools
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from opforge.devices import CPU
 from opforge.dispatch.launcher import Launcher
 from opforge.errors import OpForgeError, ValidationError
 from opforge.runtime.builtins import Const, Placeholder
 from opforge.runtime.node import Node, Value, ancestors
+from opforge.runtime.steps import Step, quickest, run_in_full, run_isolated
 
 _UNUSED = 0
 """The slot for outputs that nothing reads."""
-
-
-class Step(NamedTuple):
-    run_single: Callable[..., Any] | None
-    """The launcher's quick route, if the step can take it."""
-    gather: Callable[[list[Any]], Sequence[Any]]
-    target: Any
-    """The slot of the one output on the quick route, and else a slot for each."""
-    freed: tuple[int, ...]
-    launcher: Launcher
-    node: Node
 
 
 class Plan:
@@ -42,30 +32,36 @@ class Plan:
         computed = [node for node in nodes if node.op is not Const]
         self._has_refs = any(node.binding.ref_inputs for node in computed)
         last_reader = {value: node for node in computed for value in node.inputs}
-        slots = {value: slot for slot, value in enumerate({*fed, *fetches, *last_reader}, 1)}
+        kept, given = set(fetches), set(fed)
+        slots = {value: slot for slot, value in enumerate({*given, *kept, *last_reader}, 1)}
+        # A fetch gets the kernel's own array where it can, since a read-only view must be copied.
+        own = [v for v in kept - given if v.node.op is not Const and not self._has_refs]
+        result_slots = {value: slot for slot, value in enumerate(own, len(slots) + 1)}
+        self._size = len(slots) + len(result_slots) + 1
         self._fed = [(slots[value], value.node.device) for value in fed]
-        self._fetched = [(slots[value], value.node.device) for value in fetches]
+        self._fetched = [(result_slots.get(v, slots[v]), v.node.device) for v in fetches]
         self._constants = {
             slots[node.outputs[0]]: (node.device.from_numpy(node.attrs["value"]), node.device)
             for node in nodes
             if node.op is Const and node.outputs[0] in slots
         }
-        self._initial: list[Any] = [None] * (len(slots) + 1)
-        for slot, (array, _) in self._constants.items():
-            self._initial[slot] = array
-        kept, given = set(fetches), set(fed)
-        self._kept = {slots[value] for value in kept}
-        self.steps = []
-        for node in computed:
+        runner_of = functools.cache(quickest)
+
+        def step(node: Node) -> Step:
             launcher = _blamed(launcher_of, node)
-            outputs = [_UNUSED if v in given else slots.get(v, _UNUSED) for v in node.outputs]
+            inputs = tuple([slots[value] for value in node.inputs])
+            outputs = tuple(
+                [_UNUSED if v in given else slots.get(v, _UNUSED) for v in node.outputs]
+            )
+            results = tuple([(v.index, result_slots[v]) for v in node.outputs if v in result_slots])
             dying = {slots[v] for v in node.inputs if last_reader[v] is node and v not in kept}
             freed = (*dying, _UNUSED) if _UNUSED in outputs else tuple(dying)
-            gather = _gatherer([slots[value] for value in node.inputs])
-            is_plain = not self._has_refs and self._kept.isdisjoint(outputs)
-            run_single = launcher.run_single if is_plain else None
-            target = outputs[0] if run_single else outputs
-            self.steps.append(Step(run_single, gather, target, freed, launcher, node))
+            run = (
+                run_isolated if self._has_refs else run_in_full if results else runner_of(launcher)
+            )
+            return Step(node, launcher, run, inputs, outputs, results, freed)
+
+        self.steps = list(map(step, computed))
 
     @property
     def is_current(self) -> bool:
@@ -74,56 +70,27 @@ class Plan:
 
     def run(self, feeds: Sequence[Any], steps: Iterable[Step]) -> list[Any]:
         """`steps` are this plan's, perhaps passed through something that watches them."""
-        values = self._load(feeds)
-        originals: dict[int, Any] = {}
-        for run_single, gather, target, freed, launcher, node in steps:
+        slots = self._load(feeds)
+        for step in steps:
+            run = step.run  # as a local, it is called without a search for a method
             try:
-                if run_single:
-                    view = values[target] = run_single(*gather(values)).view()
-                    view.setflags(False)
-                    del view
-                else:
-                    self._run_in_full(launcher, gather(values), target, values, originals)
+                run(step, slots)
             except OpForgeError as error:
+                node = step.node
                 raise error.blame(node.op.name, node.name, node.made_at)  # noqa: B904
-            for slot in freed:
-                values[slot] = None
-        return self._results(values, originals, feeds)
+            for slot in step.freed:
+                slots[slot] = None
+        return self._detached([slots[slot] for slot, _ in self._fetched], feeds)
 
     def _load(self, feeds: Sequence[Any]) -> list[Any]:
-        values = self._initial.copy()
+        slots: list[Any] = [None] * self._size
         for (slot, device), array in zip(self._fed, feeds, strict=True):
-            values[slot] = array if self._has_refs else device.read_only(array)
-        if self._has_refs:
-            for slot, (array, device) in self._constants.items():
-                values[slot] = device.copy(array)
-        return values
+            slots[slot] = array if self._has_refs else device.read_only(array)
+        for slot, (array, device) in self._constants.items():
+            slots[slot] = device.copy(array) if self._has_refs else array
+        return slots
 
-    def _run_in_full(
-        self,
-        launcher: Launcher,
-        inputs: Sequence[Any],
-        slots: Sequence[int],
-        values: list[Any],
-        originals: dict[int, Any],
-    ) -> None:
-        # Where any kernel writes, no value may be a view of another, as in eager calls.
-        is_isolated = self._has_refs
-        if is_isolated:
-            for position in launcher.binding.ref_inputs:
-                if launcher.device is CPU and not inputs[position].flags.writeable:
-                    name, _ = launcher.binding.inputs.slots()[position]
-                    raise ValidationError(f"input {name} is a Ref, but its feed is read-only")
-        outputs = launcher.run_isolated(inputs, True) if is_isolated else launcher.run(inputs)
-        for slot, array in zip(slots, outputs, strict=True):
-            values[slot] = array if is_isolated else launcher.device.read_only(array)
-            if slot in self._kept:
-                originals[slot] = array
-
-    def _results(
-        self, values: list[Any], originals: dict[int, Any], feeds: Sequence[Any]
-    ) -> list[Any]:
-        results = [originals.get(slot, values[slot]) for slot, _ in self._fetched]
+    def _detached(self, results: list[Any], feeds: Sequence[Any]) -> list[Any]:
         for device in {device for _, device in self._fetched}:
             others = [x for (_, at), x in zip(self._fed, feeds, strict=True) if at is device]
             if device is not CPU:  # on the CPU, constants are read-only and so get copied
@@ -160,10 +127,3 @@ def _blamed(launcher_of: Callable[[Node], Launcher], node: Node) -> Launcher:
         return launcher_of(node)
     except OpForgeError as error:
         raise error.blame(node.op.name, node.name, node.made_at)  # noqa: B904 (it keeps its cause)
-
-
-def _gatherer(slots: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
-    if len(slots) > 1:
-        return operator.itemgetter(*slots)
-    # With one index, itemgetter would give the item and not a sequence.
-    return operator.itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))

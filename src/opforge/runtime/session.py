@@ -15,7 +15,8 @@ from opforge.messages import brief
 from opforge.runtime.call import Operand
 from opforge.runtime.graph import Graph
 from opforge.runtime.node import Node, Value
-from opforge.runtime.plan import Plan, Step
+from opforge.runtime.plan import Plan
+from opforge.runtime.steps import Step
 from opforge.scope import active_scope
 from opforge.shapes import Shape
 

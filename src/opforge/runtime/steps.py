@@ -1,0 +1,109 @@
+"""How a Session runs one node, reading and writing a list of slots."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from attrs import frozen
+
+from opforge.caching import remember
+from opforge.codegen import define
+from opforge.devices import CPU
+from opforge.dispatch.launcher import Launcher
+from opforge.errors import ValidationError
+from opforge.runtime.node import Node
+from opforge.shapes import Shape
+
+Runner: TypeAlias = Callable[["Step", list[Any]], None]
+
+
+@frozen(eq=False)
+class Step:
+    node: Node
+    launcher: Launcher
+    run: Runner
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    """Slots for read-only views of the outputs."""
+    results: tuple[tuple[int, int], ...]
+    """For each output that is fetched, its index and a slot for the array itself."""
+    freed: tuple[int, ...]
+    """The slots that no later step reads."""
+
+
+def run_in_full(step: Step, slots: list[Any]) -> None:
+    outputs = step.launcher.run([slots[slot] for slot in step.inputs])
+    for slot, array in zip(step.outputs, outputs, strict=True):
+        slots[slot] = step.launcher.device.read_only(array)
+    for index, slot in step.results:
+        slots[slot] = outputs[index]
+
+
+def run_isolated(step: Step, slots: list[Any]) -> None:
+    """Where any kernel writes to an input, values are writable and none is a view of another."""
+    launcher, inputs = step.launcher, [slots[slot] for slot in step.inputs]
+    for position in launcher.binding.ref_inputs:
+        if launcher.device is CPU and not inputs[position].flags.writeable:
+            name, _ = launcher.binding.inputs.slots()[position]
+            raise ValidationError(f"input {name} is a Ref, but its feed is read-only")
+    for slot, array in zip(
+        step.outputs, launcher.run_isolated(inputs, keep_refs=True), strict=True
+    ):
+        slots[slot] = array
+
+
+def quickest(launcher: Launcher) -> Runner:
+    """`run_in_full` for steps with no results, unrolled if the op is simple enough."""
+    if launcher.simple_dtype is None:
+        return run_in_full
+    binding = launcher.binding
+    expected: dict[Any, Shape] = {}
+    runner: Runner = _unroller(len(binding.input_types))(
+        function=launcher.function,
+        dtype=launcher.simple_dtype,
+        expected=expected,
+        infer=lambda dims: remember(expected, dims, binding.output_shapes(dims)[0]),
+    )
+    return runner
+
+
+_UNROLLED = """
+def unroll(function, dtype, expected, infer):
+    def run(step, slots):
+        [{slots}] = step.inputs
+        {reads}
+        dims = ({shapes})
+        shape = expected.get(dims)
+        if shape is None:
+            shape = infer(dims)
+        try:
+            result = function({arrays})
+        except Exception as error:
+            raise step.launcher.failure(error) from error
+        if not (
+            type(result) is ndarray
+            and result.dtype is dtype
+            and (result.shape == shape._dims or shape._dims is None)
+        ):
+            [result] = step.launcher.check(result, [shape])
+        view = slots[step.outputs[0]] = result.view()
+        view.setflags(False)
+    return run
+"""
+
+
+@functools.lru_cache(maxsize=64)
+def _unroller(arity: int) -> Callable[..., Any]:
+    def each(template: str) -> str:
+        return "".join(template.format(i=position) for position in range(arity))
+
+    source = _UNROLLED.format(
+        slots=each("slot{i}, "),
+        reads=each("x{i} = slots[slot{i}]; "),
+        shapes=each("x{i}.shape, "),
+        arrays=each("x{i}, "),
+    )
+    return define("unroll", source, {"ndarray": np.ndarray})

@@ -1,0 +1,58 @@
+"""Turns a call into a node, or refuses it. No graph changes here."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from opforge import arrays
+from opforge.arrays import Array
+from opforge.binding.inference import InputType
+from opforge.devices import CPU, Device
+from opforge.errors import ValidationError
+from opforge.location import Location
+from opforge.runtime.builtins import Const
+from opforge.runtime.call import Call
+from opforge.runtime.node import Node, Value
+
+if TYPE_CHECKING:
+    from opforge.runtime.graph import Graph
+
+
+def make_node(
+    call: Call, graph: Graph, made_at: Location, device: Device | None
+) -> tuple[Node, dict[int, Node]]:
+    """The node, and by position a new constant for each input that came as data.
+
+    `device` is for a node that has no input to go by.
+    """
+    inputs = list(call.inputs)
+    types: list[InputType] = []
+    devices: list[Device | None] = []
+    operands = {}
+    for position, value in enumerate(inputs):
+        if type(value) is not Value:
+            operand = operands[position] = call.operand(position)
+            types.append(operand.type)
+            devices.append(operand.device)
+        elif value.node.graph is graph:
+            types.append(value.dtype)
+            devices.append(value.node.device)
+        else:
+            name = call.input_names()[position]
+            raise ValidationError(f"input {name}, {value!r}, belongs to another graph")
+    if inputs or device is None:
+        device = call.device(devices)
+    binding = call.bind(types)
+    constants = {}
+    for position, operand in operands.items():
+        array = (operand.device or CPU).to_numpy(call.to_array(position, operand, binding))
+        constants[position] = _constant(array, device, made_at)
+        inputs[position] = constants[position].outputs[0]
+    known = binding.value_inputs and [inputs[i].constant for i in binding.value_inputs]
+    shapes = binding.output_shapes(tuple([value.shape._dims for value in inputs]), known)
+    return Node(call.op, binding, tuple(inputs), shapes, device, made_at), constants
+
+
+def _constant(array: Array, device: Device, made_at: Location) -> Node:
+    binding = Const.binder.bind((), (), {"value": array, "dtype": arrays.dtype_of(array)})
+    return Node(Const, binding, (), binding.output_shapes(()), device, made_at)

@@ -118,9 +118,11 @@ def arg_from_dict(data: Mapping[str, Any]) -> ArgDef:
     if pattern is not None:
         _require(pattern.count(patterns.BATCH) <= 1, "a pattern may have '...' only once")
         pattern = tuple(dim if dim == patterns.BATCH else _dim_from_json(dim) for dim in pattern)
+    type_attr = data.get("type_attr") or data.get("type_list_attr") or ""
+    _require(isinstance(type_attr, str), f"{brief(type_attr)} is not the name of an attr")
     return ArgDef(
         name=data["name"],
-        type=data.get("type_attr") or data.get("type_list_attr") or as_dtype(data["type"]),
+        type=type_attr or as_dtype(data["type"]),
         number_attr=data.get("number_attr") or None,
         is_ref=bool(data.get("is_ref")),
         pattern=pattern,
@@ -135,7 +137,7 @@ def _dim_from_json(dim: Any) -> patterns.Dim:
     match dim:
         case [left, symbol, right] if symbol in patterns.OPERATORS:
             return patterns.Arithmetic(_dim_from_json(left), symbol, _dim_from_json(right))
-        case int() if dim >= 0:
+        case int() if 0 <= dim < 2**63:
             return int(dim)
         case str() if dim.isascii() and dim.isidentifier():
             return dim

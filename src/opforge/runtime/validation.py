@@ -48,7 +48,7 @@ def make_node(
         array = (operand.device or CPU).to_numpy(call.to_array(position, operand, binding))
         constants[position] = _constant(array, device, made_at)
         inputs[position] = constants[position].outputs[0]
-    known = binding.value_inputs and [inputs[i].constant for i in binding.value_inputs]
+    known = [inputs[i].constant for i in binding.value_inputs] if binding.value_inputs else ()
     shapes = binding.output_shapes(tuple([value.shape._dims for value in inputs]), known)
     return Node(call.op, binding, tuple(inputs), shapes, device, made_at), constants
 

@@ -95,18 +95,8 @@ def make_wrapper(
         "_finish": _finish,
         "_MISSING": MISSING,
     }
-    named = (
-        type,
-        repr,
-        wrap,
-        np.ndarray,
-        Tensor,
-        Exception,
-        TypeError,
-        ValueError,
-        RecursionError,
-    )
-    helpers |= {f"_{item.__name__}": item for item in named}
+    errors = Exception, TypeError, ValueError, RecursionError
+    helpers |= {f"_{x.__name__}": x for x in (type, repr, wrap, np.ndarray, Tensor, *errors)}
     wrapper = define("call", _source(op.op_def, run is None), helpers)
     wrapper.__name__ = wrapper.__qualname__ = op.name
     vars(wrapper)["autograph_info__"] = None  # or tf.function would try to rewrite it
@@ -155,9 +145,8 @@ def _attr_key(attr: AttrDef) -> str:
     name = parameter_name(attr.name)
     if attr.is_list or attr.kind in ("shape", "tensor", "func"):
         return f"{name} is _MISSING or _fingerprint({name}), "
-    return f"_type({name}), " + (
-        f"{name} or _repr({name}), " if attr.kind == "float" else f"{name}, "
-    )
+    value = f"{name} or _repr({name})" if attr.kind == "float" else name
+    return f"_type({name}), {value}, "
 
 
 def _prepare(caller: Caller, key: Hashable, arrays: Sequence[Any], attrs: Sequence[Any]) -> Any:
@@ -179,8 +168,8 @@ def _prepare(caller: Caller, key: Hashable, arrays: Sequence[Any], attrs: Sequen
         launcher = table.launcher(kernel, binding, CPU)
     except OpForgeError as error:
         raise error.blame(op.name)  # noqa: B904 (it keeps its cause)
-    dtype = launcher.simple_dtype
-    shortcut = dtype is not None and (launcher.function, dtype, shapes[0].dims, launcher)
+    simple = launcher.simple_dtype
+    shortcut = simple is not None and (launcher.function, simple, shapes[0].dims, launcher)
     return remember(table.shortcuts, key, shortcut)
 
 

@@ -31,3 +31,7 @@ def test_layers(output_of):
 def test_fit(output_of):
     losses = [float(line.split()[-1]) for line in output_of("fit.py")]
     assert losses[-1] < losses[0] / 50
+
+
+def test_frozen_graph(output_of):
+    assert output_of("frozen_graph.py") == ["[[0.196 0.804]", " [0.944 0.056]]"]

@@ -17,12 +17,12 @@ _CHECKPOINT = f"this is a checkpoint, not a frozen graph. Restore its model. {_F
 _CHECKPOINT_NAME = re.compile(r"checkpoint|.*\.(ckpt(-\d+)?|index|meta|data-\d+-of-\d+)")
 _CHECKPOINT_END = bytes.fromhex("57fb808b247547db")
 _BY_START = {
-    rb"\x08\x01\x12.{1,5}\n|\s*(saved_model_schema_version|meta_graphs)\b": _SAVED_MODEL,
-    rb"\s*(model_checkpoint_path|meta_info_def)\b": _CHECKPOINT,
+    rb"\x08\x01\x12.{1,5}\n|\s*(saved_model_schema_version|meta_graphs) ?[:{]": _SAVED_MODEL,
+    rb"\s*(model_checkpoint_path|meta_info_def) ?[:{]": _CHECKPOINT,
     rb"\x89HDF": f"this is an HDF5 file, such as a Keras model, not a frozen graph. {_FREEZE}",
     rb"PK\x03\x04": "this is a zip archive, such as a Keras or PyTorch model, not a graph",
     rb"\x1f\x8b\x08": "this file is compressed with gzip. Unpack it first",
-    rb"....TFL3": "this is a TensorFlow Lite model, which cannot be loaded",
+    rb".\0\0\0TFL3": "this is a TensorFlow Lite model, which cannot be loaded",
     rb"version https://git-lfs": "this is a Git LFS pointer. Fetch the file with `git lfs pull`",
 }
 

@@ -39,18 +39,20 @@ def needed_nodes(
 
     if outputs is None:
         # All stays, but for what is there only to compute the cut values.
-        upstream = _reachable(cut_nodes, lambda name: _known_parents(stored, name))
+        upstream = _reachable(cut_nodes, lambda x: _parents_among(stored.nodes, stored.nodes[x]))
         roots = [name for name in stored.nodes if name not in upstream]
     else:
         roots = [port.node for port in outputs if port not in cuts]
     needed = _reachable(roots, parents)
     names = [name for name in stored.nodes if name in needed]
     _refuse_control_flow([stored.nodes[name] for name in names])  # a loop is also a cycle
-    return [stored.nodes[name] for name in in_order(names, parents)]
+    # A cut node may stay for its other outputs, and must then come before all that use it.
+    ordered = in_order(names, lambda name: _parents_among(needed, stored.nodes[name]))
+    return [stored.nodes[name] for name in ordered]
 
 
-def _known_parents(stored: StoredGraph, name: str) -> list[str]:
-    return [parent for parent in stored.nodes[name].parents if parent in stored.nodes]
+def _parents_among(names: Collection[str], node: StoredNode) -> list[str]:
+    return [parent for parent in node.parents if parent in names]
 
 
 def _reachable(roots: Iterable[str], parents: Callable[[str], Iterable[str]]) -> set[str]:

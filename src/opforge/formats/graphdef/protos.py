@@ -67,9 +67,9 @@ def _is_text(path: Path) -> bool:
     return path.suffix.lower() == ".pbtxt"
 
 
-def _lines(content: bytes) -> io.TextIOWrapper:
+def _lines(content: bytes) -> list[str]:
     is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return io.TextIOWrapper(io.BytesIO(content), "utf-16" if is_wide else "utf-8-sig")
+    return io.TextIOWrapper(io.BytesIO(content), "utf-16" if is_wide else "utf-8-sig").readlines()
 
 
 def _without_middle(problem: str) -> str:

@@ -165,7 +165,7 @@ def _check_dtype(name: str, cut: Cut, dtype: object) -> None:
 
 
 def _spend(budget: Budget, node: StoredNode, op: Op) -> None:
-    node.spend(budget)
+    budget.spend(sum(map(node.attr_bytes, node.attr_names)), f"node {brief(node.name)}")
     for arg in op.op_def.outputs:
         if arg.number_attr and arg.number_attr in node.message.attr:
             count = max(0, node.message.attr[arg.number_attr].i)

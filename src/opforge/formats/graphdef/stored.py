@@ -14,9 +14,8 @@ from opforge.defs.values import to_text
 from opforge.errors import FormatError, NodeLookupError
 from opforge.formats.graphdef import marks, protos, values
 from opforge.formats.graphdef.protos import Message
-from opforge.formats.request import Budget
 from opforge.messages import brief, suggest
-from opforge.shapes import UNKNOWN
+from opforge.shapes import UNKNOWN, Shape
 
 _PORT = re.compile(r"(.*):([0-9]{1,9})", re.DOTALL)
 _FIRST_PRODUCER_WITH_SCALAR_PLACEHOLDERS = 22
@@ -58,6 +57,11 @@ class StoredNode:
     def attr_names(self) -> list[str]:
         return sorted(name for name in self.message.attr if not name.startswith("_"))
 
+    def output_name(self, output: int | None = None) -> str:
+        """What a caller would best call an output. None stands for the node's only one."""
+        aliases = (alias for alias, port in _aliases(self) if port.output == (output or 0))
+        return next(aliases, self.name if output is None else f"{self.name}:{output}")
+
     def text(self, mark: str) -> str:
         return _text(self.message, mark) or ""
 
@@ -73,9 +77,6 @@ class StoredNode:
     def attr_bytes(self, name: str) -> int:
         with self._reading(name):
             return values.value_bytes(self.message.attr[name])
-
-    def spend(self, budget: Budget) -> None:
-        budget.spend(sum(map(self.attr_bytes, self.attr_names)), f"node {brief(self.name)}")
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[None]:
@@ -109,7 +110,8 @@ class StoredGraph:
     def attrs(self, node: StoredNode, names: Iterable[str]) -> dict[str, Any]:
         attrs = {name: node.attr(name) for name in names}
         is_early = self.producer < _FIRST_PRODUCER_WITH_SCALAR_PLACEHOLDERS
-        if is_early and node.op == "Placeholder" and str(attrs.get("shape")) == "[]":
+        shape = attrs.get("shape")
+        if is_early and node.op == "Placeholder" and isinstance(shape, Shape) and shape.rank == 0:
             attrs["shape"] = UNKNOWN  # which was written as a scalar's shape then
         return attrs
 

@@ -27,7 +27,6 @@ from opforge.runtime.op import Op
 from opforge.shapes import UNKNOWN
 
 _MAX_GUESSED_TENSORS = 1024
-_MAX_USES = 100
 
 _NOT_FROZEN = "The graph has variables: freeze it first"
 _NO_FUNCTIONS = "Functions are not supported: inline them when freezing"
@@ -81,7 +80,7 @@ class Survey:
                 attrs = self._stored.attrs(node, {"dtype", "shape"} & set(node.attr_names))
                 optional = "" if node.op == "Placeholder" else " (optional)"
                 type_ = f"{attrs.get('dtype', '?')}{attrs.get('shape', UNKNOWN)}"
-                yield Terminal(node.name, type_ + optional)
+                yield Terminal(node.output_name(), type_ + optional)
 
     def outputs(self) -> Iterator[Terminal]:
         """The values of the nodes that nothing uses. Stray constants count only if that is all."""
@@ -90,15 +89,15 @@ class Survey:
         for node in [node for node in last if self.op_of(node) not in (Const, Placeholder)] or last:
             types = self._declared_types(node, "outputs")
             if types is None:
-                yield Terminal(node.name, f"from {node.op}")
+                yield Terminal(node.output_name(), f"from {node.op}")
             for index, dtype in enumerate(types or ()):
-                name = node.name if len(types or ()) == 1 else f"{node.name}:{index}"
+                name = node.output_name(None if len(types or ()) == 1 else index)
                 yield Terminal(name, f"{dtype} from {node.op}")
 
     def _missing_op(self, nodes: Sequence[StoredNode]) -> MissingOp:
         first = nodes[0]
         remark = self._remark(first)
-        source = "" if remark else starter(first.op, list(map(self._use, nodes[:_MAX_USES])))
+        source = "" if remark else starter(first.op, list(map(self._use, nodes)))
         return MissingOp(first.op, [node.name for node in nodes], first.module, source, remark)
 
     def _remark(self, node: StoredNode) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
 from typing import Any
@@ -45,7 +46,11 @@ def tensor_bytes(message: Message) -> int:
     """How much memory `read_tensor` would take."""
     if len(message.tensor_shape.dim) > _MAX_RANK:
         raise ValidationError(f"a tensor may have at most {_MAX_RANK} axes")
-    return (read_shape(message.tensor_shape).size or 0) * read_dtype(message.dtype).numpy.itemsize
+    dtype = read_dtype(message.dtype)
+    item_bytes = dtype.numpy.itemsize
+    if dtype is dtypes.STRING:  # the last one is repeated, if any is
+        item_bytes += sys.getsizeof(message.string_val[-1] if message.string_val else b"")
+    return (read_shape(message.tensor_shape).size or 0) * item_bytes
 
 
 def read_tensor(message: Message) -> Array:

@@ -94,9 +94,7 @@ def _read_element(field: str, item: Any, notes: Iterator[str]) -> Any:
 def _with_text(array: Array, note: str) -> Array:
     """The note has a letter for each string, and its last letter repeats."""
     letters = chain(note, repeat(note[-1:]))
-    # Equal strings are decoded once, as one long string may be repeated to fill a shape.
-    texts = {item: to_text(to_bytes(item)) for item in set(array.flat)} if _STR in note else {}
-    items = (texts[x] if next(letters) == _STR else x or b"" for x in array.flat)
+    items = (to_text(x) if next(letters) == _STR else x for x in map(to_bytes, array.flat))
     return arrays.snapshot(np.fromiter(items, object, array.size).reshape(array.shape))
 
 

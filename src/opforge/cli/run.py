@@ -1,0 +1,106 @@
+"""`opforge run`."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import click
+
+from opforge import arrays
+from opforge.cli import npy
+from opforge.cli.graph_files import file_argument, max_bytes_option, named
+from opforge.cli.loading import load_all, ops_option
+from opforge.cli.terminal import echo, print_table
+from opforge.formats.files import load_graph, summarize
+from opforge.runtime.steps import Step
+from opforge.runtime.session import Session
+from opforge.shapes import Shape
+
+
+class _Profile:
+    def __init__(self) -> None:
+        self._seconds: defaultdict[str, list[float]] = defaultdict(list)
+
+    def watch(self, steps: Iterable[Step]) -> Iterator[Step]:
+        """A step runs between being handed out and the request for the next."""
+        for step in steps:
+            start = time.perf_counter()
+            yield step
+            self._seconds[step.node.op.name].append(time.perf_counter() - start)
+
+    def print(self) -> None:
+        rows = [(op, len(times), sum(times)) for op, times in self._seconds.items()]
+        rows.sort(key=lambda row: -row[2])
+        total = sum(seconds for _, _, seconds in rows)
+        rows.append(("total", sum(count for _, count, _ in rows), total))
+        print_table(
+            ("Op", "Nodes", "Time (ms)", "Share"),
+            [(op, n, f"{s * 1e3:.3f}", f"{s / (total or 1):.1%}") for op, n, s in rows],
+        )
+
+
+@click.command()
+@file_argument
+@click.option(
+    "--feed",
+    "feed_files",
+    multiple=True,
+    metavar="NAME=FILE.npy",
+    callback=named,
+    help="Give data for a value, and cut the graph there. May be repeated.",
+)
+@click.option(
+    "--fetch",
+    "fetches",
+    multiple=True,
+    metavar="NAME",
+    help="Compute this value, and not the graph's outputs. May be repeated.",
+)
+@ops_option
+@click.option(
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE.npz",
+    help="Write the results here, and print only their types.",
+)
+@click.option("--profile", "shows_profile", is_flag=True, help="Print the time that each op took.")
+@max_bytes_option
+def run(
+    path: Path,
+    feed_files: dict[str, str],
+    fetches: tuple[str, ...],
+    sources: tuple[str, ...],
+    out: Path | None,
+    shows_profile: bool,
+    max_bytes: int,
+) -> None:
+    """Run a graph file."""
+    if out and out.suffix.lower() != ".npz":
+        raise click.BadParameter("the name must end in .npz", param_hint="--out")
+    load_all(sources)
+    feeds = {name: npy.read_array(Path(file)) for name, file in feed_files.items()}
+    names = fetches or [output.name for output in summarize(path).outputs]
+    if not names:
+        raise click.UsageError("the graph has no outputs of its own, so name one with --fetch")
+    inputs = {name: array.dtype for name, array in feeds.items()}
+    graph = load_graph(path, inputs=inputs, outputs=names, max_bytes=max_bytes)
+
+    profile = _Profile()
+    fetched = Session(graph)._run({name: name for name in names}, feeds, (), profile.watch)
+    results = {
+        name: graph.value(name).node.device.to_numpy(result)
+        for name, result in fetched.items()
+        if result is not None  # a node without outputs is run for its effects
+    }
+    if out:
+        npy.write_arrays(out, results)
+    for name, array in results.items():
+        echo(f"{name}: {arrays.dtype_of(array)}{Shape(array.shape)}")
+        if not out:
+            echo(str(array))
+    if shows_profile:
+        echo("")
+        profile.print()

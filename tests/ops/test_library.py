@@ -76,6 +76,11 @@ def test_there_is_a_gradient_or_a_mark_that_there_is_none(op):
     assert is_marked != bool(op.gradient_rule or op.gradient_op)
 
 
+@each_op
+def test_check_op_passes(op):
+    of.check_op(op)
+
+
 def test_loading_the_library_does_not_import_ml_dtypes():
     program = "import sys, opforge_kernels; sys.exit('ml_dtypes' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

@@ -8,9 +8,9 @@ import numpy as np
 from opforge_kernels.numpy import strings
 from opforge_kernels.numpy.pointwise import Array, binary, dtypes, quiet
 from opforge_ops import arithmetic
-from opforge_ops.library import COMPLEX, FLOATS, INTEGERS
+from opforge_ops.library import COMPLEX, FLOATS, INTEGERS, SIGNED
 
-arithmetic.Add.kernel(binary(np.add))
+arithmetic.Add.kernel(binary(np.add), T=dtypes(FLOATS, SIGNED, "uint8", COMPLEX))
 arithmetic.Add.kernel(strings.joined, T="string")
 arithmetic.AddV2.kernel(binary(np.add))
 arithmetic.Sub.kernel(binary(np.subtract))

@@ -27,7 +27,7 @@ elementwise.Erfc.kernel(widened(erfc))
 elementwise.Sign.kernel(unary(np.sign))
 elementwise.Floor.kernel(unary(np.floor))
 elementwise.Ceil.kernel(unary(np.ceil))
-elementwise.Round.kernel(unary(np.rint))
+elementwise.Round.kernel(unary(np.rint), T=dtypes(FLOATS, COMPLEX))
 elementwise.Round.kernel(identity, T=dtypes(SIGNED))
 
 

@@ -1,7 +1,7 @@
 # Each target sets up the virtual environment that it needs.
 PYTHON ?= python3
 
-.PHONY: demo test lint test-peers benchmark clean
+.PHONY: demo test lint test-peers docs benchmark clean
 
 demo: .venv-demo/ready
 	@.venv-demo/bin/python examples/my_op.py
@@ -21,6 +21,9 @@ test-peers: .venv-peers/ready
 
 benchmark: .venv-peers/ready
 	set -e; for script in benchmarks/[a-z]*.py; do .venv-peers/bin/python $$script; done
+
+docs: .venv/ready
+	.venv/bin/opforge docs opforge_ops --output docs/ops.md
 
 clean:
 	rm -rf .venv .venv-demo .venv-peers dist

@@ -92,7 +92,8 @@ def _nest(nodes: Sequence[Node]) -> _NameScope:
 
 def _draw_scope(picture: Any, scope: _NameScope, cluster_id: str) -> None:
     for name, node in scope.nodes:
-        label = _label(node.op.name, name, *_details(node), has_heading=True)
+        titles = [name] if name == node.op.name else [node.op.name, name]
+        label = _label(*titles, *_details(node), has_heading=True)
         picture.node(_id(node), label, fillcolor=_FILLS.get(node.op, _OP_FILL))
     for index, (name, inner) in enumerate(scope.inner.items()):
         inner_id = f"{cluster_id}_{index}"

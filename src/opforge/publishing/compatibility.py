@@ -1,0 +1,154 @@
+"""Whether nodes that were valid under one declaration stay valid, and the same, under another."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from opforge import dtypes
+from opforge.defs.arg_def import ArgDef
+from opforge.defs.attr_def import AttrDef
+from opforge.defs.op_def import OpDef
+from opforge.defs.printing import format_value
+from opforge.defs.values import fingerprint
+from opforge.dtypes import DType
+from opforge.errors import ValidationError
+from opforge.messages import brief, listing, shorten
+from opforge.publishing.counterexamples import pattern_changes
+
+
+def breaking_changes(old: OpDef, new: OpDef) -> list[str]:
+    """A sentence for each change that would break a graph saved under `old`.
+
+    >>> old = of.register_op("Pool").attr("size: int = 2").op_def
+    >>> new = of.register_op("Pool").attr("size: int = 3").attr("fast: bool = false").op_def
+    >>> breaking_changes(old, new)
+    ['attr size changed its default from 2 to 3']
+    """
+    for given in (old, new):
+        if not isinstance(given, OpDef):
+            raise ValidationError(
+                f"breaking_changes compares two OpDefs, such as op.op_def, but got {brief(given)}"
+            )
+    changes = [] if old.name == new.name else [f"op {old.name} was renamed to {new.name}"]
+    for attr in old.attrs:
+        changes += _attr_changes(attr, new.attrs_by_name.get(attr.name))
+    added = [attr for attr in new.attrs if attr.name not in old.attrs_by_name]
+    changes += [f"attr {a.name} was added without a default" for a in added if not a.has_default]
+    # An old node lacks the added attrs, so it always has their defaults.
+    defaults = {attr.name: attr.default for attr in added if attr.has_default}
+    arg_changes = [
+        *_arg_changes("input", old.inputs, new.inputs, defaults),
+        *_arg_changes("output", old.outputs, new.outputs, defaults),
+    ]
+    if arg_changes or any(_changed_type(attr, new) for attr in old.attrs):
+        return changes + arg_changes  # the tensors do not pair up, so neither do their patterns
+    return changes + pattern_changes(old, new, defaults)
+
+
+def _changed_type(attr: AttrDef, new: OpDef) -> bool:
+    return attr.type != new.attrs_by_name.get(attr.name, attr).type
+
+
+def _attr_changes(old: AttrDef, new: AttrDef | None) -> Iterator[str]:
+    subject = f"attr {old.name}"
+    if new is None:
+        yield f"{subject} was removed"
+        return
+    if old.type != new.type:
+        yield f"{subject} changed its type from {old.type} to {new.type}"
+        return
+    if old.allowed and (lost := [value for value in old.allowed if not _admits(new, value)]):
+        yield f"{subject} no longer allows {listing(map(format_value, lost))}"
+    if _narrows_length(old, new) or (not old.allowed and _narrows_elements(old, new)):
+        yield f"{subject} was narrowed from {shorten(old.constraint)} to {shorten(new.constraint)}"
+    if old.has_default and not new.has_default:
+        yield f"{subject} lost its default of {_default(old)}"
+    elif old.has_default and fingerprint(old.default) != fingerprint(new.default):
+        yield f"{subject} changed its default from {_default(old)} to {_default(new)}"
+
+
+def _default(attr: AttrDef) -> str:
+    return shorten(format_value(attr.default), 200)
+
+
+def _admits(attr: AttrDef, element: object) -> bool:
+    try:
+        attr.convert_element(element, attr.name)
+    except ValidationError:
+        return False
+    return True
+
+
+def _narrows_length(old: AttrDef, new: AttrDef) -> bool:
+    """As in TensorFlow, a minimum where there was none counts, even one of 0."""
+    return new.length.least > old.length.least or new.length.greatest < old.length.greatest
+
+
+def _narrows_elements(old: AttrDef, new: AttrDef) -> bool:
+    """For an attr that did not list its values."""
+    if old.kind == "float":
+        refuses_nan = bool(new.bounds) and not old.bounds
+        return (
+            refuses_nan
+            or new.bounds.least > old.bounds.least
+            or new.bounds.greatest < old.bounds.greatest
+        )
+    if old.kind != "int":
+        return new.allowed is not None
+    if new.bounds.lower and not old.bounds.lower and old.int_type is dtypes.INT64:
+        return True  # TensorFlow's rule again, whatever the minimum is
+    least = int(max(old.bounds.least, old.int_range.least))
+    greatest = int(min(old.bounds.greatest, old.int_range.greatest))
+    # A list of values runs out soon after its own length; a range is judged by its ends.
+    values = range(least, greatest + 1) if new.allowed else (least, greatest)
+    return not all(_admits(new, value) for value in values)
+
+
+class _Slot(NamedTuple):
+    """One tensor of a node, or a list of them whose length or types differ from node to node."""
+
+    arg: ArgDef
+    type: DType | str
+    length: str | None
+
+
+def _slots(args: Sequence[ArgDef], defaults: Mapping[str, Any]) -> Iterator[_Slot]:
+    for arg in args:
+        types = defaults.get(arg.type, arg.type) if isinstance(arg.type, str) else arg.type
+        if isinstance(types, tuple):
+            yield from (_Slot(arg, dtype, None) for dtype in types)
+        elif arg.number_attr and arg.number_attr in defaults:
+            yield from itertools.repeat(_Slot(arg, types, None), defaults[arg.number_attr])
+        else:
+            yield _Slot(arg, types, arg.number_attr)
+
+
+def _arg_changes(
+    role: str, old: Sequence[ArgDef], new: Sequence[ArgDef], defaults: Mapping[str, Any]
+) -> Iterator[str]:
+    before = list(_slots(old, {}))
+    after = list(itertools.islice(_slots(new, defaults), len(before) + 1))
+    if len(before) != len(after):
+        yield f"the {role}s changed from ({listing(old)}) to ({listing(new)}){_with(new, defaults)}"
+        return
+    for was, now in zip(before, after, strict=True):
+        subject = f"{role} {was.arg.name}"
+        # A DType equals its names, and an attr may be called DT_FLOAT.
+        if fingerprint((was.type, was.length)) != fingerprint((now.type, now.length)):
+            yield f"{role} '{was.arg}' changed to '{now.arg}'{_with([now.arg], defaults)}"
+        elif role == "input":  # a node gives these by position, so their names do not matter
+            if now.arg.is_ref and not was.arg.is_ref:
+                yield f"{subject} became a Ref"
+        elif was.arg.name != now.arg.name:
+            yield f"{subject} was renamed to {now.arg.name}"
+        elif was.arg.is_ref and not now.arg.is_ref:
+            yield f"{subject} is no longer a Ref"
+
+
+def _with(args: Sequence[ArgDef], defaults: Mapping[str, Any]) -> str:
+    """A clause that gives the defaults of the added attrs that these args use."""
+    used = {name for arg in args for name in (arg.number_attr, arg.type_attr)}
+    values = [f"{name} = {format_value(defaults[name])}" for name in defaults if name in used]
+    return f", where an old node has {listing(values)}" if values else ""

@@ -1,0 +1,85 @@
+"""A reference page for a set of ops."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from opforge.defs.naming import function_name
+from opforge.defs.op_def import OpDef
+from opforge.defs.printing import format_value
+from opforge.publishing import markdown
+from opforge.publishing.markdown import code
+from opforge.runtime.op import Op
+from opforge.runtime.signature import inferred_attrs, positional_attrs, signature_of
+
+_PROPERTIES = {
+    "is_stateful": "stateful",
+    "is_commutative": "commutative",
+    "is_aggregate": "aggregate",
+    "is_batched": "batched",
+    "allows_uninitialized_input": "allows uninitialized input",
+    "is_distributed_communication": "distributed communication",
+}
+
+
+def reference_page(module_name: str, ops: Sequence[Op]) -> str:
+    """It leaves out kernels and file names, so that it is the same on every machine."""
+    index = [
+        (f"[{markdown.text(op.name)}](#{anchor})", _summary(op.op_def))
+        for op, anchor in zip(ops, _anchors(ops), strict=True)
+    ]
+    blocks = [
+        f"# Ops of {markdown.text(module_name)}",
+        "Generated from the declarations by `opforge docs`.",
+        markdown.table(("Op", "Summary"), index),
+        *(block for op in ops for block in _section(op)),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _anchors(ops: Sequence[Op]) -> Iterator[str]:
+    """As GitHub derives them from headings."""
+    seen: Counter[str] = Counter()
+    for op in ops:
+        anchor = op.name.lower().replace(">", "")
+        yield f"{anchor}-{seen[anchor]}" if seen[anchor] else anchor
+        seen[anchor] += 1
+
+
+def _summary(op_def: OpDef) -> str:
+    return markdown.text(op_def.summary.partition(">>>")[0])
+
+
+def _section(op: Op) -> Iterator[str]:
+    op_def = op.op_def
+    yield f"## {markdown.text(op.name)}"
+    yield markdown.code_block(f"{function_name(op.name)}{signature_of(op_def)}", "python")
+    if op_def.deprecation:
+        yield f"**Deprecated.** {markdown.text(op_def.deprecation.explanation)}".rstrip()
+    yield from markdown.document(op_def.doc)
+    if rows := list(_parts(op_def)):
+        yield markdown.table(("Role", "Name", "Type", "Default"), rows)
+    if properties := list(_properties(op)):
+        yield f"Properties: {', '.join(properties)}."
+
+
+def _parts(op_def: OpDef) -> Iterator[tuple[str, str, str, str]]:
+    for arg in op_def.inputs:
+        yield "input", code(arg.name), code(arg.constraint), ""
+    for attr in (*positional_attrs(op_def), *inferred_attrs(op_def)):
+        role = "attr, inferred" if attr.name in op_def.inferred_attrs else "attr"
+        default = code(format_value(attr.default)) if attr.has_default else ""
+        yield role, code(attr.name), code(attr.constraint), default
+    for arg in op_def.outputs:
+        yield "output", code(arg.name), code(arg.constraint), ""
+
+
+def _properties(op: Op) -> Iterator[str]:
+    yield from (words for flag, words in _PROPERTIES.items() if getattr(op.op_def, flag))
+    constants = op.op_def.not_differentiable
+    if constants and len(set(constants)) == len(op.op_def.inputs):
+        yield "not differentiable"
+    elif op.gradient_rule or op.gradient_op or op.decomposed:
+        exceptions = f" (except in {', '.join(map(code, constants))})" if constants else ""
+        yield f"differentiable{exceptions}"

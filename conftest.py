@@ -3,6 +3,7 @@
 import contextlib
 import doctest
 import tempfile
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from sybil import Sybil
 from sybil.parsers.markdown import PythonCodeBlockParser, SkipParser
 
 import opforge as of
+from opforge import devices
 from opforge.registry import DEFAULT
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -40,6 +42,7 @@ def _open_page(namespace):
     stack = namespace["_page"] = contextlib.ExitStack()
     stack.enter_context(_default_registry_restored())
     stack.enter_context(contextlib.chdir(stack.enter_context(tempfile.TemporaryDirectory())))
+    stack.enter_context(mock.patch.dict(devices._devices, cpu=devices.CPU, clear=True))
     namespace["__name__"] = "page"
 
 

@@ -84,12 +84,13 @@ TopKV2 = (
     .output("indices: index_type")
     .shape_fn(_top_k_shapes)
     .sample([[1, 5, 3], [4, 2, 6]], 2)
-    .sample([2, 1, 3], 3)
+    .sample([2, 1, 5, 3], 3, sorted=False)
     .sample([[], []], 0)
     .doc("""The `k` greatest elements along the last axis, greatest first, and their indices.
 
     Of equal elements the earlier comes first, and NaN counts as the greatest. `sorted=False`
-    allows a kernel to give them in any order.
+    allows any order. The NumPy kernel then gives the one that TensorFlow gives on a CPU, which
+    takes it longer than sorting.
 
     >>> values, indices = of.ops.top_k_v2([1, 7, 3, 7], 3)
     >>> values, indices

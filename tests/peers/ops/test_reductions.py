@@ -108,6 +108,13 @@ def test_top_k_shapes(shape, k):
     compare("TopKV2", sample(shape), k, gradients=k > 0 and 0 not in shape)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "uint8"])
+@pytest.mark.parametrize("k", [0, 1, 2, 5, 16, 39, 40])
+def test_unsorted_top_k_has_the_same_order(k, dtype):
+    compare("TopKV2", sample((2, 8, 40), dtype), k, sorted=False, gradients=k > 0)
+    compare("TopKV2", sample((0, 40), dtype), k, sorted=False, gradients=False)
+
+
 @pytest.mark.parametrize("index_type", ["int16", "int64"])
 def test_top_k_index_types(index_type):
     compare("TopKV2", sample((2, 5), "int32"), np.int32(3), index_type=index_type)

@@ -10,9 +10,10 @@ import importlib
 import os
 import pickle
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
+from opforge.binding.rules import RuleSource
 from opforge.defs.op_def import OpDef
 from opforge.errors import OpLookupError
 from opforge.location import MAIN, Origin
@@ -28,6 +29,18 @@ _tokens: WeakKeyDictionary[Op, tuple[bytes, bool]] = WeakKeyDictionary()
 """What identifies an op that went by value, and whether it is the original."""
 
 
+class _Part(NamedTuple):
+    """Something that was registered on an op."""
+
+    role: str
+    item: Any
+
+    @property
+    def importer(self) -> str | None:
+        importer: str | None = self.item.origin.importer
+        return importer
+
+
 def track(op: Op) -> None:
     if op._registry:
         _by_name[op.origin.importer, op.name] = op
@@ -36,37 +49,56 @@ def track(op: Op) -> None:
 def reduce(op: Op) -> tuple[Any, ...]:
     if op.parent:
         return getattr, (op.parent, "gradient_op")
-    modules = list(dict.fromkeys(origin.importer for origin in _origins(op)))
+    parts = _parts(op)
+    modules = list(dict.fromkeys([op.origin.importer, *(part.importer for part in parts)]))
     is_current = _by_name.get((op.origin.importer, op.name)) is op
-    if is_current and all(module in sys.modules for module in modules if module != MAIN):
-        # What a script adds to a module's op, such as a kernel, cannot be had by importing.
-        if MAIN not in modules or _only_script_can_rebuild(op):
+    if is_current and all(module in sys.modules for module in modules):
+        if MAIN not in modules or _only_script_can_remake(op, parts):
             return _find, (op.name, modules, op.op_def)
         if op.origin.importer != MAIN:
+            # What a script adds to a module's op, such as a kernel, cannot be had by importing.
             modules.remove(MAIN)
-            return _find, (op.name, modules, op.op_def), _additions(op), None, None, _add
+            added = [part for part in parts if part.importer == MAIN]
+            return _find, (op.name, modules, op.op_def), added, None, None, _attach
     token, _ = _tokens.setdefault(op, (os.urandom(16), True))
     _by_token[token] = op
+    # The functions come afterwards, as state, since they may refer to the op.
     arguments = type(op), token, op.op_def, op.origin
-    return _revive, arguments, _contents(op), None, None, _fill
+    return _revive, arguments, (op._draft.rules, parts), None, None, _fill
 
 
-def _origins(op: Op) -> list[Origin]:
-    gradient_kernels = op.gradient_op.kernels if op.gradient_op else ()
-    parts = [op, *op.kernels, op.gradient_rule, *gradient_kernels, op.decomposed]
-    return [part.origin for part in parts if part]
+def _parts(op: Op) -> list[_Part]:
+    parts = [_Part("kernel", kernel) for kernel in op.kernels]
+    if op.gradient_op:
+        parts += [_Part("gradient_kernel", kernel) for kernel in op.gradient_op.kernels]
+    rules = [_Part(role, getattr(op, role)) for role in ("gradient_rule", "decomposed")]
+    return parts + [part for part in rules if part.item]
 
 
-def _only_script_can_rebuild(op: Op) -> bool:
-    """Whether the op has lambdas, which plain pickle cannot send but a spawned script remakes."""
-    if sys._getframe(3).f_globals.get("__name__", "").startswith("cloudpickle"):
+def _attach(op: Op, parts: list[_Part]) -> None:
+    for role, item in parts:
+        owner = op
+        if role == "gradient_kernel":
+            owner = op.gradient_op = op.gradient_op or op._derive(item.origin)
+        if role.endswith("kernel"):
+            owner._table = owner.kernel_table.with_kernel(item, replace=True)
+        else:
+            setattr(op, role, item)
+
+
+def _only_script_can_remake(op: Op, parts: list[_Part]) -> bool:
+    """Whether a script gave the op lambdas, which a spawned process gets by running it again."""
+    pickler = sys._getframe(3).f_globals.get("__name__", "")
+    if pickler.startswith("cloudpickle") or not hasattr(sys.modules[MAIN], "__file__"):
+        return False
+    added: list[Any] = [part.item for part in parts if part.importer == MAIN]
+    is_declared_here = op.origin.importer == MAIN
+    if any(item.origin.module != MAIN for item in (added + [op] * is_declared_here)):
         return False
     try:
-        pickle.dumps(_contents(op) if op.origin.importer == MAIN else _additions(op))
+        pickle.dumps((added, op._draft.rules if is_declared_here else None))
     except (AttributeError, pickle.PicklingError):
-        return all(o.module == MAIN for o in _origins(op) if o.importer == MAIN) and hasattr(
-            sys.modules[MAIN], "__file__"
-        )
+        return True
     return False
 
 
@@ -86,34 +118,6 @@ def _find(name: str, modules: list[str], op_def: OpDef) -> Op:
     return op
 
 
-def _additions(op: Op) -> tuple[Any, ...]:
-    """The kernels, gradient and decomposition that the running script registered."""
-
-    def from_script(owner: Op | None) -> list[Any]:
-        return [k for k in (owner.kernels if owner else ()) if k.origin.importer == MAIN]
-
-    rules = op.gradient_rule, op.decomposed
-    ours = [rule if rule and rule.origin.importer == MAIN else None for rule in rules]
-    return from_script(op), from_script(op.gradient_op), *ours
-
-
-def _add(op: Op, additions: tuple[Any, ...]) -> None:
-    kernels, gradient_kernels, rule, decomposed = additions
-    if gradient_kernels and op.gradient_op is None:
-        op.gradient_op = op._derive(gradient_kernels[0].origin)
-    for owner, added in ((op, kernels), (op.gradient_op, gradient_kernels)):
-        for kernel in added:
-            assert owner
-            owner._table = owner.kernel_table.with_kernel(kernel, replace=True)
-    op.gradient_rule = rule or op.gradient_rule
-    op.decomposed = decomposed or op.decomposed
-
-
-def _contents(op: Op) -> tuple[Any, ...]:
-    gradient_kernels = op.gradient_op.kernels if op.gradient_op else ()
-    return op._draft.rules, (op.kernels, gradient_kernels, op.gradient_rule, op.decomposed)
-
-
 def _revive(cls: type[Op], token: bytes, op_def: OpDef, origin: Origin) -> Op:
     op = _by_token.get(token)
     if op is None:
@@ -122,9 +126,8 @@ def _revive(cls: type[Op], token: bytes, op_def: OpDef, origin: Origin) -> Op:
     return op
 
 
-def _fill(op: Op, contents: tuple[Any, ...]) -> None:
-    rules, additions = contents
+def _fill(op: Op, state: tuple[list[RuleSource], list[_Part]]) -> None:
     _, is_original = _tokens[op]
     if not is_original:
-        op._draft.rules = rules
-        _add(op, additions)
+        op._draft.rules, parts = state
+        _attach(op, parts)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import opforge as of
+from opforge.runtime import drawing
 
 SVG = "{http://www.w3.org/2000/svg}"
 
@@ -121,6 +122,15 @@ def test_a_notebook_gets_the_repr_of_a_large_or_empty_graph():
 
 def test_a_notebook_gets_the_repr_without_dot(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
+    assert chain(2)._repr_svg_() is None
+
+
+@pytest.mark.parametrize("script", ["exit 1", "while :; do :; done"])
+def test_a_notebook_gets_the_repr_if_dot_fails_or_never_ends(monkeypatch, tmp_path, script):
+    (tmp_path / "dot").write_text(f"#!/bin/sh\n{script}\n")
+    (tmp_path / "dot").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(drawing, "MAX_NOTEBOOK_SECONDS", 0.1)
     assert chain(2)._repr_svg_() is None
 
 

@@ -17,6 +17,8 @@ from opforge.runtime.node import Node
 
 MAX_NOTEBOOK_SIZE = 1000
 """Nodes, their inputs and their outputs together. More are slow to lay out, and unreadable."""
+MAX_NOTEBOOK_SECONDS = 5.0
+"""Even a small graph can take minutes to lay out, if many of its edges are long."""
 
 _MAX_SCOPE_DEPTH = 16
 _MAX_ELEMENTS_SHOWN = 8
@@ -65,15 +67,19 @@ def notebook_svg(nodes: Sequence[Node]) -> str | None:
     )
     if not 0 < size <= MAX_NOTEBOOK_SIZE:
         return None
+    import subprocess  # only notebooks should pay for this import
+
     try:
-        graphviz = require("graphviz", "draw")
-    except MissingExtraError:
+        # Not through `Digraph.pipe`, which cannot be given a time limit.
+        return subprocess.check_output(
+            ["dot", "-Tsvg"],
+            input=draw(nodes).source,
+            encoding="utf-8",
+            stderr=subprocess.DEVNULL,
+            timeout=MAX_NOTEBOOK_SECONDS,
+        )
+    except (MissingExtraError, OSError, subprocess.SubprocessError):
         return None
-    try:
-        svg: str = draw(nodes).pipe(format="svg", encoding="utf-8", quiet=True)
-    except (graphviz.ExecutableNotFound, graphviz.CalledProcessError):
-        return None
-    return svg
 
 
 def _nest(nodes: Sequence[Node]) -> _NameScope:

@@ -163,6 +163,7 @@ FusedBatchNormV3 = (
     .output("reserve_space_3: U[]")
     .shape_fn(_batch_norm_v3_shape)
     .sample(distinct(1, 2, 2, 1, 2), [2, 3], [1, 4], [], [], data_format="NCDHW")
+    .sample(distinct(1, 2, 2, 1, 2), [2, 3], [1, 4], [], [], data_format="NDHWC")
     .doc("""FusedBatchNorm for volumes too, and for an `x` of less precision than the moments.
 
     `reserve_space_3` is always 0.

@@ -54,6 +54,11 @@ class Case(NamedTuple):
         return max(map(eps_of, types), default=0.0)
 
     @property
+    def is_half_precision(self) -> bool:
+        """Or coarser still."""
+        return self.eps > 1e-4
+
+    @property
     def complexity(self) -> tuple[bool, int]:
         """Orders cases as examples. An empty one suggests that emptiness matters, so it is last."""
         sizes = [math.prod(array.shape) for array in self.inputs]

@@ -67,7 +67,8 @@ class Objective:
         """From five points. None if one is outside the op's domain."""
         array = self._case.inputs[position]
         centre = float(array.flat[offset])
-        if not step > 4 * eps_of(self._case.binding.input_types[position]) * abs(centre):
+        resolution = eps_of(self._case.binding.input_types[position]) * abs(centre)
+        if not 4 * resolution < step < scale / 4:
             return None
         points = widened((centre + step * np.arange(-2, 3)).astype(array.dtype))
         rows = []

@@ -4,97 +4,117 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from opforge.dispatch.kernel import Kernel
 from opforge.errors import ValidationError
 from opforge.runtime.op import Op
+from opforge.shapes import Size
 from opforge.testing.attr_values import edge_settings, type_settings, usual_values
 from opforge.testing.case import Case, bind
-from opforge.testing.inputs import Recipe, make_array, make_shapes, recipes
+from opforge.testing.inputs import Guess, Recipe, make_inputs, make_shapes, recipes
+
+T = TypeVar("T")
+Attrs: TypeAlias = Mapping[str, Any]
 
 _MAX_ELEMENTS = 2**20
 """A bound such as `k <= 1000000000` is left untried if it makes a tensor larger than this."""
 
-_ATTEMPTS = 40
+_FIRST_ATTEMPTS, _FULL_ATTEMPTS, _BRIEF_ATTEMPTS = 3000, 40, 3
 _MAX_MIXED, _MAX_BRIEF = 60, 400
 
 
 class Generator:
+    """Guesses at calls, and lets the op's shape functions and checks refuse the wrong ones."""
+
     def __init__(self, op: Op, seed: int) -> None:
         self._op, self._random = op, np.random.default_rng(seed)
         self._attrs = [attr for attr in op.op_def.attrs if attr.kind != "type"]
-        self._usual = {attr.name: usual_values(attr) for attr in self._attrs}
+        self._usual = {a.name: values for a in self._attrs if (values := usual_values(a))}
+        # Each call starts from these, which become the first that the op accepts.
+        self._base = {name: values[0] for name, values in self._usual.items()}
+        self._guess = Guess()
         self.refusal: str | None = None
-        """Why the declaration refused the first call that it did."""
+        """Why the op refused the first call that it did."""
 
     def __iter__(self) -> Iterator[Case]:
         """Each dtype, attr value and recipe in full, and as many of their mixtures as is quick."""
         op = self._op
-        types = [t for t in type_settings(op) if self._make(t, Recipe(), 5 * _ATTEMPTS)]
-        edges, plans = edge_settings(op, self._attrs), list(recipes(op.op_def))
+        types = self._accepted(type_settings(op))
         if not types:
             return
-        # Each kernel meets each recipe. Long sums are not asked of half precision.
-        firsts = [
-            next((t for t in types if _serves(kernel.options.constraints.choices, t)), types[0])
-            for kernel in op.kernels
-        ]
-        main = [t for t in types if t in firsts]
-        full = [(t, plan) for t in main for plan in plans]
-        full += [(t, plan) for t in types if t not in main for plan in plans[:2]]
-        full += [(types[0] | edge, plans[0]) for edge in edges[1:]]
-        mixed = [(t | edge, plans[0]) for t in types[1:] for edge in edges[1:]]
-        mixed += [(types[0] | edge, plan) for edge in edges[1:] for plan in plans[1:2]]
-        for attrs, plan in (*full, *self._some(mixed, _MAX_MIXED)):
-            if case := self._make(attrs, plan, _ATTEMPTS):
-                yield case._replace(is_brief=plan.is_long and case.eps > 1e-4)
-        pairs = [(t, plan) for t in types if t not in main for plan in plans[2:]]
-        triples = list(itertools.product(types, edges[1:], plans[1:]))
-        for t, edge, plan in self._some(triples, _MAX_BRIEF):
-            pairs.append((t | edge, plan))
-        for attrs, plan in pairs:
-            if case := self._make(attrs, plan, _ATTEMPTS // 8):
+        edges, plans = edge_settings(op, self._attrs)[1:], list(recipes(op.op_def))
+        firsts = [next((t for t in types if _serves(k, t)), types[0]) for k in op.kernels]
+        main, others = [t for t in types if t in firsts], [t for t in types if t not in firsts]
+
+        full = [*itertools.product(main, plans), *itertools.product(others, plans[:2])]
+        full += [(types[0] | edge, plan) for edge in edges for plan in plans[:2]]
+        full += self._some([(t | e, plans[0]) for t in types[1:] for e in edges], _MAX_MIXED)
+        for attrs, plan in full:
+            if case := self._make(attrs, plan, _FULL_ATTEMPTS):
+                # In half precision, a long sum is far out however it is written.
+                yield case._replace(is_brief=plan.is_long and case.is_half_precision)
+
+        mixtures = self._some(list(itertools.product(types, edges, plans[1:])), _MAX_BRIEF)
+        brief = [*itertools.product(others, plans[2:]), *((t | e, p) for t, e, p in mixtures)]
+        for attrs, plan in brief:
+            if case := self._make(attrs, plan, _BRIEF_ATTEMPTS):
                 yield case._replace(is_brief=True)
 
-    def _some(self, items: list[Any], limit: int) -> list[Any]:
-        return [items[i] for i in sorted(self._random.permutation(len(items))[:limit])]
+    def _accepted(self, types: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Search for a first valid call, and then keep the types for which there is one."""
+        guesses = itertools.chain([(self._base, self._guess)] * len(types), self._guesses())
+        turns = zip(itertools.cycle(types), guesses, strict=False)
+        for setting, (attrs, guess) in itertools.islice(turns, _FIRST_ATTEMPTS):
+            if self._attempt(attrs | setting, Recipe(), guess):
+                self._base, self._guess = attrs, guess
+                return [t for t in types if t is setting or self._make(t, Recipe(), _FULL_ATTEMPTS)]
+        return []
 
-    def _make(self, fixed: Mapping[str, Any], recipe: Recipe, attempts: int) -> Case | None:
-        """Guess at whatever is left open, until the declaration accepts the call."""
-        for attempt in range(attempts):
-            try:
-                return self._attempt(fixed, recipe, is_guess=attempt > 0)
-            except ValidationError as error:
-                self.refusal = self.refusal or str(error)
+    def _guesses(self) -> Iterator[tuple[dict[str, Any], Guess]]:
+        """The starting point, and then ever new changes to it."""
+        random = self._random
+        yield self._base, self._guess
+        while True:
+            changes = {
+                name: values[random.integers(len(values))]
+                for name, values in self._usual.items()
+                if random.random() < 0.5
+            }
+            guess = Guess.at_random(random) if random.random() < 0.7 else self._guess
+            yield self._base | changes, guess
+
+    def _make(self, fixed: Attrs, recipe: Recipe, attempts: int) -> Case | None:
+        for attrs, guess in itertools.islice(self._guesses(), attempts):
+            if case := self._attempt({**attrs, **fixed}, recipe, guess):
+                return case
         return None
 
-    def _attempt(self, fixed: Mapping[str, Any], recipe: Recipe, is_guess: bool) -> Case:
-        random = self._random
-        attrs = {
-            name: values[random.integers(len(values)) if is_guess and random.random() < 0.5 else 0]
-            for name, values in self._usual.items()
-            if values
-        }
-        binding = bind(self._op, attrs | dict(fixed))
-        shapes = make_shapes(binding, recipe, random if is_guess else None)
-        _require_small(shapes)
-        inputs = []
-        for position, (dtype, shape) in enumerate(zip(binding.input_types, shapes, strict=True)):
-            if dtype.kind == "int" and position in binding.value_inputs:  # an axis, or a size
-                inputs.append(np.asarray(random.integers(0, 3, shape)).astype(dtype.numpy))
-            else:
-                inputs.append(make_array(dtype, shape, recipe.values, random))
-        _require_small([shape.dims or () for shape in binding.shapes_from(inputs)])
+    def _attempt(self, attrs: Attrs, recipe: Recipe, guess: Guess) -> Case | None:
+        try:
+            binding = bind(self._op, attrs)
+            shapes = make_shapes(binding, recipe, guess)
+            _require_small(shapes)
+            binding.output_shapes(tuple(shapes))  # refuses most guesses before any data is made
+            inputs = make_inputs(binding, shapes, recipe.values, self._random)
+            _require_small(shape.dims or () for shape in binding.shapes_from(inputs))
+        except ValidationError as error:
+            self.refusal = self.refusal or str(error)
+            return None
         return Case(self._op, binding, tuple(inputs))
 
+    def _some(self, items: list[T], limit: int) -> list[T]:
+        return [items[i] for i in sorted(self._random.permutation(len(items))[:limit])]
 
-def _serves(choices: Mapping[str, tuple[Any, ...]], types: Mapping[str, Any]) -> bool:
+
+def _serves(kernel: Kernel, types: Attrs) -> bool:
+    choices = kernel.options.constraints.choices
     return all(dtype in choices.get(name, [dtype]) for name, dtype in types.items())
 
 
-def _require_small(shapes: list[Any]) -> None:
+def _require_small(shapes: Iterable[Sequence[Size]]) -> None:
     if any(math.prod(size or 1 for size in shape) > _MAX_ELEMENTS for shape in shapes):
         raise ValidationError(f"a tensor would have more than {_MAX_ELEMENTS} elements")

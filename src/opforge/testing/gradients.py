@@ -17,7 +17,7 @@ from opforge.runtime.node import Value
 from opforge.tensor import unwrap
 from opforge.testing import kernels
 from opforge.testing.case import Case, Route, routes_for
-from opforge.testing.comparing import difference, disagreement, largest, widened
+from opforge.testing.comparing import difference, disagreement, is_inexact, largest, widened
 from opforge.testing.differences import Estimate, Objective
 from opforge.testing.graphs import KNOWN_SHAPES, UNKNOWN_SIZES, Staged
 from opforge.testing.precision import has_delicate_attrs, widen
@@ -138,9 +138,9 @@ def _check_values(point: _Point, found: list[Array]) -> None:
         _check_differences(point, found)
         return
     _check_differences(wide, expected)
-    is_finite = [np.isfinite(widened(x)).all() for x in (*point.outputs, *wide.outputs)]
     # A half-precision gradient may overflow on the way, where the forward pass does not.
-    if all(is_finite) and (case.eps < 1e-4 or all(np.isfinite(widened(x)).all() for x in found)):
+    results = [*point.outputs, *wide.outputs, *(found if case.is_half_precision else ())]
+    if all(np.isfinite(widened(x)).all() for x in results if is_inexact(x)):
         wide.expect(found, expected, "the gradient disagrees with that in a wider dtype", case.eps)
 
 
@@ -175,8 +175,14 @@ def _refute(
     ):
         return None
     estimate = objective.refute(position, offset, claimed)
-    rounding = 16 * point.case.eps * largest(gradient)
-    return None if estimate is None or estimate.admits(claimed, rounding) else estimate
+    if estimate is None or estimate.admits(claimed, 16 * point.case.eps * largest(gradient)):
+        return None
+    if abs(estimate.slope) > float(arrays.dtype_of(gradient).limits.max):
+        return None
+    # Steps in half precision are so long that they pass over whole waves and stairs, and then
+    # give a slope of another order. A wrong sign or factor can still be told from that.
+    is_of_one_order = abs(estimate.slope) / 4 < abs(claimed) < abs(estimate.slope) * 4
+    return estimate if is_of_one_order or not point.case.is_half_precision else None
 
 
 def _fails_nearby(point: _Point, index: int, offset: int, random: np.random.Generator) -> bool:

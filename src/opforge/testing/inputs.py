@@ -45,7 +45,7 @@ class Recipe(NamedTuple):
     """The sizes of some names. The rest get small, different ones."""
     values: Values = "mixed"
     stretched: tuple[int, tuple[int, ...]] | None = None
-    """The position of an input, and a smaller batch for it that broadcasts."""
+    """Which of the inputs that have `...` gets a smaller batch, and that batch."""
 
     @property
     def is_long(self) -> bool:
@@ -67,7 +67,7 @@ def recipes(op_def: OpDef) -> Iterator[Recipe]:
         yield Recipe((size,), dict.fromkeys(names, size))
     batched = [arg for arg in op_def.inputs if arg.has_batch]
     if len(batched) > 1 or any(map(op_def.is_list, batched)):
-        for position, batch in itertools.product(range(len(batched) + 1), [(), (2, 1), (3,)]):
+        for position, batch in itertools.product(range(max(2, len(batched))), [(), (2, 1), (3,)]):
             yield Recipe(stretched=(position, batch))
 
 
@@ -76,39 +76,59 @@ def _size_names(op_def: OpDef) -> list[str]:
     return [d for d in dims if isinstance(d, str) and d != BATCH and d not in op_def.attrs_by_name]
 
 
-def make_shapes(
-    binding: Binding, recipe: Recipe, random: np.random.Generator | None
-) -> list[tuple[int, ...]]:
-    """With `random`, whatever the recipe leaves open is guessed anew, for an op that is fussy."""
-    usual = itertools.cycle((4, 3, 2))
-    sizes = {
-        name: int(random.choice([1, 2, 3, 4, 6, 8])) if random else next(usual)
-        for name in _size_names(binding.op_def)
-    }
+class Guess(NamedTuple):
+    """Sizes and ranks for what a recipe leaves open, which a fussy op may need to be otherwise."""
+
+    sizes: tuple[int, ...] = (4, 3, 2)
+    """For the names in the patterns, in turn."""
+    ranks: tuple[int, ...] = ()
+    """For the inputs that have no pattern, in turn."""
+    side: int | None = None
+    """Makes those inputs square, or cubic."""
+
+    @staticmethod
+    def at_random(random: np.random.Generator) -> Guess:
+        sizes = random.choice([1, 2, 3, 4, 6, 8], random.choice([1, 6]))
+        ranks = random.integers(5, size=random.choice([0, 1, 6, 6]))
+        side = int(sizes[0]) if random.random() < 0.5 else None
+        return Guess(tuple(sizes.tolist()), tuple(ranks.tolist()), side)
+
+    def unpatterned(self, position: int, batch: tuple[int, ...]) -> tuple[int, ...]:
+        rank = self.ranks[position % len(self.ranks)] if self.ranks and batch else len(batch)
+        sizes = itertools.islice(itertools.cycle(batch), rank)
+        return tuple(size if size < 2 else self.side or size for size in sizes)
+
+
+def make_shapes(binding: Binding, recipe: Recipe, guess: Guess) -> list[tuple[int, ...]]:
+    sizes = dict(zip(_size_names(binding.op_def), itertools.cycle(guess.sizes), strict=False))
     sizes |= {**recipe.sizes, **{k: v for k, v in binding.attrs.items() if type(v) is int}}
-    ranks = [int(random.integers(5))] if random else []
-    if random and random.random() < 0.6:
-        ranks = random.integers(5, size=len(binding.input_types) + 1).tolist()
+    stretched, smaller = recipe.stretched or (None, ())
     shapes, batched = [], 0
     for position, (_, arg) in enumerate(binding.inputs.slots()):
-        batch = recipe.batch
-        if arg.pattern is None and ranks and batch:
-            batch = tuple(np.resize(batch, ranks[position % len(ranks)]).tolist())
-        if arg.has_batch:
-            if recipe.stretched and recipe.stretched[0] == batched:
-                batch = recipe.stretched[1]
-            batched += 1
-        shape: list[int] = []
-        for dim in (BATCH,) if arg.pattern is None else arg.pattern:
+        shape = list(guess.unpatterned(position, recipe.batch) if arg.pattern is None else ())
+        for dim in arg.pattern or ():
             if dim == BATCH:
-                shape += batch
+                shape += smaller if batched == stretched else recipe.batch
+                batched += 1
             else:
                 shape.append(dim if isinstance(dim, int) else sizes[str(dim)])
         shapes.append(tuple(shape))
     return shapes
 
 
-def make_array(
+def make_inputs(
+    binding: Binding, shapes: list[tuple[int, ...]], values: Values, random: np.random.Generator
+) -> list[Array]:
+    """An integer input whose value decides a shape is taken for an axis or a size."""
+    return [
+        np.asarray(random.integers(0, 3, shape)).astype(dtype.numpy)
+        if dtype.kind == "int" and position in binding.value_inputs
+        else _make_array(dtype, shape, values, random)
+        for position, (dtype, shape) in enumerate(zip(binding.input_types, shapes, strict=True))
+    ]
+
+
+def _make_array(
     dtype: DType, shape: tuple[int, ...], values: Values, random: np.random.Generator
 ) -> Array:
     """As few elements as possible are equal, since ties hide a wrong order."""

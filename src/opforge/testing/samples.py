@@ -90,7 +90,9 @@ def cases_from(op: Op, samples: list[Sample], source: str) -> Iterator[Case]:
         types = [_fitted(setting, attrs) for setting in type_settings(op, call.attrs)]
         typed = _variants(op, operands, [attrs | setting for setting in ({}, *types)])
         # Floats, where the sample fits them, also have the gradient checked.
-        base = next((case for case in typed if 0 < case.eps < 1e-4), given).binding.attrs
+        base = next(
+            (case for case in typed if case.eps and not case.is_half_precision), given
+        ).binding.attrs
         varied = _variants(op, operands, [{**base, **edge} for edge in edges])[1:]
         yield from (case._replace(sample=f"{source}[{index}]") for case in (*typed, *varied))
 

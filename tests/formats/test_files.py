@@ -95,6 +95,13 @@ def test_saving_keeps_links_and_permissions(graph, tmp_path):
     assert "one" in of.load_graph(real)
 
 
+def test_only_a_regular_file_is_replaced(graph, path):
+    os.mkfifo(path)
+    with raises(of.FormatError, "is not a regular file"):
+        of.save_graph(graph, path)
+    assert path.is_fifo()
+
+
 def test_the_extra_is_needed_only_for_files(tmp_path):
     script = (
         "import sys; sys.modules['tensorboard'] = sys.modules['google.protobuf'] = None\n"

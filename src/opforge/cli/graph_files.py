@@ -18,6 +18,7 @@ from opforge.messages import brief, plural
 from opforge.runtime.graph import Graph
 
 _PICTURE_SUFFIXES = (".svg", ".png", ".pdf", ".dot")
+_QUICK_TO_LAY_OUT = 200
 
 file_argument = click.argument("path", metavar="FILE", type=click.Path(path_type=Path))
 max_bytes_option = click.option(
@@ -108,7 +109,11 @@ def draw(
     if out is None:
         click.echo(graph.draw().source, nl=False)
         return
-    content = _render(graph, out.suffix.lower().removeprefix("."))
+    kind = out.suffix.lower().removeprefix(".")
+    if kind != "dot" and len(graph) > _QUICK_TO_LAY_OUT:
+        hint = "--input and --output draw a part"
+        click.echo(f"Laying out {len(graph)} nodes, which may take minutes. {hint}.", err=True)
+    content = _render(graph, kind)
     with replacing(out) as file:
         file.write(content)
 

@@ -69,7 +69,8 @@ def _is_text(path: Path) -> bool:
 
 def _lines(content: bytes) -> list[str]:
     is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return io.TextIOWrapper(io.BytesIO(content), "utf-16" if is_wide else "utf-8-sig").readlines()
+    text = io.TextIOWrapper(io.BytesIO(content), "utf-16" if is_wide else "utf-8-sig").read()
+    return text.split("\n")
 
 
 def _without_middle(problem: str) -> str:

@@ -15,8 +15,8 @@ from opforge.cli.graph_files import file_argument, max_bytes_option, named
 from opforge.cli.loading import load_all, ops_option
 from opforge.cli.terminal import echo, print_table
 from opforge.formats.files import load_graph, summarize
-from opforge.runtime.steps import Step
 from opforge.runtime.session import Session
+from opforge.runtime.steps import Step
 from opforge.shapes import Shape
 
 

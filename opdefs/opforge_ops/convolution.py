@@ -99,7 +99,7 @@ class _ShapeRules:
         return filter
 
 
-def _check_window(**attrs: Any) -> None:
+def check_window(**attrs: Any) -> None:
     window = Window.from_attrs(attrs)
     window.check_spatial("strides", window.strides)
     window.check_spatial("dilations", window.dilations)
@@ -122,18 +122,18 @@ def _convolution(name: str, types: str = FLOATS) -> of.Op:
         .attr(EXPLICIT_PADDINGS)
         .attr(DATA_FORMAT)
         .attr(f"{per_axis('dilations')} = [1, 1, 1, 1]")
-        .check(_check_window)
+        .check(check_window)
     )
 
 
-_GROUPED, _DEPTHWISE = _ShapeRules(_grouped_channels), _ShapeRules(_depthwise_channels)
+GROUPED, DEPTHWISE = _ShapeRules(_grouped_channels), _ShapeRules(_depthwise_channels)
 
 Conv2D = (
     _convolution("Conv2D", f"{FLOATS}, int32")
     .input("input: T[_, _, _, _]")
     .input("filter: T[_, _, _, _]")
     .output("output: T[_, _, _, _]")
-    .shape_fn(_GROUPED.output)
+    .shape_fn(GROUPED.output)
     .doc("""Slides a filter of shape `[height, width, in, out]` over a batch of images.
 
     The filter is not flipped. An input with `g` times the filter's `in` channels is convolved
@@ -155,7 +155,7 @@ Conv2DBackpropInput = (
     .input("out_backprop: T[_, _, _, _]")
     .output("output: T[_, _, _, _]")
     .check(_check_input_sizes)
-    .shape_fn(_GROUPED.input)
+    .shape_fn(GROUPED.input)
     .doc("""The transposed convolution: the gradient of Conv2D with respect to its input.
 
     `input_sizes` is the shape of the result, or only its height and width.
@@ -172,7 +172,7 @@ Conv2DBackpropFilter = (
     .input("filter_sizes: int32[4]")
     .input("out_backprop: T[_, _, _, _]")
     .output("output: T[_, _, _, _]")
-    .shape_fn(_GROUPED.filter)
+    .shape_fn(GROUPED.filter)
     .doc("""The gradient of Conv2D with respect to its filter.
 
     >>> row, dy = np.arange(3.0).reshape(1, 1, 3, 1), np.ones((1, 1, 2, 1))
@@ -186,7 +186,7 @@ DepthwiseConv2dNative = (
     .input("input: T[_, _, _, _]")
     .input("filter: T[_, _, _, _]")
     .output("output: T[_, _, _, _]")
-    .shape_fn(_DEPTHWISE.output)
+    .shape_fn(DEPTHWISE.output)
     .doc("""Convolves each channel alone, by a filter of shape `[height, width, in, multiplier]`.
 
     Channel `c` gives the output's channels from `c * multiplier` on. The attrs are Conv2D's.
@@ -203,7 +203,7 @@ DepthwiseConv2dNativeBackpropInput = (
     .input("filter: T[_, _, _, _]")
     .input("out_backprop: T[_, _, _, _]")
     .output("output: T[_, _, _, _]")
-    .shape_fn(_DEPTHWISE.input)
+    .shape_fn(DEPTHWISE.input)
     .doc("""The gradient of DepthwiseConv2dNative with respect to its input.
 
     >>> filter, dy = np.array([[[[1.0, 2.0], [3.0, 4.0]]]]), np.ones((1, 1, 1, 4))
@@ -219,7 +219,7 @@ DepthwiseConv2dNativeBackpropFilter = (
     .input("filter_sizes: int32[4]")
     .input("out_backprop: T[_, _, _, _]")
     .output("output: T[_, _, _, _]")
-    .shape_fn(_DEPTHWISE.filter)
+    .shape_fn(DEPTHWISE.filter)
     .doc("""The gradient of DepthwiseConv2dNative with respect to its filter.
 
     >>> pixel, dy = np.array([[[[1.0, 10.0]]]]), np.ones((1, 1, 1, 4))

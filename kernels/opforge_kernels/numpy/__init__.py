@@ -10,6 +10,7 @@ from opforge_kernels.numpy import (
     convolution,
     core,
     elementwise,
+    fused,
     linalg,
     logic,
     pooling,

@@ -12,6 +12,9 @@ from opforge_kernels.numpy.quiet import QUIET
 Array: TypeAlias = NDArray[Any]
 Kernel: TypeAlias = Callable[..., Any]
 
+BASELINE = -2
+"""The priority of a kernel that has a tuned rival, at -1. A user's, at 0, then beats them both."""
+
 
 def dtypes(*type_sets: str) -> list[str]:
     """The names in the library's type sets, as a kernel's constraint takes them."""

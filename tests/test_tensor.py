@@ -151,3 +151,38 @@ def test_repr_and_show(capsys):
     assert repr(Tensor()) == "Tensor([], shape=(0,), dtype=float32)"
     Tensor([[[1]], [[2]]]).show()
     assert capsys.readouterr().out == "Channel 0:\n[[1]]\nChannel 1:\n[[2]]\n"
+
+
+def test_a_list_of_numpy_scalars_keeps_their_dtype():
+    assert Tensor([np.float64(16777217)]).item() == 16777217
+    assert Tensor(list(np.uint8([1, 2]))).dtype == "uint8"
+
+
+def test_numpy_works_on_tensors_also_in_place():
+    array = alias = np.zeros(2, np.float32)
+    array += Tensor([1.0, 2.0])
+    assert alias.tolist() == np.abs(Tensor([-1, 2])).tolist() == [1, 2]
+
+
+def test_equality_membership_and_use_as_an_index():
+    assert (Tensor([0.1, 0.2]) == [0.1, 0.3]).tolist() == [True, False]
+    assert (np.int64([1]) == Tensor([1])).tolist() == [True]
+    assert 2 in Tensor([[1, 2], [3, 4]])
+    assert Tensor([5, 6])[: Tensor(1)].tolist() == [5]
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        lambda t: t == Tensor([1, 2]),
+        lambda t: t[::0],
+        lambda t: t[1.5:],
+        lambda t: t.randomize(-1),
+        lambda t: t.pad((0, 0, 0, 1), list(range(36))),
+        lambda t: Tensor.from_dlpack([1]),
+        lambda t: Tensor.from_dlpack(np.broadcast_to(t, t.shape)).fill(0),
+    ],
+)
+def test_misuse_gives_our_own_error(image, misuse):
+    with raises(of.ValidationError):
+        misuse(image)

@@ -21,6 +21,12 @@ def _matmul(x: Any, y: Any) -> Any:
     return ops.batch_mat_mul_v2(x, y)
 
 
+def _shaped_like(value: Any, like: Any) -> Any:
+    """`value`, once it is seen to have the shape of `like`. AddN does not broadcast."""
+    return arithmetic.AddN([value, ops.zeros_like(like)])
+
+
+of.register_operator("shaped_like", _shaped_like)
 of.register_operator("add", arithmetic.AddV2)
 of.register_operator("sub", arithmetic.Sub)
 of.register_operator("mul", arithmetic.Mul)
@@ -35,6 +41,8 @@ of.register_operator("lt", logic.Less)
 of.register_operator("le", logic.LessEqual)
 of.register_operator("gt", logic.Greater)
 of.register_operator("ge", logic.GreaterEqual)
+of.register_operator("eq", logic.Equal)
+of.register_operator("ne", logic.NotEqual)
 of.register_operator("and", logic.LogicalAnd)
 of.register_operator("or", logic.LogicalOr)
 of.register_operator("invert", logic.LogicalNot)

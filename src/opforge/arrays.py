@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,8 @@ from opforge.errors import ValidationError
 from opforge.messages import brief
 
 Array: TypeAlias = NDArray[Any]
+
+_snapshots: WeakValueDictionary[int, Array] = WeakValueDictionary()
 
 
 def dtype_of(array: Array) -> DType:
@@ -52,7 +55,11 @@ def snapshot(array: Array) -> Array:
         return copy.view()
     if isinstance(owner(array), bytes):
         return array.view()
-    return np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)
+    # An array that is captured again and again, unchanged, is held only once.
+    content, flat = array.tobytes(), _snapshots.get(id(array))
+    if flat is None or flat.dtype != array.dtype or flat.base != content:
+        flat = _snapshots[id(array)] = np.frombuffer(content, array.dtype)
+    return flat.reshape(array.shape)
 
 
 def owner(array: Array) -> object:

@@ -114,6 +114,8 @@ def register_device(
     if the library has those. Without `may_share_memory`, every result is copied to be safe.
     """
     name, origin = device_name(name), user_origin()
+    if not isinstance(array_type, type):
+        raise RegistrationError(f"array_type must be a class, not {brief(array_type)}")
     for other in list(_devices.values()):
         if other.name == name:
             if other.origin is None:

@@ -109,6 +109,8 @@ def _read_nested(value: Any) -> Literal | Array:
         types = set(map(type, level))
     if any(hasattr(cls, "__array__") and not issubclass(cls, np.generic) for cls in types):
         return _stack(level, shape)
+    if len(types) == 1 and isinstance(level[0], np.number):  # as `list(array)` gives
+        return arrays.plain(np.array(level).reshape(shape))
     if any(issubclass(cls, np.generic) for cls in types):
         level = [item.item() if isinstance(item, np.generic) else item for item in level]
         types = set(map(type, level))

@@ -6,16 +6,24 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from opforge.errors import OpLookupError, RegistrationError
+import numpy as np
+
+from opforge.errors import OpLookupError, RegistrationError, ValidationError
 from opforge.messages import brief, listing
 from opforge.plugins import load_plugins
 
 _ROLES = (
     *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "neg", "abs"),
-    *("lt", "le", "gt", "ge", "and", "or", "invert", "getitem"),
+    *("lt", "le", "gt", "ge", "eq", "ne", "and", "or", "invert", "getitem"),
     # Reverse mode needs these, and "add", whatever ops it differentiates.
-    *("zeros_like", "ones_like", "sum_like"),
+    *("zeros_like", "ones_like", "sum_like", "shaped_like"),
 )
+_BY_UFUNC = {
+    np.add: "add", np.subtract: "sub", np.multiply: "mul", np.divide: "truediv",
+    np.floor_divide: "floordiv", np.remainder: "mod", np.power: "pow", np.matmul: "matmul",
+    np.less: "lt", np.less_equal: "le", np.greater: "gt", np.greater_equal: "ge",
+    np.equal: "eq", np.not_equal: "ne", np.bitwise_and: "and", np.bitwise_or: "or",
+}
 _table: dict[str, Callable[..., Any]] = {}
 _load_libraries = functools.cache(load_plugins)
 
@@ -49,7 +57,21 @@ class Operators:
     """Gives a class the operators in the table."""
 
     __slots__ = ()
-    __array_priority__ = 100  # so that `ndarray + self` comes here too
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        """NumPy comes here for `ndarray + self`, and for functions such as `np.cos(self)`."""
+        is_reflected = method == "__call__" and not options and inputs[0] is not self
+        if is_reflected and ufunc in _BY_UFUNC:
+            return self._reflected(_BY_UFUNC[ufunc], inputs[0])
+        return self._in_numpy(ufunc, method, inputs, options)
+
+    def _reflected(self, role: str, left: Any) -> Any:
+        return apply(role, left, self)
+
+    def _in_numpy(self, ufunc: Any, method: str, inputs: Any, options: dict[str, Any]) -> Any:
+        raise ValidationError(
+            f"np.{ufunc.__name__} cannot take {brief(self)}. Use an op from of.ops, or declare one"
+        )
 
     __add__, __radd__ = _binary("add")
     __sub__, __rsub__ = _binary("sub")

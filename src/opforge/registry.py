@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from opforge.defs.naming import function_name
@@ -112,10 +113,13 @@ class _StandardRegistry(Registry):
             yield [library]
 
 
-class _Namespace:
-    """Ops under their snake_case names."""
+class _Namespace(ModuleType):
+    """Ops under their snake_case names. As it is a module, torch.compile can look them up too."""
+
+    __getattribute__ = object.__getattribute__  # a module's own is slow to find nothing
 
     def __init__(self, registry: Registry, prefix: str) -> None:
+        super().__init__(f"opforge.ops.{prefix}".removesuffix("."))
         self.__registry, self.__prefix = registry, prefix
         self.__found: dict[str, tuple[int, Any]] = {}
 
@@ -141,6 +145,9 @@ class _Namespace:
         inside = (p.removeprefix(self.__prefix) for p in paths if p.startswith(self.__prefix))
         return sorted({path.partition(".")[0] for path in inside})
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Namespace, (self.__registry, self.__prefix)
+
     def __repr__(self) -> str:
         return f"<ops {self.__prefix}*>"
 
@@ -157,6 +164,10 @@ STANDARD_OPS: Registry = _StandardRegistry()
 """The standard ops alone, whatever users have shadowed."""
 
 ops: Any = DEFAULT.ops
+
+
+def is_standard(op: Op) -> bool:
+    return op.name in STANDARD_OPS and STANDARD_OPS.get(op.name) is op
 
 
 def get_op(name: str) -> Op:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from opforge import arrays, dtypes, literals
+from opforge import arrays, dtypes, literals, trees
 from opforge.arrays import Array
 from opforge.devices import CPU, Device, device_of, get_device
 from opforge.dtypes import DType, DTypeLike, as_dtype
@@ -26,7 +28,8 @@ def _in_place(role: str) -> Callable[[Tensor, Any], Any]:
         if not isinstance(result, Tensor):  # a graph value has no data to store
             return result
         self._check_shape(result.shape)
-        self._array[...] = result._array
+        with _as_our_errors():
+            self._array[...] = result._array
         return self
 
     return update
@@ -80,6 +83,8 @@ class Tensor(Operators):
     @staticmethod
     def from_dlpack(source: Any) -> Tensor:
         """A Tensor that shares the memory of another library's CPU array."""
+        if not hasattr(source, "__dlpack__"):
+            raise ValidationError(f"{brief(source)} does not support DLPack")
         return wrap(arrays.plain(np.from_dlpack(source)))
 
     @property
@@ -132,7 +137,8 @@ class Tensor(Operators):
         if target is self._device:
             return self
         # Two libraries may share the host's memory, so moving alone need not copy.
-        return wrap(target.from_numpy(np.array(self._device.to_numpy(self._array))))
+        with _as_our_errors():
+            return wrap(target.from_numpy(np.array(self._device.to_numpy(self._array))))
 
     def tolist(self) -> Any:
         return self._host.tolist()
@@ -157,17 +163,19 @@ class Tensor(Operators):
         """Overwrite the elements with `data`, which must have this Tensor's shape."""
         values = self._convert(data)
         self._check_shape(values.shape)
-        self._host[...] = values
+        self[...] = values
 
     def fill(self, values: Any) -> None:
         """Set every element to a scalar, or to `size` values in row-major order."""
         array = self._convert(values)
         if array.ndim and array.size != self.size:
             raise ValidationError(f"fill needs {plural(self.size, 'value')}, not {array.size}")
-        self._host[...] = array.reshape(self.shape) if array.ndim else array
+        self[...] = array.reshape(self.shape) if array.ndim else array
 
     def randomize(self, seed: int | None = None) -> None:
         """Fill with standard normal samples, or for ints and bools with uniform ones."""
+        if not (seed is None or (is_integer(seed) and seed >= 0)):
+            raise ValidationError(f"seed is {brief(seed)}, but must be an int >= 0")
         random, dtype = np.random.default_rng(seed), self.dtype
         values: Array
         if dtype.kind == "float":
@@ -191,6 +199,8 @@ class Tensor(Operators):
             raise ValidationError(
                 f"pads is {brief(pads)}, but must be four ints >= 0: (up, bottom, left, right)"
             )
+        if self._convert(value).ndim:
+            raise ValidationError(f"the padding is one value, not {brief(value)}")
         up, bottom, left, right = widths
         source = np.atleast_2d(self._host)
         *outer, rows, cols = source.shape
@@ -205,10 +215,8 @@ class Tensor(Operators):
 
     def reshape(self, *shape: Any) -> Tensor:
         """A new Tensor of the same elements in row-major order. One size may be -1."""
-        try:
+        with _as_our_errors():
             return wrap(self._host.flatten().reshape(*shape))
-        except (TypeError, ValueError) as error:
-            raise ValidationError(str(error)) from None
 
     def show(self) -> None:
         """Print the Tensor channel by channel."""
@@ -249,19 +257,13 @@ class Tensor(Operators):
         parts = _index_parts(key)
         if not any(part is ... for part in parts):
             parts = (*parts, ...)  # NumPy then gives a 0-d view, not a scalar
-        try:
+        with _as_our_errors():
             return wrap(self._array[parts])
-        except IndexError as error:
-            raise BoundsError(str(error)) from None
 
     def __setitem__(self, key: Any, values: Any) -> None:
         array = self._convert(values)
-        try:
+        with _as_our_errors():
             self._host[_index_parts(key)] = array[()]
-        except IndexError as error:
-            raise BoundsError(str(error)) from None
-        except ValueError as error:
-            raise ValidationError(str(error)) from None
 
     __iadd__ = _in_place("add")
     __isub__ = _in_place("sub")
@@ -271,11 +273,38 @@ class Tensor(Operators):
     __imod__ = _in_place("mod")
     __ipow__ = _in_place("pow")
 
-    def __eq__(self, other: object) -> Tensor:  # type: ignore[override]
-        return wrap(np.asarray(self._host == unwrap(other)))
+    def __eq__(self, other: object) -> Any:
+        return self._compare(operator.eq, other)
 
-    def __ne__(self, other: object) -> Tensor:  # type: ignore[override]
-        return wrap(np.asarray(self._host != unwrap(other)))
+    def __ne__(self, other: object) -> Any:
+        return self._compare(operator.ne, other)
+
+    def _compare(self, comparison: Callable[[Any, Any], Any], other: object) -> Any:
+        """By NumPy's rules, since values of different dtypes can still be equal."""
+        data = unwrap(other)
+        if isinstance(data, Operators):
+            return NotImplemented
+        if isinstance(data, list | tuple) and self.dtype.kind in ("float", "complex"):
+            data = self._convert(data)  # so that 0.1 equals the float32 that it became
+        with _as_our_errors():
+            return wrap(np.asarray(comparison(self._host, data)))
+
+    def _reflected(self, role: str, left: Any) -> Any:
+        if role in ("eq", "ne"):
+            return self._compare(getattr(operator, role), left)
+        return super()._reflected(role, left)
+
+    def _in_numpy(self, ufunc: Any, method: str, inputs: Any, options: dict[str, Any]) -> Any:
+        options = trees.map_leaves(unwrap, options)
+        return getattr(ufunc, method)(*map(unwrap, inputs), **options)
+
+    def __contains__(self, value: object) -> bool:
+        return bool(np.any(self == value))
+
+    def __index__(self) -> int:
+        if self.ndim or self.dtype.kind != "int":
+            raise ValidationError(f"an index is one int, not {self.dtype}{Shape(self.shape)}")
+        return int(self)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -329,6 +358,16 @@ def wrap(array: Any) -> Tensor:
 
 def unwrap(value: Any) -> Any:
     return value._array if isinstance(value, Tensor) else value
+
+
+@contextmanager
+def _as_our_errors() -> Iterator[None]:
+    try:
+        yield
+    except IndexError as error:
+        raise BoundsError(str(error)) from None
+    except (TypeError, ValueError) as error:
+        raise ValidationError(str(error)) from None
 
 
 def _index_parts(key: Any) -> tuple[Any, ...]:

@@ -1,8 +1,10 @@
+from collections import namedtuple
+
 import numpy as np
 import pytest
 
 import opforge as of
-from declaring import raises
+from declaring import raises, unary
 
 
 def test_gradients_have_the_structure_and_kind_of_the_argument():
@@ -20,7 +22,9 @@ def test_python_control_flow():
     assert of.grad(lambda x: x * x if x > 0 else -x)(-3.0).item() == -1
 
 
-@pytest.mark.parametrize("escape", [np.sum, np.asarray, float, of.Tensor, lambda x: x * [x]])
+@pytest.mark.parametrize(
+    "escape", [np.sum, np.cos, np.asarray, float, of.Tensor, lambda x: x * [x]]
+)
 def test_leaving_ops_is_an_error_and_not_a_zero(escape):
     with raises(TypeError):
         of.grad(escape)(np.ones(()))
@@ -52,3 +56,34 @@ def test_nested_gradients_keep_their_variables_apart():
 def test_bad_uses(function, argnums, argument, message):
     with raises(of.ValidationError, message):
         of.grad(function, argnums)(argument)
+
+
+def test_nor_does_a_write_behind_a_read_only_view():
+    buffer = np.ones(2)
+    view = np.broadcast_to(buffer, (2,))
+
+    def function(w):
+        first = w * view
+        buffer[:] = 2
+        return first + w * view
+
+    assert of.grad(function)(np.ones(2)).tolist() == [3, 3]
+
+
+@pytest.mark.parametrize("kind", [np.array, of.Tensor])
+def test_a_rule_cannot_change_what_other_rules_get(kind):
+    op = unary(lambda x: x * 2)
+
+    @op.gradient
+    def _(ctx, dy):
+        dy *= 2
+        return dy
+
+    with raises(ValueError, "read-only"):
+        of.grad(lambda x: op(x) + op(x))(kind([1.0]))
+
+
+def test_equality_and_named_tuples():
+    Pair = namedtuple("Pair", "a b")
+    gradient = of.grad(lambda p: p.a if p.b == 0 else p.a * p.b)(Pair(2.0, 3.0))
+    assert (gradient.a.item(), gradient.b.item()) == (3, 2)

@@ -1,5 +1,7 @@
 """Each case runs eagerly and in a graph, which share their rules."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -153,3 +155,46 @@ def test_weights_and_several_ys():
         with raises(of.ValidationError, "must be floats"):
             of.gradients(x, of.constant(1))
     assert of.Session(graph).run(gradient).tolist() == [1, 39]
+
+
+@pytest.mark.parametrize("dtype", ["half", "bfloat16"])
+def test_narrow_floats_are_summed_back_in_float32(dtype):
+    op = declare(attrs=["T: type"], inputs=["a: T[...]", "b: T[...]"], outputs=["c: T[...]"])
+    op.kernel(lambda a, b: a + b)
+    op.gradient_kernel(lambda ctx, dy: (dy, dy))
+    gradient = of.grad(op, 1)(of.Tensor.ones((4096, 2), dtype), of.Tensor.ones(2, dtype))
+    assert (gradient.dtype, gradient.tolist()) == (dtype, [4096, 4096])
+
+
+def test_a_wrong_size_is_caught_once_it_is_known(gradients):
+    op = unary(lambda x: x)
+    op.gradient(lambda ctx, dy: of.ops.sum(dy, 0, keep_dims=True))
+    with raises(of.ValidationError, "My", "[1]", "[3]"):
+        gradients(lambda x: op(x) + x, [1, 2, 3])
+
+
+def test_weights_of_a_wrong_size_are_caught_when_run():
+    with of.Graph() as graph:
+        x = of.placeholder("float", [None])
+        gradient = of.gradients(-x, x, [5, 6])
+    with raises(of.ValidationError, "[2] and [3]"):
+        of.Session(graph).run(gradient, {x: [1, 2, 3]})
+
+
+def test_a_constant_that_a_gradient_was_built_for_cannot_be_fed():
+    with of.Graph() as graph:
+        x, axis = of.constant([[0.0, 1.0], [2.0, 3.0]]), of.constant(0, name="axis")
+        y = of.ops.sum(x, axis, name="y")
+    assert of.Session(graph).run(y, {axis: 1}).tolist() == [1, 5]
+    of.gradients(y * y, x)
+    assert of.Session(graph).run(y, {x: [[1, 1], [1, 1]]}).tolist() == [2, 2]
+    with raises(of.ValidationError, "feed for 'axis:0'", "placeholder"):
+        of.Session(pickle.loads(pickle.dumps(graph))).run("y", {"axis": 1})
+
+
+def test_a_replaced_gradient_kernel_does_not_come_back():
+    op = unary(lambda x: x)
+    op.gradient_kernel(T="float")(lambda ctx, dy: 7 * dy)
+    op.gradient(lambda ctx, dy: 8 * dy)
+    op.gradient_kernel(lambda ctx, dy: 9 * dy)
+    assert of.grad(op)(1.0).item() == 9

@@ -139,3 +139,11 @@ def test_inference_is_cached():
 def test_a_misspelt_attr_in_a_rule_is_a_spec_error():
     with raises(of.SpecError, "op My at ", "Did you mean 'axis'?"):
         shaped("", "", attrs=["axis: int"]).shape_fn(lambda x, *, axs: x)()
+
+
+@pytest.mark.parametrize("x", [None, [None, 2], [7, None]])
+def test_a_check_that_fails_only_for_want_of_a_size_waits_for_it(x):
+    op = shaped("", "", "").check(lambda x, w: x.rank == 2 and x[0] == w[0] and x[1] == w[1])
+    assert infer(op, x, [7, 2]) == of.Shape(None)
+    with raises(of.ValidationError, "does not hold"):
+        infer(op, [None, 3], [7, 2])

@@ -121,3 +121,21 @@ def test_a_later_kernel_takes_effect_at_once(op):
     assert (op(x), session.run(y)) == (1, 1)
     add(op, 2, T="double")
     assert (op(x), session.run(y)) == (2, 2)
+
+
+def test_two_kernels_with_equal_options_in_one_file_tie(op):
+    run_module("one", "@op.kernel\ndef first(x): ...\n@op.kernel\ndef second(x): ...", op=op)
+    with raises(of.DispatchError, "equally well", "first", "second"):
+        op(np.zeros(1))
+
+
+def test_an_edited_cell_replaces_its_kernel_even_if_it_widens_it(op):
+    cell = "@op.kernel(T={})\ndef kernel(x): return np.int32({})"
+    run_module("cell", cell.format("'double'", 1), op=op, np=np)
+    run_module("cell", cell.format("['double', 'float']", 2), op=op, np=np)
+    assert (op(np.zeros(1)), len(op.kernels)) == (2, 1)
+
+
+def test_inputs_named_in_the_wrong_order_are_refused():
+    with raises(of.RegistrationError, "takes b, a, but they are passed in the order a, b"):
+        declare(inputs=["a: float", "b: float"]).kernel(lambda b, a: None)

@@ -119,3 +119,34 @@ def test_a_long_chain_needs_no_recursion():
         (slope,) = of.gradients(y, [graph.value("x")])
     session, y, slope = pickle.loads(pickle.dumps((of.Session(graph), y, slope)))
     assert session.run([y, slope], {"x": 2}) == [2, 1]
+
+
+@pytest.mark.parametrize("zero", [0, [0, 0], np.float32([0, 0]), of.Tensor(0.0)])
+def test_comparing_a_value_with_data_adds_a_node(zero):
+    with of.Graph() as graph:
+        x = of.constant([0.0, 2.0])
+        results = of.Session(graph).run([x == zero, zero == x, x != zero])
+    assert [r.tolist() for r in results] == [[True, False], [True, False], [False, True]]
+
+
+def test_comparing_two_values_is_identity_which_no_op_takes():
+    with of.Graph():
+        x, y = of.constant(1), of.constant(1)
+        assert ([y, x].index(x), bool(x != y), x == "x") == (1, True, False)
+        with raises(of.ValidationError, "of.ops.equal"):
+            of.ops.select_v2(x == y, x, y)
+
+
+def test_numpy_functions_point_to_ops():
+    with of.Graph(), raises(of.ValidationError, "np.cos cannot take", "of.ops"):
+        np.cos(of.constant(1.0))
+
+
+def test_an_unchanged_array_is_held_once():
+    table = np.zeros(1000)
+    with of.Graph():
+        first, again = (Inc(table).node.inputs[0].constant for _ in range(2))
+        table[0] = 1
+        changed = Inc(table).node.inputs[0].constant
+    assert np.shares_memory(first, again)
+    assert (first[0], changed[0]) == (0, 1)

@@ -89,3 +89,29 @@ def test_cloudpickle_carries_an_op_that_no_module_declares(tmp_path):
 @pytest.mark.parametrize("op", [of.ops.relu, of.ops.const, unary(np.negative)], ids=str)
 def test_in_its_own_process_an_op_comes_back_as_itself(op):
     assert pickle.loads(pickle.dumps(op)) is op
+
+
+def test_a_lambda_that_the_other_process_never_registered_is_not_passed_over(tmp_path):
+    script = """
+import pickle, sys
+if sys.stdin.read(1):
+    Twice.kernel(priority=1)(lambda x: 10 * x)
+    open("op", "wb").write(pickle.dumps(Twice))
+else:
+    pickle.load(open("op", "rb"))
+"""
+    python(tmp_path, DECLARATION + script, b"save")
+    assert b"Twice lacks what line 9 " in python(tmp_path, DECLARATION + script, b"").stderr
+
+
+def test_a_copy_follows_the_original_when_it_is_sent_again(tmp_path):
+    op = unary(lambda x: x)
+    op.gradient(lambda ctx, dy: 2 * dy)
+    first = cloudpickle.dumps(op)
+    op.gradient_kernel(lambda ctx, dy: 5 * dy)
+    load = """
+import opforge as of, pickle, sys
+ops = [pickle.load(sys.stdin.buffer) for _ in range(2)]
+print(of.grad(ops[1])(1.0).item())
+"""
+    assert python(tmp_path, load, first + cloudpickle.dumps(op)).stdout.strip() == b"5.0"

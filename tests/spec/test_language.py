@@ -113,3 +113,8 @@ def test_faults_between_specs_show_at_first_use(attrs, inputs, outputs, message)
     op = declare(attrs=attrs, inputs=inputs, outputs=outputs)
     with raises(of.SpecError, "op My", "spec at ", "^", message):
         op()
+
+
+def test_none_is_not_taken_for_the_name_of_a_size():
+    with raises(of.SpecError, "write '_'"):
+        declare(inputs=["x: float[None, None]"])

@@ -28,8 +28,7 @@ def grad(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Call
     >>> grad(lambda x: x * x)(3.0)
     Tensor(6., dtype=float32)
     """
-    both = value_and_grad(function, argnums)
-    return lambda *args, **keywords: both(*args, **keywords)[1]
+    return functools.partial(_gradient, function, argnums)
 
 
 def value_and_grad(
@@ -37,6 +36,10 @@ def value_and_grad(
 ) -> Callable[..., tuple[Any, Any]]:
     """Like `grad`, but the function gives the result as well as the gradient."""
     return functools.partial(_differentiate, function, argnums)
+
+
+def _gradient(function: Callable[..., Any], argnums: Any, /, *args: Any, **keywords: Any) -> Any:
+    return _differentiate(function, argnums, *args, **keywords)[1]
 
 
 def _differentiate(
@@ -62,7 +65,7 @@ def _differentiate(
     flat = backpropagate(between(records, sources, [result]), seeds, sources, tape.primal)
     fitted = iter(map(_like, flat, (source.primal for source in sources)))
     gradients = trees.map_leaves(lambda _: next(fitted), chosen)
-    return value, gradients[0] if is_integer(argnums) else gradients
+    return _like(value, value), gradients[0] if is_integer(argnums) else gradients
 
 
 def _positions(argnums: Any, count: int) -> list[int]:
@@ -75,7 +78,7 @@ def _positions(argnums: Any, count: int) -> list[int]:
 
 
 def _is_literal(tree: Any) -> bool:
-    return not isinstance(tree, dict) and all(
+    return type(tree) in (list, tuple) and all(
         _is_literal(item) if isinstance(item, list | tuple) else isinstance(item, int | float)
         for item in tree
     )

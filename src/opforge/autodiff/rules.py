@@ -7,13 +7,18 @@ from typing import Any
 
 from opforge import operators
 from opforge.binding.binder import Binding
+from opforge.devices import device_of
 from opforge.errors import DispatchError, OpForgeError, ValidationError
+from opforge.registry import is_standard
 from opforge.runtime import frontends
+from opforge.runtime.building import name_scope
 from opforge.runtime.call import Call
 from opforge.runtime.frontends import dtype_of, shape_of
 from opforge.runtime.gradient_rules import GradientContext, GradientRule, broadcast_inputs
+from opforge.runtime.node import Value
 from opforge.runtime.op import Op
 from opforge.shapes import Shape
+from opforge.tensor import Tensor, wrap
 
 _walks: dict[str, Callable[..., list[Any]]] = {}
 
@@ -74,7 +79,10 @@ def input_gradients(
         for output, gradient in zip(outputs, output_gradients, strict=True)
     ]
     if op.gradient_rule:
-        return _from_rule(op.gradient_rule, binding, inputs, outputs, gradients, needs)
+        found = _from_rule(op.gradient_rule, binding, inputs, outputs, gradients, needs)
+        if is_standard(op):  # these are tested with unknown sizes, and need not pay for it
+            return found
+        return [checked_when_run(*pair, op.name) for pair in zip(found, inputs, strict=True)]
     if not op.gradient_op:
         return _walks["decomposition"](op.decomposed, binding, inputs, gradients, needs)
     derived = op.gradient_op
@@ -97,13 +105,13 @@ def _from_rule(
 ) -> list[Any]:
     layout = binding.inputs
     ctx = GradientContext(
-        tuple(layout.group(inputs)),
-        tuple(binding.outputs.group(outputs)),
+        tuple(layout.group(_read_only(inputs))),
+        tuple(binding.outputs.group(_read_only(outputs))),
         binding.attrs,
         tuple(layout.group(needs)),
     )
     try:
-        results = rule.apply(ctx, binding.outputs.group(gradients), layout)
+        results = rule.apply(ctx, binding.outputs.group(_read_only(gradients)), layout)
         stretched = broadcast_inputs(layout)
         return [
             _fit(results[i], inputs[i], stretched[i], rule, name) if needs[i] else None
@@ -114,6 +122,26 @@ def _from_rule(
             raise error.blame(binding.op_def.name)  # noqa: B904 (it keeps its cause)
         error.add_note(f"This happened in {binding.op_def.name}'s {rule}")
         raise
+
+
+def _read_only(values: Sequence[Any]) -> list[Any]:
+    """Other rules get the same arrays, so `dy *= 2` must not change them."""
+
+    def protect(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            return wrap(protect(value.data))
+        device = device_of(value)
+        return device.read_only(value) if device else value
+
+    return list(map(protect, values))
+
+
+def checked_when_run(gradient: Any, value: Any, name: str) -> Any:
+    """Where a graph does not know the sizes yet, have it compare them once it does."""
+    if not isinstance(gradient, Value) or (gradient.shape.is_known and shape_of(value).is_known):
+        return gradient
+    with name_scope(f"{name}_gradient_shape"):
+        return operators.apply("shaped_like", gradient, value)
 
 
 def _fit(gradient: Any, value: Any, may_be_broadcast: bool, rule: GradientRule, name: str) -> Any:

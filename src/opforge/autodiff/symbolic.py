@@ -6,9 +6,11 @@ from typing import Any
 
 from opforge import operators, trees
 from opforge.autodiff.reverse import backpropagate, between
+from opforge.autodiff.rules import checked_when_run
 from opforge.errors import ValidationError
 from opforge.messages import brief, plural
 from opforge.runtime.building import constant, name_scope
+from opforge.runtime.frontends import constant_value
 from opforge.runtime.node import Value, ancestors
 
 
@@ -28,6 +30,10 @@ def gradients(ys: Any, xs: Any, grad_ys: Any = None) -> Any:
     nodes = ancestors([y.node for y in sinks], lambda node: [x.node for x in node.inputs])
     path = between(nodes, sources, sinks)
     with graph, name_scope("gradients"):
+        # Rules rely on inferred shapes, and so on the constants that those came from.
+        for node in nodes:
+            for position in node.binding.value_inputs:
+                constant_value(node.inputs[position])
         seeds = [(y, _seed(y, weight)) for y, weight in zip(sinks, weights, strict=True)]
         results = backpropagate(path, seeds, sources)
         # A rule may return an array, if its gradient does not depend on the data.
@@ -62,4 +68,4 @@ def _seed(y: Value, weight: Any) -> Any:
         weight = constant(weight, None if hasattr(weight, "dtype") else y.dtype)
     if weight.dtype is not y.dtype or not weight.shape.is_compatible_with(y.shape):
         raise ValidationError(f"grad_ys has {weight.dtype}{weight.shape} for {y!r}")
-    return weight
+    return checked_when_run(weight, y, "given")

@@ -6,15 +6,13 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
-import numpy as np
-
-from opforge.arrays import Array
+from opforge.arrays import Array, plain, snapshot
 from opforge.autodiff.rules import differentiable_inputs
 from opforge.binding.binder import Binding
-from opforge.devices import device_of
+from opforge.devices import CPU, device_of
 from opforge.dtypes import DType
 from opforge.errors import ValidationError
-from opforge.operators import Operators
+from opforge.operators import Operators, apply
 from opforge.runtime import frontends
 from opforge.runtime.call import Call, Operand, Outcome
 from opforge.runtime.frontends import Frontend, frontend_of, register_frontend
@@ -54,7 +52,6 @@ class Tracer(Operators):
     """Stands in for a value while a function of it is being differentiated."""
 
     __slots__ = ("primal", "tape")
-    __array_ufunc__ = None
 
     def __init__(self, primal: Any, tape: Tape) -> None:
         self.primal, self.tape = primal, tape
@@ -86,8 +83,20 @@ class Tracer(Operators):
             "lose its gradient. To use it as a constant, pass it through of.ops.stop_gradient"
         )
 
-    __array__ = __float__ = __int__ = __eq__ = __ne__ = _would_lose_gradient
+    __array__ = __float__ = __int__ = _would_lose_gradient
+
+    def __eq__(self, other: object) -> Any:
+        return apply("eq", self, other)
+
+    def __ne__(self, other: object) -> Any:
+        return apply("ne", self, other)
+
     __hash__ = object.__hash__
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(
+            f"a value that is being differentiated has no {name!r}. Use an op from of.ops"
+        )
 
     def __repr__(self) -> str:
         return f"Tracer({self.primal!r})"
@@ -97,9 +106,10 @@ def private_copy(value: Any) -> Any:
     """The value as it is now, since the function may change it before the reverse walk."""
     array = unwrap(value)
     device = device_of(array)
-    if device is None or (isinstance(array, np.ndarray) and not array.flags.writeable):
+    if device is None:
         return value
-    return wrap(device.copy(array)) if isinstance(value, Tensor) else device.copy(array)
+    copy = snapshot(plain(array)) if device is CPU else device.copy(array)
+    return wrap(copy) if isinstance(value, Tensor) else copy
 
 
 class _TapeFrontend(Frontend):

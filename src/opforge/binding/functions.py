@@ -60,6 +60,11 @@ def keywords_taken(
             f"{name_of(function)}() must take {plural(len(positionals), 'argument')} "
             f"({listing(positionals)}) before any attrs, but takes {len(places)}"
         )
+    if leading != list(positionals) and sorted(leading) == sorted(positionals):
+        raise RegistrationError(
+            f"{name_of(function)}() takes {listing(leading)}, "
+            f"but they are passed in the order {listing(positionals)}"
+        )
     known, taken = [*offered, *on_request], []
     for parameter in parameters:
         if parameter.kind is Parameter.VAR_KEYWORD:

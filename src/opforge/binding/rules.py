@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from attrs import frozen
@@ -60,6 +61,23 @@ class Rule:
         self, resolved: Resolved, shapes: Sequence[Shape], values: Mapping[int, Array | None]
     ) -> list[Shape]:
         """What the rule says of each output's shape. `values` is by position among the inputs."""
+        try:
+            return self._apply(resolved, shapes, values)
+        except ValidationError:
+            # `a[0] == b[0]` fails for None and 3, but the real size may well be 3.
+            for guess in _guesses(shapes, resolved.attrs):
+                with suppress(ValidationError):
+                    self._apply(resolved, guess, values, may_defer=False)
+                    return [UNKNOWN] * len(resolved.output_types)
+            raise
+
+    def _apply(
+        self,
+        resolved: Resolved,
+        shapes: Sequence[Shape],
+        values: Mapping[int, Array | None],
+        may_defer: bool = True,
+    ) -> list[Shape]:
         layout = resolved.inputs
         keywords = functions.as_keywords(resolved.attrs, self.keywords)
         grouped = layout.group([values.get(position) for position in range(len(shapes))])
@@ -67,7 +85,8 @@ class Rule:
             if arg.name in self.value_inputs:
                 keywords[arg.name + _VALUE] = value
         is_known = all(s.is_known for s in shapes) and all(v is not None for v in values.values())
-        result = self._call(layout.group(shapes) if self.takes_shapes else (), keywords, is_known)
+        arguments = layout.group(shapes) if self.takes_shapes else ()
+        result = self._call(arguments, keywords, is_known or not may_defer)
         if self.source.is_check or result is _UNDECIDED:
             self._judge(result)
             return [UNKNOWN] * len(resolved.output_types)
@@ -94,6 +113,21 @@ class Rule:
             raise ValidationError(verdict)
         if verdict is not None and not verdict:
             raise ValidationError(f"{self.source} does not hold")
+
+
+def _guesses(shapes: Sequence[Shape], attrs: Mapping[str, Any]) -> Iterator[list[Shape]]:
+    """A few ways in which what is unknown about the shapes might turn out."""
+    if all(shape.is_known for shape in shapes):
+        return
+    seen = [*(size for shape in shapes for size in shape.dims or ()), *attrs.values(), 1, 2, 3, 4]
+    sizes = list(dict.fromkeys(size for size in seen if type(size) is int and size >= 0))[:12]
+    for rank in range(6 if UNKNOWN in shapes else 1):
+        ranked = [shape.with_rank(rank) if shape.rank is None else shape for shape in shapes]
+        for guess in sizes:
+            yield [Shape(guess if size is None else size for size in shape) for shape in ranked]
+    if UNKNOWN in shapes:
+        for model in dict.fromkeys(shape for shape in shapes[:12] if shape.is_known):
+            yield [model if shape.rank is None else shape for shape in shapes]
 
 
 def _read_shapes(result: Any, outputs: Layout) -> list[Shape]:

@@ -86,6 +86,14 @@ class Kernel:
     def is_class(self) -> bool:
         return isinstance(self.implementation, type)
 
+    def is_redefined_by(self, other: Kernel) -> bool:
+        """Whether a module gave the name of this kernel to other code."""
+        ours, theirs = (
+            getattr(k.implementation, "__code__", k.implementation) for k in (self, other)
+        )
+        is_named = self.name == other.name and self.name not in ("_", "<lambda>")
+        return is_named and ours is not theirs and self.origin.is_same_module(other.origin)
+
     def instantiate(self, binding: Binding, device: Device) -> Callable[..., Any]:
         """A function of the inputs alone."""
         if self.is_class:

@@ -24,7 +24,8 @@ def select(
         raise DispatchError(f"has no kernel for {call}{rows}").blame(op_def.name)
 
     def is_narrower(a: Kernel, b: Kernel) -> bool:
-        return a is not b and a.options.constraints.within(b.options.constraints, op_def)
+        ours, theirs = a.options.constraints, b.options.constraints
+        return ours.within(theirs, op_def) and not theirs.within(ours, op_def)
 
     highest = max(kernel.options.priority for kernel in fitting)
     first = [kernel for kernel in fitting if kernel.options.priority == highest]

@@ -28,16 +28,26 @@ class KernelTable:
         """For eager calls: from the arguments' dtypes, shapes and values straight to a kernel."""
 
     def with_kernel(self, kernel: Kernel, replace: bool) -> KernelTable:
-        kept = []
-        for other in self.kernels:
-            if kernel.options.is_same(other.options, self.op_def):
-                what = (
-                    f"a {kernel.options.device} kernel for {kernel.options.describe(self.op_def)}"
-                )
-                check_replaceable(what, other.origin, kernel.origin, replace)
-            else:
-                kept.append(other)
+        kept = [old for old in self.kernels if not self._gives_way(old, kernel, replace)]
         return KernelTable(self.op_def, (*kept, kernel))
+
+    def _gives_way(self, old: Kernel, new: Kernel, replace: bool) -> bool:
+        """Whether `new` is a new definition of `old`, and not a second kernel beside it."""
+        op_def, options = self.op_def, new.options
+        # Further down the same file is the same run. Anywhere else in a module is a new one.
+        before, now = old.origin.location, new.origin.location
+        is_same_run = before.file == now.file and before.line < now.line
+        if options.is_same(old.options, op_def):
+            what = f"a {options.device} kernel for {options.describe(op_def)}"
+            check_replaceable(what, old.origin, new.origin, replace)
+            return replace or old.name == new.name or not is_same_run
+        # An edited cell may widen a kernel, whose old self would then outrank it.
+        return (
+            old.is_redefined_by(new)
+            and (old.options.device, old.options.label) == (options.device, options.label)
+            and old.options.constraints.within(options.constraints, op_def)
+            and not is_same_run
+        )
 
     def select(self, binding: Binding, device: Device, label: str) -> Kernel:
         key = binding, device, label

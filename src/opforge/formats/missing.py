@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from opforge.errors import FormatError
 from opforge.messages import brief, listing, plural, printable, shorten
-from opforge.registry import DEFAULT, STANDARD_OPS, Registry
+from opforge.registry import DEFAULT, STANDARD_OPS, Registry, is_standard
 from opforge.runtime.gradient_rules import GRADIENT_SUFFIX
 from opforge.runtime.op import Op
 
@@ -35,7 +35,7 @@ def module_of(op: Op) -> str | None:
     """What a file records of a user's op. A standard op has None."""
     if op.parent:
         return module_of(op.parent)
-    if op.name in STANDARD_OPS and STANDARD_OPS.get(op.name) is op:
+    if is_standard(op):
         return None
     return op.origin.importer or op.origin.module
 

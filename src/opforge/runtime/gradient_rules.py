@@ -153,4 +153,8 @@ def _fit(gradient: Any, array: Any, is_needed: bool, may_be_broadcast: bool) -> 
     if any(size not in (1, stretched) for size, stretched in zip(sizes, shape, strict=True)):
         return gradient  # the check of the kernel's outputs reports it
     axes = tuple(axis for axis, size in enumerate(sizes) if size == 1)
-    return device.namespace.reshape(device.namespace.sum(gradient, axis=axes), array.shape)
+    xp = device.namespace
+    # A sum of ones in bfloat16 would stop at 256.
+    is_narrow = device.dtype_of(gradient).numpy.itemsize < 4
+    total = xp.sum(gradient, axis=axes, dtype=xp.float32 if is_narrow else None)
+    return xp.reshape(xp.astype(total, gradient.dtype), array.shape)

@@ -50,7 +50,7 @@ class Graph:
         """The output that `"node:1"` names. A bare `"node"` is its first."""
         if name in self._aliases:
             return self._aliases[name]
-        parts = _OUTPUT_NAME.fullmatch(name)
+        parts = _OUTPUT_NAME.fullmatch(str(name))
         node, index = (self.node(parts[1]), int(parts[2])) if parts else (self.node(name), 0)
         if index >= len(node.outputs):
             count = plural(len(node.outputs), "output")
@@ -129,8 +129,9 @@ class Graph:
         node.control_inputs, node.label = scope.control_inputs, call.label
         with self._lock:
             name = self._node_name(call, scope)
+            slots = call.input_names() if constants else []
             for position, constant in constants.items():
-                slot = call.input_names()[position].replace("[", "_").rstrip("]")
+                slot = slots[position].replace("[", "_").rstrip("]")
                 self._insert(constant, self._unused(f"{name}/{slot}", self._nodes))
             self._insert(node, name)
         return node
@@ -186,7 +187,7 @@ class Graph:
                 node.name,
                 [control.position for control in node.control_inputs],
                 (node.label, node.device.name, node.made_at),
-                (node.placement, node.aliases),
+                (node.placement, node.aliases, node.is_pinned),
             )
             for node in self.nodes
         ]
@@ -194,7 +195,7 @@ class Graph:
     def __setstate__(self, rows: list[tuple[Any, ...]]) -> None:
         Graph.__init__(self)
         nodes: list[Node] = []
-        for op, inputs, attrs, name, controls, (label, device, made_at), from_file in rows:
+        for op, inputs, attrs, name, controls, (label, device, made_at), notes in rows:
             node = self.add_node(
                 op,
                 [nodes[position].outputs[index] for position, index in inputs],
@@ -205,7 +206,7 @@ class Graph:
                 device=device,
                 made_at=made_at,
             )
-            node.placement, aliases = from_file
+            node.placement, aliases, node.is_pinned = notes
             for alias, index in aliases:
                 self.add_alias(alias, node.outputs[index])
             nodes.append(node)
@@ -256,6 +257,9 @@ class _GraphFrontend(Frontend):
         return value.shape
 
     def constant_value(self, value: Value) -> Array | None:
+        scope = active_scope.get()
+        if value.constant is not None and scope and scope.graph is value.graph:
+            value.node.is_pinned = True
         return value.constant
 
 

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from numbers import Number
 from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
 
 from opforge.arrays import Array
 from opforge.binding.binder import Binding
 from opforge.devices import Device
-from opforge.dtypes import DType
+from opforge.dtypes import STRING, DType
 from opforge.errors import ValidationError
 from opforge.location import Location
-from opforge.operators import Operators
+from opforge.operators import Operators, apply
 from opforge.runtime.builtins import Const
 from opforge.runtime.op import Op
 from opforge.shapes import Shape
@@ -30,6 +33,7 @@ class Node:
         "device",
         "graph",
         "inputs",
+        "is_pinned",
         "label",
         "made_at",
         "name",
@@ -57,6 +61,8 @@ class Node:
         self.device, self.made_at = device, made_at
         self.control_inputs: tuple[Node, ...] = ()
         self.label = ""
+        self.is_pinned = False
+        """Whether other nodes were built from this constant's data, so that it cannot be fed."""
         self.placement = ""
         """The device that a loaded file asked for. It is saved again, but not acted on."""
         self.aliases: tuple[tuple[str, int], ...] = ()
@@ -79,7 +85,6 @@ class Value(Operators):
     """An output of a node. It has a dtype and a shape, but no data until a Session runs it."""
 
     __slots__ = ("dtype", "index", "node", "shape")
-    __array_ufunc__ = None
 
     def __init__(self, node: Node, index: int, shape: Shape) -> None:
         self.node, self.index, self.shape = node, index, shape
@@ -98,6 +103,21 @@ class Value(Operators):
         """The data, if this is a constant."""
         return self.node.attrs["value"] if self.node.op is Const else None
 
+    def __eq__(self, other: object) -> Any:
+        return self._compare("eq", other)
+
+    def __ne__(self, other: object) -> Any:
+        return self._compare("ne", other)
+
+    __hash__ = object.__hash__
+
+    def _compare(self, role: str, other: object) -> Any:
+        if isinstance(other, Value):
+            return _Sameness((self is other) == (role == "eq"))
+        is_text = isinstance(other, str | bytes) and self.dtype is STRING
+        is_data = is_text or isinstance(other, Number | list | np.ndarray | np.generic | Operators)
+        return apply(role, self, other) if is_data else NotImplemented
+
     def _no_data(self, *args: object, **keywords: object) -> NoReturn:
         raise ValidationError(f"{self!r} has no data until a Session runs it")
 
@@ -108,6 +128,19 @@ class Value(Operators):
 
     def __repr__(self) -> str:
         return f"<Value {self.name!r} {self.dtype}{self.shape}>"
+
+
+class _Sameness:
+    """Whether two values are the same one, for `in` and the like. No op takes it as an input."""
+
+    def __init__(self, holds: bool) -> None:
+        self._holds = holds
+
+    def __bool__(self) -> bool:
+        return self._holds
+
+    def __repr__(self) -> str:
+        return "<== of two graph values; of.ops.equal compares their elements>"
 
 
 def ancestors(roots: Iterable[Node], parents: Callable[[Node], Iterable[Node]]) -> list[Node]:

@@ -57,7 +57,7 @@ class Op(Builder):
     ) -> None:
         self._table: KernelTable | None = None
         self._wrappers: dict[str, Callable[..., Any]] = {}
-        self._call: Callable[..., Any] = self._first_call
+        self._default_wrapper: Callable[..., Any] = self._first_call
         self.gradient_rule: GradientRule | None = None
         self.gradient_op: Op | None = None
         """The op that runs the gradient kernels. A `gradient_rule` takes precedence."""
@@ -75,7 +75,7 @@ class Op(Builder):
 
     else:
         # A method would cost a frame, and the packing of its arguments, on every call.
-        __call__ = property(operator.attrgetter("_call"))
+        __call__ = property(operator.attrgetter("_default_wrapper"))
 
     def using(self, label: str) -> Callable[..., Any]:
         """The op as a function that runs only the kernels with this label."""
@@ -109,6 +109,10 @@ class Op(Builder):
         """
         origin, op_def = user_origin(), self.op_def
         names = {parameter_name(attr.name): attr.name for attr in op_def.attrs}
+        if not isinstance(where, Mapping | None):
+            raise RegistrationError(f"where is a dict of attrs, not {brief(where)}").blame(
+                self.name
+            )
         where = {**(where or {}), **{names.get(key, key): constraints[key] for key in constraints}}
         with self._registering():
             options = KernelOptions.read(op_def, device, label, priority, where)
@@ -155,7 +159,10 @@ class Op(Builder):
             if self.gradient_rule:
                 replace = options.get("replace", False)
                 check_replaceable("a gradient", self.gradient_rule.origin, origin, replace)
-            derived = self.gradient_op or self._derive(origin)
+            if options.get("label"):
+                raise RegistrationError("a gradient kernel takes no label; it serves them all")
+            # Kernels that a rule replaced stay replaced.
+            derived = (None if self.gradient_rule else self.gradient_op) or self._derive(origin)
             derived.kernel(GradientKernel(op_def, rule), **options)
             self.gradient_op, self.gradient_rule = derived, None
         return function
@@ -210,8 +217,8 @@ class Op(Builder):
         return self.kernel_table.launcher(kernel, binding, device)
 
     def _first_call(self, /, *args: Any, **keywords: Any) -> Any:
-        self._call = self.using("")
-        return self._call(*args, **keywords)
+        self._default_wrapper = self.using("")
+        return self._default_wrapper(*args, **keywords)
 
     @contextmanager
     def _registering(self) -> Iterator[None]:
@@ -228,6 +235,9 @@ class Op(Builder):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pickling.reduce(self)
+
+    def __copy__(self) -> Self:
+        return self
 
     def __deepcopy__(self, memo: object) -> Self:
         return self

@@ -10,11 +10,13 @@ import importlib
 import os
 import pickle
 import sys
+from collections.abc import Set
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from opforge.binding.rules import RuleSource
 from opforge.defs.op_def import OpDef
+from opforge.dispatch.table import KernelTable
 from opforge.errors import OpLookupError
 from opforge.location import MAIN, Origin
 from opforge.plugins import load_plugins
@@ -54,7 +56,7 @@ def reduce(op: Op) -> tuple[Any, ...]:
     is_current = _by_name.get((op.origin.importer, op.name)) is op
     if is_current and all(module in sys.modules for module in modules):
         if MAIN not in modules or _only_script_can_remake(op, parts):
-            return _find, (op.name, modules, op.op_def)
+            return _find, (op.name, modules, op.op_def, _script_lines(parts))
         if op.origin.importer != MAIN:
             # What a script adds to a module's op, such as a kernel, cannot be had by importing.
             modules.remove(MAIN)
@@ -80,6 +82,7 @@ def _attach(op: Op, parts: list[_Part]) -> None:
         owner = op
         if role == "gradient_kernel":
             owner = op.gradient_op = op.gradient_op or op._derive(item.origin)
+            op.gradient_rule = None  # a rule that still holds comes later in the list
         if role.endswith("kernel"):
             owner._table = owner.kernel_table.with_kernel(item, replace=True)
         else:
@@ -102,7 +105,11 @@ def _only_script_can_remake(op: Op, parts: list[_Part]) -> bool:
     return False
 
 
-def _find(name: str, modules: list[str], op_def: OpDef) -> Op:
+def _script_lines(parts: list[_Part]) -> set[int]:
+    return {part.item.origin.location.line for part in parts if part.importer == MAIN}
+
+
+def _find(name: str, modules: list[str], op_def: OpDef, script_lines: Set[int] = frozenset()) -> Op:
     load_plugins()
     for module in modules:
         try:
@@ -115,6 +122,11 @@ def _find(name: str, modules: list[str], op_def: OpDef) -> Op:
         raise OpLookupError(f"the module {modules[0]!r} does not declare op {name} when imported")
     if op.op_def.to_dict() != op_def.to_dict():
         raise OpLookupError(f"op {name} is declared differently here, at {op.origin}")
+    if missing := script_lines - _script_lines(_parts(op)):
+        raise OpLookupError(
+            f"op {name} lacks what line {min(missing)} of the script registered, as that line has "
+            "not run in this process. Move it to the top level, or use functions and not lambdas"
+        )
     return op
 
 
@@ -130,4 +142,6 @@ def _fill(op: Op, state: tuple[list[RuleSource], list[_Part]]) -> None:
     _, is_original = _tokens[op]
     if not is_original:
         op._draft.rules, parts = state
+        op._table = KernelTable(op.op_def)
+        op.gradient_op = op.gradient_rule = op.decomposed = None
         _attach(op, parts)

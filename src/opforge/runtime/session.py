@@ -86,6 +86,11 @@ class Session:
             try:
                 if value in fed:
                     raise ValidationError("it is given twice")
+                if value.node.is_pinned:
+                    raise ValidationError(
+                        "other nodes, such as gradients, were built for this constant's data. "
+                        "Make it a placeholder to vary it"
+                    )
                 fed[value] = _read_feed(value, data)
             except ValidationError as error:
                 raise ValidationError(f"feed for {value.name!r}: {error}") from None

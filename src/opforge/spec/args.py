@@ -46,6 +46,8 @@ def _read_dim(syntax: Syntax) -> Dim:
             raise syntax.fault("a size must fit an int64")
         return size
     if syntax.kind != "arithmetic":
+        if syntax.text == "None":
+            raise syntax.fault("write '_' for a size that may be anything")
         _check_length(syntax)
         return syntax.text
     left, symbol, right = syntax.children

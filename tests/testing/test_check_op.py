@@ -14,7 +14,7 @@ from planted import declare, only_failure, with_kernel
 EXAMPLE = Path(__file__).parents[2] / "examples" / "rms_norm.py"
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, 4])  # with 4, terms of the gradient cancel in float32
 def test_the_example_passes(seed):
     report = of.check_op(runpy.run_path(str(EXAMPLE))["RmsNorm"], seed=seed)
     assert (report.failures, report.notes) == ((), ())
@@ -70,6 +70,12 @@ def test_what_has_no_kernel_is_noted():
     missing, absent = of.check_op(op).notes
     assert missing == "no kernel for T = float32, int32"
     assert absent.endswith("for device absent, was not run")
+
+
+def test_an_open_type_is_held_to_the_ordinary_dtypes():
+    op = of.register_op("Open").attr("T: type").input("x: T")
+    op.kernel(lambda x: None, T=["numbertype", "bool"])
+    assert of.check_op(op).notes == ("no kernel for T = string",)
 
 
 def test_it_fails_if_nothing_could_be_run():

@@ -89,6 +89,15 @@ def test_a_result_that_depends_on_layout(kernel):
     assert "memory layout" in only_failure(with_kernel(kernel), "layout").message
 
 
+def test_a_kernel_that_needs_its_inputs_to_be_laid_out_alike():
+    def kernel(a, b):
+        order = "F" if a.flags.f_contiguous else "C"
+        return (a.ravel(order) + b.ravel("A")).reshape(a.shape, order=order)
+
+    op = with_kernel(kernel, "a: T[n, m]", "b: T[n, m]", outputs=["y: T[n, m]"])
+    assert "in different orders" in only_failure(op, "layout").message
+
+
 def test_writing_to_an_input():
     op = with_kernel(lambda x: np.negative(x, out=x))
     assert "read-only" in only_failure(op, "writes").message
@@ -260,6 +269,12 @@ def test_batched_claimed_but_untrue(spec, kernel):
     op = declare(f"x: {spec}", outputs=[f"y: {spec}"]).batched()
     op.kernel(kernel)
     only_failure(op, "batched")
+
+
+def test_a_batched_op_that_fails_on_one_position():
+    op = declare().batched()
+    op.kernel(lambda x: x + 0 * x[1])
+    assert "fails alone" in only_failure(op, "batched", samples=[[1.0, 2.0]]).message
 
 
 def test_commutative_claimed_but_untrue():

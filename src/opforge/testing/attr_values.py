@@ -59,7 +59,7 @@ def type_settings(op: Op, fixed: Iterable[str] = ()) -> list[dict[str, Any]]:
     """Values for the type attrs, such that each kernel meets each of its dtypes."""
     attrs = [attr for attr in op.op_def.attrs if attr.kind == "type" and attr.name not in fixed]
     settings: list[dict[str, Any]] = []
-    for kernel in op.kernels:
+    for kernel in [*op.kernels, *([None] if op.decomposed else [])]:  # that takes any dtype
         options = {attr.name: _type_values(attr, declared_types(attr, kernel)) for attr in attrs}
         settings += combinations(options)
         # An op often needs two of its types to be the same.

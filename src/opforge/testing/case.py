@@ -38,6 +38,11 @@ class Case(NamedTuple):
     def with_inputs(self, inputs: Sequence[Array]) -> Case:
         return self._replace(inputs=tuple(inputs))
 
+    def with_values_of(self, other: Case) -> Case:
+        """The other's inputs, in this case's dtypes."""
+        pairs = zip(other.inputs, self.inputs, strict=True)
+        return self.with_inputs([theirs.astype(ours.dtype) for theirs, ours in pairs])
+
     @property
     def input_names(self) -> list[str]:
         return [name for name, _ in self.binding.inputs.slots()]
@@ -110,7 +115,7 @@ class Route(NamedTuple):
         except KernelError as error:
             cause = error.__cause__
             kind = OUTPUTS if cause is None else WRITES if "read-only" in str(cause) else CRASH
-            raise Fault(kind, str(error), self.kernel, is_direct=self.is_default) from error
+            raise Fault(kind, str(error), self.kernel) from error
         after = [device.to_numpy(array) for array in placed]
         for position, array in enumerate(case.inputs):
             if position not in refs and not _is_unchanged(array, after[position]):
@@ -131,6 +136,9 @@ def _is_unchanged(before: Array, after: Array) -> bool:
 def routes_for(case: Case) -> list[Route]:
     """Every kernel that could serve a case. The one that a plain call gets comes first."""
     routes = []
+    if case.op.decomposed and not case.op.kernel_table.covers(case.binding, CPU):
+        stand_in = case.op.decomposed.kernel(case.op.op_def, CPU)
+        routes.append(Route(stand_in, CPU, stand_in))
     for kernel in case.op.kernels:
         options = kernel.options
         if not options.constraints.unmet(case.binding.attrs) and (

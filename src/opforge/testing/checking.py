@@ -18,6 +18,7 @@ from opforge.shapes import is_integer
 from opforge.testing import reproduction
 from opforge.testing.case import Case, routes_for
 from opforge.testing.coverage import Coverage
+from opforge.testing.decompositions import check_decomposition
 from opforge.testing.generation import Generator
 from opforge.testing.gradients import check_gradient
 from opforge.testing.graphs import check_graph
@@ -32,6 +33,7 @@ from opforge.testing.trial import Check
 CHECKS: list[Check] = [
     check_layouts,
     check_kernels_agree,
+    check_decomposition,
     check_dtypes_agree,
     check_graph,
     check_batched,
@@ -158,7 +160,7 @@ class _Examination:
         return Failure(fault.check, message, call)
 
     def _why_not(self, generator: Generator) -> str:
-        if not self._op.kernels:
+        if not (self._op.kernels or self._op.decomposed):
             return "the op has no kernel"
         if generator.refusal:
             return f"the op refused each call that was made up. Give samples.\n{generator.refusal}"

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,6 +19,7 @@ from opforge.testing.report import Fault
 Compute: TypeAlias = Callable[[Case], Sequence[Array]]
 
 _NUDGES = 4
+_NEARBY = 0.01
 
 
 def difference(
@@ -47,29 +49,36 @@ def disagreement(
     case: Case,
     compute: Compute,
     *,
+    rival: Compute | None = None,
     names: Sequence[str] | None = None,
-    eps: float = 0.0,
 ) -> str | None:
-    """Like `difference`, but allowing for rounding. `expected` is what `compute(case)` gave.
+    """Like `difference`, but allowing for rounding.
 
-    Near a jump or a pole, rounding can change a result by any amount. So a difference is also
-    excused where moving the inputs by a rounding error moves the expected result as far.
+    `expected` is what `compute(case)` gave. If that is more precise than `found`, give the
+    `rival` that computed `found`. Both are called again only if a fixed tolerance is exceeded.
     """
     names = case.result_names if names is None else names
     if difference(found, expected, names) is None:
         return None
-    eps = max(eps, case.eps)
     scale = max([1.0, *(largest(x) for x in case.inputs if is_inexact(x))])
-    allowances = [_rounding(*pair, eps, scale) for pair in zip(found, expected, strict=True)]
-    if difference(found, expected, names, allowances) is None:
+    allowances = [_rounding(*pair, case.eps, scale) for pair in zip(found, expected, strict=True)]
+    detail = difference(found, expected, names, allowances)
+    if detail is None or _shapes(found) != _shapes(expected):
+        return detail
+
+    # Near a jump or a pole, an input's rounding error may change the result by any amount.
+    moves = _nudged(case, compute, 2 * case.eps)
+    if any(_shapes(moved) != _shapes(expected) for moved in moves):
         return None
-    spreads: list[Any] = [0.0] * len(expected)
-    for nudged in _nudged_results(case, compute, eps):
-        for position, (moved, still) in enumerate(zip(nudged, expected, strict=True)):
-            if moved.shape != still.shape:
-                return None
-            spreads[position] = np.maximum(spreads[position], _distance(moved, still))
-    allowances = [allowed + 2 * spread for allowed, spread in zip(allowances, spreads, strict=True)]
+    allowances = _with_spread(allowances, expected, moves, 2)
+    if rival:
+        # Where terms cancel, rounding leaves a large error. Unlike a fault, it is another at
+        # each point nearby.
+        def errors(near: Case) -> list[Array]:
+            return _errors(rival(near), compute(near))
+
+        nearby = _nudged(case, errors, max(2 * case.eps, _NEARBY))
+        allowances = _with_spread(allowances, _errors(found, expected), nearby, 4)
     return difference(found, expected, names, allowances)
 
 
@@ -117,16 +126,43 @@ def _rounding(found: Array, expected: Array, eps: float, input_scale: float) -> 
     return np.where(np.isfinite(sizes) & (sizes > float(dtype.limits.max)), np.inf, allowed)
 
 
-def _nudged_results(case: Case, compute: Compute, eps: float) -> Iterator[Sequence[Array]]:
-    random = np.random.default_rng(0)
+def _shapes(results: Sequence[Array]) -> list[tuple[int, ...]]:
+    return [array.shape for array in results]
+
+
+def _errors(found: Sequence[Array], expected: Sequence[Array]) -> list[Array]:
+    return [
+        np.asarray(widened(a) - widened(b))
+        if is_inexact(a) and a.shape == b.shape
+        else np.zeros(())
+        for a, b in zip(found, expected, strict=True)
+    ]
+
+
+def _with_spread(
+    allowances: list[Any], centre: Sequence[Array], others: list[Sequence[Array]], factor: float
+) -> list[Any]:
+    """The allowances, grown by how far `others` stray from `centre`."""
+    grown = []
+    for position, (allowed, array) in enumerate(zip(allowances, centre, strict=True)):
+        strays = [_distance(x[position], array) for x in others if x[position].shape == array.shape]
+        grown.append(allowed + factor * np.max(strays, axis=0) if strays else allowed)
+    return grown
+
+
+def _nudged(case: Case, compute: Compute, distance: float) -> list[Sequence[Array]]:
+    """The results where each float input is moved by about this fraction of itself."""
+    random, results = np.random.default_rng(0), []
     for _ in range(_NUDGES):
-        moves = [2 * eps * random.choice([-1, 1], array.shape) for array in case.inputs]
+        moves = [
+            random.choice([-distance, distance], x.shape) * random.uniform(0.7, 1.3, x.shape)
+            for x in case.inputs
+        ]
         for sign in (1, -1):
             inputs = [
                 np.asarray(widened(x) * (1 + sign * move)).astype(x.dtype) if is_inexact(x) else x
                 for x, move in zip(case.inputs, moves, strict=True)
             ]
-            try:
-                yield compute(case.with_inputs(inputs))
-            except (Fault, OpForgeError):  # the nudge left the op's domain
-                continue
+            with suppress(Fault, OpForgeError):  # the nudge may leave the op's domain
+                results.append(compute(case.with_inputs(inputs)))
+    return results

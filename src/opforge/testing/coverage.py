@@ -12,6 +12,7 @@ from opforge.dispatch.kernel import Kernel
 from opforge.dtypes import DType
 from opforge.messages import listing
 from opforge.runtime.op import Op
+from opforge.testing.attr_values import declared_types
 from opforge.testing.case import Case, Route
 
 
@@ -35,7 +36,8 @@ class Coverage:
 
     def gaps(self) -> Iterator[str]:
         for attr in self._op.op_def.attrs:
-            unserved = [x for x in attr.allowed or () if not self._has_kernel(attr, x)]
+            declared = attr.allowed or (declared_types(attr) if attr.kind == "type" else ())
+            unserved = [x for x in declared if not self._has_kernel(attr, x)]
             if unserved:
                 yield f"no kernel for {_describe(attr, unserved)}"
             done = self._choices[attr.name].union(unserved)
@@ -46,6 +48,8 @@ class Coverage:
                 yield f"{kernel}, for device {kernel.options.device}, was not run"
 
     def _has_kernel(self, attr: AttrDef, value: Any) -> bool:
+        if self._op.decomposed:
+            return True
         constraints = (kernel.options.constraints for kernel in self._op.kernels)
         return any(value in each.choices.get(attr.name, [value]) for each in constraints)
 

@@ -48,6 +48,7 @@ class Generator:
             return
         edges, plans = edge_settings(op, self._attrs)[1:], list(recipes(op.op_def))
         firsts = [next((t for t in types if _serves(k, t)), types[0]) for k in op.kernels]
+        firsts = firsts or types[:1]  # a decomposition may be all that the op has
         main, others = [t for t in types if t in firsts], [t for t in types if t not in firsts]
 
         full = [*itertools.product(main, plans), *itertools.product(others, plans[:2])]

@@ -17,7 +17,7 @@ from opforge.runtime.node import Value
 from opforge.tensor import unwrap
 from opforge.testing import kernels
 from opforge.testing.case import Case, Route, routes_for
-from opforge.testing.comparing import difference, disagreement, is_inexact, largest, widened
+from opforge.testing.comparing import disagreement, is_inexact, largest, widened
 from opforge.testing.differences import Estimate, Objective
 from opforge.testing.graphs import KNOWN_SHAPES, UNKNOWN_SIZES, Staged
 from opforge.testing.precision import has_delicate_attrs, widen
@@ -59,9 +59,8 @@ class _Point:
     def gradients_at(self, case: Case) -> list[Array]:
         return _Point(case, self.route, self.seed).gradients()
 
-    def expect(self, found: Sequence[Array], ours: list[Array], claim: str, eps: float = 0) -> None:
-        compute = self.gradients_at
-        if detail := disagreement(found, ours, self.case, compute, names=self.names, eps=eps):
+    def expect(self, found: Sequence[Array], ours: list[Array], claim: str) -> None:
+        if detail := disagreement(found, ours, self.case, self.gradients_at, names=self.names):
             raise Fault("gradient", f"{claim}: {detail}")
 
 
@@ -73,7 +72,7 @@ def check_gradient(trial: Trial) -> None:
         return
     if not any(differentiable_inputs(binding)):
         return
-    if not (case.op.gradient_rule or case.op.gradient_op):
+    if not (case.op.gradient_rule or case.op.gradient_op or case.op.decomposed):
         trial.note("there is no gradient, and the op is not declared .not_differentiable()")
         return
     point = _Point(case, trial.route, trial.seed)
@@ -140,8 +139,18 @@ def _check_values(point: _Point, found: list[Array]) -> None:
     _check_differences(wide, expected)
     # A half-precision gradient may overflow on the way, where the forward pass does not.
     results = [*point.outputs, *wide.outputs, *(found if case.is_half_precision else ())]
-    if all(np.isfinite(widened(x)).all() for x in results if is_inexact(x)):
-        wide.expect(found, expected, "the gradient disagrees with that in a wider dtype", case.eps)
+    if not all(np.isfinite(widened(x)).all() for x in results if is_inexact(x)):
+        return
+    detail = disagreement(
+        found,
+        expected,
+        case,
+        lambda near: wide.gradients_at(wide.case.with_values_of(near)),
+        rival=point.gradients_at,
+        names=point.names,
+    )
+    if detail:
+        raise Fault("gradient", f"the gradient disagrees with that in a wider dtype: {detail}")
 
 
 def _check_differences(point: _Point, found: list[Array]) -> None:
@@ -211,8 +220,7 @@ def _check_each_alone(point: _Point, found: list[Array]) -> None:
         point.gradients([i == position for i in range(len(point.needs))])[0]
         for position in point.positions
     ]
-    if difference(alone, found, point.names):
-        point.expect(alone, found, "the gradient changes when it is needed for one input alone")
+    point.expect(alone, found, "the gradient changes when it is needed for one input alone")
 
 
 def _check_in_graph(trial: Trial, point: _Point, eager: list[Array]) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from opforge.arrays import Array
 from opforge.devices import CPU
+from opforge.errors import KernelError
 from opforge.testing.case import Case, Route
 from opforge.testing.comparing import difference
 from opforge.testing.memory import LAYOUTS, dirty_memory
@@ -27,6 +28,7 @@ def start_trial(case: Case, routes: list[Route], seed: int, note: Callable[[str]
         try:
             results[route] = route.run(case)
         except Fault as fault:
+            fault.is_direct = route.is_default and isinstance(fault.__cause__, KernelError)
             if not (route.is_overridden and fault.check in (CRASH, OUTPUTS)):
                 raise
     if not (case.is_brief or case.op.op_def.is_stateful):
@@ -57,7 +59,7 @@ def check_layouts(trial: Trial) -> None:
     case = trial.case
     for description, lay_out in LAYOUTS.items():
         for route in trial.results:
-            copies = list(map(lay_out, case.inputs))
+            copies = [lay_out(array, position) for position, array in enumerate(case.inputs)]
             if all(array.flags.c_contiguous for array in copies):
                 break
             claim = f"the result depends on memory layout. For inputs {description}"

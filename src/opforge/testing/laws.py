@@ -33,36 +33,34 @@ def check_batched(trial: Trial) -> None:
     for offset in trial.random().permutation(count)[:_MAX_POSITIONS]:
         position = [int(index) for index in np.unravel_index(offset, batch)]
         inputs = [_part(x, p, position) for x, p in zip(case.inputs, patterns, strict=True)]
-        try:
-            binding.shapes_from(inputs)
-        except ValidationError:
-            return
         _check_position(trial, case.with_inputs(inputs), position)
 
 
 def _check_position(trial: Trial, alone: Case, position: list[int]) -> None:
+    claim = f"the op is declared .batched(), but position {position} along '...'"
+    try:
+        results = trial.route.run(alone)
+    except ValidationError:  # the declaration asks for more than one position
+        return
+    except Fault as fault:
+        raise Fault("batched", f"{claim} fails alone: {fault}") from fault
     patterns = [arg.pattern or () for _, arg in alone.binding.outputs.slots()]
+    parts = [_part(trial.expected[i], pattern, position) for i, pattern in enumerate(patterns)]
     # A size that depends on the data may depend on all of it.
-    kept = [i for i, pattern in enumerate(patterns) if ANY_SIZE not in pattern]
-    results = trial.route.run(alone)
-    kept += [
+    kept = [
         i
         for i, pattern in enumerate(patterns)
-        if i not in kept and results[i].shape == _part(trial.expected[i], pattern, position).shape
+        if ANY_SIZE not in pattern or results[i].shape == parts[i].shape
     ]
 
     def compute(case: Case) -> list[Array]:
         outputs = trial.route.run(case)
         return [outputs[i] for i in kept]
 
-    parts = [_part(trial.expected[i], patterns[i], position) for i in kept]
+    together, apart = [parts[i] for i in kept], [results[i] for i in kept]
     names = [alone.result_names[i] for i in kept]
-    if detail := disagreement(parts, [results[i] for i in kept], alone, compute, names=names):
-        raise Fault(
-            "batched",
-            f"the op is declared .batched(), but position {position} along '...' gives another "
-            f"result in the batch than alone: {detail}",
-        )
+    if detail := disagreement(together, apart, alone, compute, names=names):
+        raise Fault("batched", f"{claim} gives another result in the batch than alone: {detail}")
 
 
 def _batch_axes(array: Array, pattern: Pattern) -> slice:

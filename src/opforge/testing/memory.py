@@ -17,10 +17,6 @@ _CACHED_BLOCKS = 8
 _patching = threading.RLock()
 
 
-def _column_major(array: Array) -> Array:
-    return array.copy(order="F")
-
-
 def _strided(array: Array) -> Array:
     return np.stack([np.flip(array), array], axis=-1)[..., 1] if array.ndim else array.copy()
 
@@ -29,12 +25,13 @@ def _reversed(array: Array) -> Array:
     return np.flip(np.flip(array).copy()) if array.ndim else array.copy()
 
 
-LAYOUTS: dict[str, Callable[[Array], Array]] = {
-    "in column-major order": _column_major,
-    "with gaps between their elements": _strided,
-    "with negative strides": _reversed,
+LAYOUTS: dict[str, Callable[[Array, int], Array]] = {
+    "in column-major order": lambda array, _: array.copy(order="F"),
+    "with gaps between their elements": lambda array, _: _strided(array),
+    "with negative strides": lambda array, _: _reversed(array),
+    "in different orders": lambda array, position: array.copy(order="F" if position % 2 else "C"),
 }
-"""Each gives an equal array, in memory of its own."""
+"""From an input and its position, each gives an equal array in memory of its own."""
 
 
 @contextmanager

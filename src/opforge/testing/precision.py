@@ -99,7 +99,11 @@ def _compare(trial: Trial, wide: Case, route: Route) -> None:
         return
     if ours.kind == "int" and not all(map(_could_hold, trial.expected, expected)):
         return
-    if detail := disagreement(trial.expected, expected, wide, route.run, eps=case.eps):
+
+    def compute(near: Case) -> list[Array]:
+        return route.run(wide.with_values_of(near))
+
+    if detail := disagreement(trial.expected, expected, case, compute, rival=trial.route.run):
         other = "" if route.kernel is trial.route.kernel else f" from {route}"
         message = f"{ours} from {trial.route} disagrees with {theirs}{other}: {detail}"
         raise Fault("dtypes", message, trial.route.kernel)

@@ -14,7 +14,7 @@ from opforge.defs.op_def import OpDef
 from opforge.dispatch.outputs import flatten
 from opforge.errors import RegistrationError, ValidationError
 from opforge.messages import shorten
-from opforge.testing.case import Case
+from opforge.testing.case import Case, Route
 from opforge.testing.comparing import disagreement
 from opforge.testing.report import Fault
 from opforge.testing.trial import Trial
@@ -45,12 +45,22 @@ class Reference:
                 trial.note(f"some cases were not compared, since {fault}")
             return
         self.has_answered = True
-        count = len(expected)
         for route, found in trial.results.items():
-            names = case.result_names[:count]
-            if detail := disagreement(found[:count], expected, case, self._compute, names=names):
-                message = f"{route} disagrees with the reference: {detail}"
-                raise Fault("reference", message, route.kernel)
+            self._compare(case, route, found, expected)
+
+    def _compare(self, case: Case, route: Route, found: list[Array], expected: list[Array]) -> None:
+        outputs = slice(len(expected))  # what Ref inputs hold afterwards is left out
+        detail = disagreement(
+            found[outputs],
+            expected,
+            case,
+            self._compute,
+            rival=lambda near: route.run(near)[outputs],
+            names=case.result_names[outputs],
+        )
+        if detail:
+            message = f"{route} disagrees with the reference: {detail}"
+            raise Fault("reference", message, route.kernel)
 
     def _compute(self, case: Case) -> list[Array]:
         binding = case.binding

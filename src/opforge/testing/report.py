@@ -15,13 +15,12 @@ CRASH, OUTPUTS, WRITES = "crash", "outputs", "writes"
 class Fault(Exception):
     """Raised by a check to say what is wrong with one case."""
 
-    def __init__(
-        self, check: str, message: str, kernel: Kernel | None = None, is_direct: bool = False
-    ) -> None:
+    is_direct = False
+    """Whether a plain call of the op raises too."""
+
+    def __init__(self, check: str, message: str, kernel: Kernel | None = None) -> None:
         super().__init__(message)
         self.check, self.kernel = check, kernel
-        self.is_direct = is_direct
-        """Whether a plain call of the op raises too."""
 
 
 class Failure(NamedTuple):
@@ -62,6 +61,8 @@ class Report(NamedTuple):
 
 class CheckError(OpForgeError, AssertionError):
     """An op failed `check_op`. It is an AssertionError so that test runners count a failure."""
+
+    __module__ = "opforge.testing"
 
     def __init__(self, report: Report) -> None:
         super().__init__(str(report))

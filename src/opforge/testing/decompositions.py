@@ -1,0 +1,27 @@
+"""Checks that a decomposition is made of ops, and computes what the kernels do."""
+
+from __future__ import annotations
+
+from opforge.devices import CPU
+from opforge.messages import shorten
+from opforge.runtime.building import constant
+from opforge.runtime.node import Value
+from opforge.testing.graphs import KNOWN_SHAPES, Staged
+from opforge.testing.report import Fault
+from opforge.testing.trial import Trial
+
+
+def check_decomposition(trial: Trial) -> None:
+    """It is traced in a graph, as it is when saved, where a call of NumPy cannot pass."""
+    case, decomposition = trial.case, trial.case.op.decomposed
+    if decomposition is None or trial.route.device is not CPU:
+        return
+    staged = Staged(case, trial.route, KNOWN_SHAPES)
+    try:
+        with staged.graph:
+            outputs = decomposition.apply(case.binding, staged.inputs)
+            found = staged.run([x if isinstance(x, Value) else constant(x) for x in outputs])
+    except Exception as error:
+        detail = f"{type(error).__name__}: {shorten(str(error), 600)}"
+        raise Fault("decomposition", f"{decomposition} fails in a graph: {detail}") from error
+    trial.expect(found, "decomposition", f"{decomposition} disagrees with {trial.route}")

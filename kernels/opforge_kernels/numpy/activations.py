@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from opforge_kernels.numpy.pointwise import Array, dtypes, quiet
+from opforge_kernels.numpy.pointwise import BASELINE, Array, dtypes, quiet
 from opforge_kernels.numpy.widening import widened
 from opforge_ops.activations import Elu, LeakyRelu, Relu, Relu6, Sigmoid, Softplus, ThresholdRelu
 from opforge_ops.library import COMPLEX, FLOATS, INTEGERS
 
 
-@Relu.kernel(T=dtypes(FLOATS))
+@Relu.kernel(T=dtypes(FLOATS), priority=BASELINE)
 @widened
 def relu(x: Array) -> Any:
     return x.clip(0, np.inf)
@@ -25,13 +25,13 @@ def relu_integers(x: Array) -> Any:
     return np.maximum(x, 0)
 
 
-@Relu6.kernel
+@Relu6.kernel(priority=BASELINE)
 @widened
 def relu6(x: Array) -> Any:
     return x.clip(0, 6)
 
 
-@LeakyRelu.kernel
+@LeakyRelu.kernel(priority=BASELINE)
 @widened
 def leaky_relu(x: Array, *, alpha: float) -> Any:
     return np.maximum(x, alpha * x) if 0 < alpha <= 1 else np.where(x > 0, x, alpha * x)
@@ -45,13 +45,13 @@ def threshold_relu(x: Array, *, thresh: float) -> Array:
     return np.where(x > bound, x, x.dtype.type(0))
 
 
-@Elu.kernel
+@Elu.kernel(priority=BASELINE)
 @widened
 def elu(x: Array) -> Any:
     return x.clip(0, np.inf) + np.expm1(x.clip(-np.inf, 0))
 
 
-@Sigmoid.kernel
+@Sigmoid.kernel(priority=BASELINE)
 @widened
 def sigmoid(x: Array) -> Any:
     return 1 / (1 + np.exp(-x))
@@ -66,7 +66,7 @@ def sigmoid_complex(x: Array) -> Any:
     return np.where(is_negative, small, 1) / (1 + small)
 
 
-@Softplus.kernel
+@Softplus.kernel(priority=BASELINE)
 @widened
 def softplus(x: Array) -> Any:
     return x.clip(0, np.inf) + np.log1p(np.exp(-abs(x)))

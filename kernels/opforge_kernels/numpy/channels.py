@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 import opforge as of
-from opforge_kernels.numpy.pointwise import Array, quiet
+from opforge_kernels.numpy.pointwise import BASELINE, Array, quiet
 from opforge_kernels.numpy.widening import widen, widened
 from opforge_ops.channels import (
     BiasAdd,
@@ -28,7 +28,7 @@ def bias_add_grad(out_backprop: Array, *, data_format: str) -> Array:
     return _channel_sums(out_backprop, data_format)
 
 
-@FusedBatchNorm.kernel
+@FusedBatchNorm.kernel(priority=BASELINE)
 @quiet
 def fused_batch_norm(
     x: Array,
@@ -60,7 +60,7 @@ def fused_batch_norm(
     return y.astype(x.dtype, copy=False), *moments
 
 
-@FusedBatchNormV3.kernel
+@FusedBatchNormV3.kernel(priority=BASELINE)
 def fused_batch_norm_v3(*inputs: Array, U: of.DType, **attrs: Any) -> tuple[Array, ...]:
     return *fused_batch_norm(*inputs, **attrs), np.zeros((), U)
 

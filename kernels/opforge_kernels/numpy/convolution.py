@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opforge_kernels.numpy.pointwise import Array
+from opforge_kernels.numpy.pointwise import BASELINE, Array
 from opforge_kernels.numpy.widening import widened
 from opforge_kernels.numpy.windows import windows, zeroed_windows
 from opforge_ops.convolution import (
@@ -23,7 +23,7 @@ _BLOCK_BYTES = 8 << 20
 """Windows overlap, so a copy of them all can be many times the input. Copy this much at once."""
 
 
-@Conv2D.kernel
+@Conv2D.kernel(priority=BASELINE)
 @widened
 def conv2d(input: Array, filter: Array, **attrs: Any) -> Array:
     layout = _Layout(attrs)
@@ -66,7 +66,7 @@ def conv2d_backprop_filter(input: Array, filter_sizes: Array, dy: Array, **attrs
     return dfilter
 
 
-@DepthwiseConv2dNative.kernel
+@DepthwiseConv2dNative.kernel(priority=BASELINE)
 @widened
 def depthwise_conv2d(input: Array, filter: Array, **attrs: Any) -> Array:
     layout = _Layout(attrs)

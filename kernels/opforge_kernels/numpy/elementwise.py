@@ -6,7 +6,7 @@ import numpy as np
 
 from opforge_kernels.numpy.core import identity
 from opforge_kernels.numpy.error_function import erf, erfc
-from opforge_kernels.numpy.pointwise import Array, dtypes, unary
+from opforge_kernels.numpy.pointwise import BASELINE, Array, dtypes, unary
 from opforge_kernels.numpy.widening import widened
 from opforge_ops import elementwise
 from opforge_ops.library import COMPLEX, FLOATS, SIGNED
@@ -21,8 +21,8 @@ elementwise.Log.kernel(unary(np.log))
 elementwise.Log1p.kernel(unary(np.log1p))
 elementwise.Sin.kernel(unary(np.sin))
 elementwise.Cos.kernel(unary(np.cos))
-elementwise.Tanh.kernel(unary(np.tanh))
-elementwise.Erf.kernel(widened(erf))
+elementwise.Tanh.kernel(unary(np.tanh), priority=BASELINE)
+elementwise.Erf.kernel(widened(erf), priority=BASELINE)
 elementwise.Erfc.kernel(widened(erfc))
 elementwise.Sign.kernel(unary(np.sign))
 elementwise.Floor.kernel(unary(np.floor))

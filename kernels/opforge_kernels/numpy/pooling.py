@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import opforge as of
-from opforge_kernels.numpy.pointwise import Array
+from opforge_kernels.numpy.pointwise import BASELINE, Array
 from opforge_kernels.numpy.widening import widened
 from opforge_kernels.numpy.windows import windows, zeroed_windows
 from opforge_ops.pooling import AvgPool, AvgPoolGrad, MaxPool, MaxPoolGrad, MaxPoolGradGrad
@@ -16,7 +16,7 @@ _FEW_TAPS = 16
 """NumPy reduces a short axis several times slower than it combines that many arrays."""
 
 
-@MaxPool.kernel
+@MaxPool.kernel(priority=BASELINE)
 @widened
 def max_pool(input: Array, *, T: of.DType, **attrs: Any) -> Array:
     lowest = T.limits.min
@@ -40,7 +40,7 @@ def max_pool_grad_grad(orig_input: Array, orig_output: Array, grad: Array, **att
     return grad.take(_winners(orig_input, attrs))
 
 
-@AvgPool.kernel
+@AvgPool.kernel(priority=BASELINE)
 @widened
 def avg_pool(value: Array, **attrs: Any) -> Array:
     for axis, slide in _slides(value.shape, attrs).items():

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from opforge_kernels.numpy.pointwise import Array
+from opforge_kernels.numpy.pointwise import BASELINE, Array
 from opforge_kernels.numpy.widening import widened
 from opforge_ops.softmax import LogSoftmax, Softmax
 
 
-@Softmax.kernel
+@Softmax.kernel(priority=BASELINE)
 @widened
 def softmax(logits: Array) -> Array:
     weights = np.exp(_shifted(logits))
@@ -15,7 +15,7 @@ def softmax(logits: Array) -> Array:
     return weights
 
 
-@LogSoftmax.kernel
+@LogSoftmax.kernel(priority=BASELINE)
 @widened
 def log_softmax(logits: Array) -> Array:
     shifted = _shifted(logits)

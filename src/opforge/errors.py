@@ -31,6 +31,9 @@ class OpForgeError(Exception):
             message += f"\nThe node was made at {self.made_at}"
         return message
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"  # it is all that torch.compile shows
+
     def _with_subject(self, subject: str, message: str) -> str:
         return f"{subject}: {message}"
 

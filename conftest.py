@@ -18,6 +18,12 @@ from opforge.registry import DEFAULT
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# Each of these imports a framework that only tests/peers may count on.
+collect_ignore = [
+    f"src/opforge/bridges/{name}" for name in ("dask.py", "jax.py", "tensorflow.py", "torch")
+]
+collect_ignore += ["src/opforge/formats/onnx", "tests/onnx_models.py"]
+
 
 @contextlib.contextmanager
 def _default_registry_restored():

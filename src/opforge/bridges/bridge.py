@@ -1,0 +1,130 @@
+"""What the bridges have in common: from a Call on a framework's tensors to a bound one."""
+
+from __future__ import annotations
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opforge import trees
+from opforge.arrays import Array
+from opforge.binding.binder import Binding, Dims
+from opforge.binding.inference import InputType
+from opforge.bridges.bound import BoundCall
+from opforge.devices import CPU
+from opforge.dtypes import DType
+from opforge.errors import ValidationError
+from opforge.runtime.call import Call, Operand, Outcome
+from opforge.runtime.frontends import Frontend, frontend_of
+from opforge.runtime.op import Op
+from opforge.runtime.signature import docstring_of, signature_of
+from opforge.runtime.wrapper import make_wrapper
+
+_PLAIN = frozenset({int, float, bool, str, DType})
+
+
+class Bridge(ABC):
+    title: str
+    """The framework's name in messages."""
+    frontend: Frontend
+    """The one that claims the framework's tensors."""
+
+    @abstractmethod
+    def launch(self, call: BoundCall, inputs: list[Any]) -> Sequence[Any]:
+        """Each input is the framework's tensor, or an ndarray that nobody else has."""
+
+    @abstractmethod
+    def dtype_of(self, tensor: Any) -> DType: ...
+
+    @abstractmethod
+    def dims_of(self, tensor: Any) -> Dims: ...
+
+    @abstractmethod
+    def constant_value(self, tensor: Any) -> Array | None: ...
+
+    def check_type(self, dtype: DType) -> None:  # noqa: B027 (a framework may have every type)
+        """Raise if tensors of this type cannot cross."""
+
+    def plain_value(self, value: Any) -> Any:
+        """The framework's own spelling of a dtype, a size or a shape, as ops take it."""
+        return value
+
+    def frozen_value(self, tensor: Any) -> Array | None:
+        """Its value, if a traced program would see the same one on every run."""
+        return self.constant_value(tensor)
+
+    def native(self, op: Op, label: str) -> Callable[..., Any]:
+        return _function(self, op, label)
+
+    def run(self, call: Call) -> Outcome:
+        inputs, frontend = list(call.inputs), self.frontend
+        types: list[InputType] = []
+        guests: dict[int, Operand] = {}
+        try:
+            for position, value in enumerate(inputs):
+                if frontend_of(value) is frontend:
+                    types.append(self.dtype_of(value))
+                else:
+                    guests[position] = self._read_guest(value)
+                    types.append(guests[position].type)
+        except ValidationError as error:
+            raise ValidationError(f"input {call.input_names()[len(types)]}: {error}") from None
+        if not _PLAIN.issuperset(map(type, call.attrs.values())):
+            call = call._replace(attrs=self._read_attrs(call.attrs))
+        binding = call.bind(types)
+        for dtype in {*binding.input_types, *binding.output_types}:
+            self.check_type(dtype)
+        if binding.ref_inputs:
+            self.check_refs(binding, inputs)
+        for position, operand in guests.items():
+            # A copy, since a gradient or a lazy framework reads it later.
+            inputs[position] = np.array(call.to_array(position, operand, binding))
+        constants = [
+            inputs[position] if position in guests else self.frozen_value(inputs[position])
+            for position in binding.value_inputs
+        ]
+        bound = BoundCall(call.op, binding, call.label, tuple(constants))
+        return Outcome(binding, self.launch(bound, inputs))
+
+    def check_refs(self, binding: Binding, inputs: Sequence[Any]) -> None:
+        name, _ = binding.inputs.slots()[binding.ref_inputs[0]]
+        raise ValidationError(f"input {name} is a Ref, but a kernel cannot write to {self.title}")
+
+    def _read_guest(self, value: Any) -> Operand:
+        """An input that is not the framework's: an ndarray, a Tensor or a literal."""
+        if frontend_of(value):
+            kind = f"{type(value).__module__.partition('.')[0]} {type(value).__name__}"
+            raise ValidationError(f"this {kind} cannot be mixed with {self.title}")
+        operand = Operand.of(trees.map_leaves(self._read_leaf, value))
+        if operand.device not in (None, CPU):
+            raise ValidationError(f"data on {operand.device} cannot be mixed with {self.title}")
+        return operand
+
+    def _read_leaf(self, leaf: Any) -> Any:
+        if frontend_of(leaf):  # reading it as data would cut it off from its gradient
+            raise ValidationError("it takes one tensor, not a list of them. Stack them first")
+        return self.plain_value(leaf)
+
+    def _read_attrs(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
+        def read(name: str, value: Any) -> Any:
+            if frontend_of(value) is not self.frontend:
+                return self.plain_value(value)
+            raise ValidationError(
+                f"attr {name} is a tensor of {self.title}, but an attr is a constant. "
+                "Pass a Python value, and in a traced function make that argument static"
+            )
+
+        return {
+            name: trees.map_leaves(functools.partial(read, name), attrs[name]) for name in attrs
+        }
+
+
+@functools.lru_cache(maxsize=512)  # a framework recompiles when it meets a new function
+def _function(bridge: Bridge, op: Op, label: str) -> Callable[..., Any]:
+    function = make_wrapper(op, label, bridge.run)
+    function.__doc__ = docstring_of(op.op_def)
+    vars(function)["__signature__"] = signature_of(op.op_def)
+    return function

@@ -1,0 +1,148 @@
+"""The `torch.library` op behind an opforge op."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.library import CustomOpDef
+
+from opforge.bridges import batching, to_torch
+from opforge.bridges.bound import BoundCall
+from opforge.bridges.frameworks import hide_from_compilers
+from opforge.bridges.torch import autograd, compiling, fakes
+from opforge.bridges.torch.schema import Schema
+from opforge.bridges.torch.tensors import from_array, to_array
+from opforge.errors import ValidationError
+from opforge.runtime.call import Call, Outcome
+from opforge.runtime.op import Op
+from opforge.runtime.signature import docstring_of, signature_of
+from opforge.runtime.wrapper import make_wrapper
+
+NAMESPACE = "opforge"
+
+# A compiled or exported program names its ops, so none is ever replaced or forgotten.
+_by_op: dict[tuple[Op, str], TorchOp] = {}
+_by_name: dict[str, TorchOp] = {}
+_lock = threading.RLock()
+
+
+class TorchOp(CustomOpDef):
+    """A call takes all that the opforge op takes. `overload` takes only what its schema does."""
+
+    def __init__(self, op: Op, label: str, name: str, run: Callable[[Call], Outcome]) -> None:
+        self.op, self.label, self.schema = op, label, Schema(op, label)
+        self._function = compiling.never_compiled(make_wrapper(op, label, run))
+        super().__init__(NAMESPACE, name, str(self.schema), self._function)
+        self.overload = self._opoverload
+        self.__doc__, self.__signature__ = docstring_of(op.op_def), signature_of(op.op_def)
+        self._lib.impl(name, self._compute, "CompositeExplicitAutograd")
+        self.register_fake(self._infer)
+        self.register_vmap(self._map)
+        op_def = op.op_def
+        has_refs = any(arg.is_ref for arg in op_def.inputs)
+        if (op_def.is_stateful or not op_def.outputs) and not has_refs:
+            self.register_effect(torch.library.EffectType.ORDERED)
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        return self._function(*args, **keywords)
+
+    @functools.cached_property
+    def stand_in(self) -> Callable[..., Any]:
+        return compiling.stand_in(self._name, self._function)  # slow, as it imports the compiler
+
+    @functools.cached_property
+    def handle_stand_in(self) -> Callable[..., Any]:
+        return compiling.handle_stand_in(self.op, self.stand_in)
+
+    def launch(self, call: BoundCall, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        return self.schema.outputs(self.overload(*self.schema.write(call, inputs)))
+
+    def _register_autograd_dispatcher_impl(self) -> None:
+        # The inherited kernel fails under torch.func.grad, and drops forward-mode tangents.
+        kernel = autograd.make_kernel(self._opoverload, self.schema, self._compute)
+        self._lib.impl(self._name, kernel, "Autograd", with_keyset=True)
+
+    @compiling.never_compiled
+    def _compute(self, *args: Any) -> Any:
+        call, inputs = self.schema.read(args)
+        binding = call.binding
+        arrays = call.compute(list(map(to_array, inputs)))
+        outputs = list(map(from_array, arrays, binding.output_types))
+        for tensor in inputs:
+            if not tensor.is_cpu:
+                return self.schema.results(binding, [y.to(tensor.device) for y in outputs])
+        return self.schema.results(binding, outputs)
+
+    def _infer(self, *args: Any) -> Any:
+        call, inputs = self.schema.read(args)
+        dims = [tuple(tensor.shape) for tensor in inputs]
+        return self.schema.results(call.binding, fakes.outputs_of(call, inputs, dims))
+
+    @compiling.never_compiled
+    def _map(self, info: Any, in_dims: Sequence[Any], *args: Any) -> tuple[Any, Any]:
+        call, inputs = self.schema.read(args)
+        axes = self.schema.inputs(in_dims)
+        if batching.maps_in_one_call(call, axes):
+            folded, out_axes = batching.fold(call, inputs, axes, torch.movedim)
+            outputs = self.launch(call, folded)
+        else:
+            outputs = self._loop(call, inputs, axes, info.batch_size)
+            out_axes = [0] * len(outputs)
+        binding = call.binding
+        return self.schema.results(binding, outputs), self.schema.results(binding, out_axes)
+
+    def _loop(
+        self, call: BoundCall, inputs: Sequence[Any], axes: Sequence[int | None], size: int
+    ) -> list[torch.Tensor]:
+        for position in call.binding.ref_inputs:
+            if axes[position] is None:
+                name, _ = call.binding.inputs.slots()[position]
+                problem = f"input {name} is a Ref, so vmap must map over it too"
+                raise ValidationError(problem).blame(self.op.name)
+        if size == 0:
+            return fakes.no_outputs(call, inputs, batching.element_dims(inputs, axes))
+        pairs = list(zip(inputs, axes, strict=True))
+        rows = [
+            self.launch(call, [x if axis is None else x.select(axis, i) for x, axis in pairs])
+            for i in range(size)
+        ]
+        return [torch.stack(column) for column in zip(*rows, strict=True)]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self.op, self.label)
+
+
+hide_from_compilers(TorchOp, lambda op: op.stand_in)
+
+
+def _restore(op: Op, label: str) -> Any:
+    return to_torch(op, label=label)
+
+
+def torch_op(op: Op, label: str, run: Callable[[Call], Outcome]) -> TorchOp:
+    """The one TorchOp of an op. A later op of the same name gets a number after it."""
+    found = _by_op.get((op, label))
+    if found is None:
+        with _lock:
+            if (op, label) not in _by_op:
+                base = op.name.replace(">", "_").lstrip("_")
+                names = (f"{base}_{n}" if n > 1 else base for n in itertools.count(1))
+                name = next(name for name in names if name not in _by_name)
+                _by_name[name] = _by_op[op, label] = TorchOp(op, label, name, run)
+            found = _by_op[op, label]
+    return found
+
+
+def find(overload: Any) -> TorchOp | None:
+    """The TorchOp behind the target of a node in an exported program, if it has one.
+
+    `found.schema.read(node.args)` then gives the binding, for args that have a `dtype`.
+    """
+    if getattr(overload, "namespace", None) != NAMESPACE:
+        return None
+    return _by_name.get(overload.name().partition("::")[2])

@@ -1,0 +1,84 @@
+"""Sends calls on PyTorch's tensors to the op's TorchOp."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from opforge.arrays import Array, read_only
+from opforge.binding.binder import Binding, Dims
+from opforge.bridges.bound import BoundCall
+from opforge.bridges.bridge import Bridge
+from opforge.bridges.frameworks import TORCH
+from opforge.bridges.torch.custom_op import TorchOp, torch_op
+from opforge.bridges.torch.tensors import are_traced, from_array, own_type, to_array, torch_type
+from opforge.dtypes import DType
+from opforge.errors import ValidationError
+from opforge.runtime.call import Call, Outcome
+from opforge.runtime.op import Op
+
+
+class _TorchBridge(Bridge):
+    title, frontend = "PyTorch's tensors", TORCH
+
+    def native(self, op: Op, label: str) -> TorchOp:
+        return torch_op(op, label, self.run)
+
+    def run(self, call: Call) -> Outcome:
+        if torch.compiler.is_dynamo_compiling():  # it got here after a graph break
+            return torch.compiler.disable(super().run)(call)  # type: ignore[no-any-return]
+        return super().run(call)
+
+    def launch(self, call: BoundCall, inputs: list[Any]) -> Sequence[Any]:
+        for position, value in enumerate(inputs):
+            if not isinstance(value, torch.Tensor):
+                inputs[position] = from_array(value, call.binding.input_types[position])
+        return torch_op(call.op, call.label, self.run).launch(call, inputs)
+
+    def check_refs(self, binding: Binding, inputs: Sequence[Any]) -> None:
+        for position in binding.ref_inputs:
+            tensor = inputs[position]
+            if not isinstance(tensor, torch.Tensor) or not tensor.is_cpu or _repeats(tensor):
+                name, _ = binding.inputs.slots()[position]
+                raise ValidationError(
+                    f"input {name} is a Ref, so it must be a CPU tensor, and not an expanded one"
+                )
+
+    def check_type(self, dtype: DType) -> None:
+        torch_type(dtype)
+
+    def dtype_of(self, tensor: torch.Tensor) -> DType:
+        if tensor.layout is not torch.strided or tensor.is_nested:
+            raise ValidationError("sparse and nested tensors are not supported")
+        return own_type(tensor.dtype)
+
+    def dims_of(self, tensor: torch.Tensor) -> Dims:
+        return tuple(size if type(size) is int else None for size in tensor.shape)
+
+    def constant_value(self, tensor: torch.Tensor) -> Array | None:
+        is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        if is_wrapped or tensor.requires_grad or not tensor.is_cpu or are_traced([tensor]):
+            return None
+        return read_only(to_array(tensor))
+
+    def frozen_value(self, tensor: torch.Tensor) -> None:
+        return None  # some tracers run on real tensors
+
+    def plain_value(self, value: Any) -> Any:
+        if isinstance(value, torch.dtype):
+            return own_type(value)
+        if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
+            # The program is then compiled for this value alone.
+            return torch.fx.experimental.symbolic_shapes.guard_scalar(value)
+        return value
+
+
+def _repeats(tensor: torch.Tensor) -> bool:
+    return any(
+        step == 0 and size > 1 for size, step in zip(tensor.shape, tensor.stride(), strict=True)
+    )
+
+
+BRIDGE = _TorchBridge()

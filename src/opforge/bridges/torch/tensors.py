@@ -1,0 +1,73 @@
+"""PyTorch's tensors as ndarrays and back, over the same memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch._subclasses.fake_tensor import is_fake
+
+from opforge import dtypes
+from opforge.arrays import Array
+from opforge.dtypes import DType
+from opforge.errors import ValidationError
+
+_NUMPY_KINDS = ("bool", "int", "float", "complex")
+_ALIGNMENT = 16  # what compiled code assumes of an op's outputs
+
+# PyTorch's types of fewer than 8 bits are placeholders, or are packed in pairs.
+_TORCH_TYPES = {
+    dtype: getattr(torch, dtype.name)
+    for dtype in dtypes.ALL
+    if dtype.kind in _NUMPY_KINDS and hasattr(torch, dtype.name)
+    if not dtype.name.endswith(("int2", "int4"))
+}
+_OWN_TYPES = {theirs: ours for ours, theirs in _TORCH_TYPES.items()}
+# The two libraries convert only NumPy's own types, so the others cross as integers.
+_CARRIERS = {
+    theirs: torch.int16 if theirs.itemsize == 2 else torch.int8
+    for ours, theirs in _TORCH_TYPES.items()
+    if not hasattr(np, ours.name)
+}
+
+
+def own_type(dtype: torch.dtype) -> DType:
+    try:
+        return _OWN_TYPES[dtype]
+    except KeyError:
+        raise ValidationError(f"tensors of dtype {dtype} are not supported") from None
+
+
+def torch_type(dtype: DType) -> torch.dtype:
+    try:
+        return _TORCH_TYPES[dtype]
+    except KeyError:
+        raise ValidationError(f"PyTorch has no tensors of type {dtype}") from None
+
+
+def to_array(tensor: torch.Tensor) -> Array:
+    """A view of a CPU tensor, or a copy of any other."""
+    array: Array
+    if carrier := _CARRIERS.get(tensor.dtype):
+        array = tensor.detach().resolve_neg().view(carrier).numpy(force=True)
+        return array.view(_OWN_TYPES[tensor.dtype].numpy)
+    array = tensor.numpy(force=True)
+    return array
+
+
+def from_array(array: Array, dtype: DType) -> torch.Tensor:
+    """A contiguous tensor, as the fake kernel promises. It takes over the array's memory."""
+    theirs = torch_type(dtype)
+    if array.base is not None or not array.flags.c_contiguous:
+        is_usable = array.flags.c_contiguous and min(array.strides, default=0) >= 0
+        if not is_usable or array.ctypes.data % _ALIGNMENT:
+            array = array.copy()
+    if theirs in _CARRIERS:
+        return torch.from_numpy(array.view(f"i{theirs.itemsize}")).view(theirs)
+    return torch.from_numpy(array)
+
+
+def are_traced(tensors: Iterable[torch.Tensor]) -> bool:
+    """Whether a compiler is looking at these tensors, which then have no values."""
+    return any(map(is_fake, tensors))

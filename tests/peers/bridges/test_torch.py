@@ -1,0 +1,384 @@
+import copy
+import io
+import math
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.autograd import forward_ad
+from torch.func import grad, hessian, jacfwd, jacrev, jvp, vmap
+from torch.testing import assert_close
+
+import bridged_ops
+import opforge as of
+from bridged_ops import normal, pointwise, rms_norm
+from declaring import declare, raises
+from framework_modes import torch_compile
+from opforge.bridges import to_torch
+from opforge.bridges.torch import find
+
+# PyTorch's own modules use torch.jit as they are imported.
+pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script:DeprecationWarning")
+either_gradient = pytest.mark.parametrize("gradient", ["kernel", "ops"])
+
+
+def tensor(*shape, seed=0, dtype=np.float32, requires_grad=False):
+    return torch.tensor(normal(*shape, seed=seed, dtype=dtype), requires_grad=requires_grad)
+
+
+def reference(x, w, eps=1e-6):
+    return torch.nn.functional.rms_norm(x, w.shape, w, eps)
+
+
+class Norm(torch.nn.Module):
+    def __init__(self, op):
+        super().__init__()
+        self.op, self.eps, self.weight = op, 0.25, torch.nn.Parameter(tensor(4))
+
+    def forward(self, x):
+        return self.op(x, self.weight, eps=self.eps)
+
+
+def test_the_schema_follows_the_declaration():
+    op = declare(
+        name="Ns>Schema",
+        attrs=["N: int", "T: type", "eps: float = 1", "from: list(int)", "out: type"],
+        inputs=["state: Ref(T)", "xs: N * T"],
+        outputs=["y: out", "z: T"],
+    )
+    assert str(to_torch(op).overload._schema) == (
+        "opforge::Ns_Schema(Tensor(a0!) state, Tensor[] xs, int[] from_, ScalarType out, "
+        "float? eps=None) -> (Tensor, Tensor)"
+    )
+    assert to_torch(op) is to_torch(op)
+    assert to_torch(op).overload is torch.ops.opforge.Ns_Schema.default
+
+
+@either_gradient
+def test_opcheck(gradient):
+    args = tensor(3, 4, requires_grad=True), tensor(4, requires_grad=True)
+    report = torch.library.opcheck(to_torch(rms_norm(gradient)), args, {"eps": 0.5})
+    assert set(report.values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize(
+    ("op", "args"),
+    [
+        (bridged_ops.statistics(), ([tensor(3, requires_grad=True), tensor(3, seed=1)],)),
+        (bridged_ops.accumulate(), (tensor(3), tensor(3, seed=1))),
+        (bridged_ops.positives(), (tensor(9),)),
+        (pointwise(lambda x: x), (tensor(2, 3).T,)),
+        (pointwise(lambda x: x + x), (tensor(0, 3),)),
+    ],
+)
+def test_opcheck_on_other_kinds_of_op(op, args):
+    assert set(torch.library.opcheck(to_torch(op), args).values()) == {"SUCCESS"}
+
+
+def test_gradcheck():
+    args = [tensor(*shape, dtype=float, requires_grad=True) for shape in [(2, 3), (3,)]]
+    assert torch.autograd.gradcheck(rms_norm("kernel"), args, check_batched_grad=True)
+    assert torch.autograd.gradcheck(rms_norm("ops"), args, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(rms_norm("ops"), args, check_fwd_over_rev=True)
+
+
+def test_the_registered_op_checks_its_arguments_too():
+    overload = to_torch(rms_norm()).overload
+    x, w = tensor(3, 4), tensor(4)
+    assert_close(overload(x, w), reference(x, w))
+    assert_close(grad(lambda x: overload(x, w).sum())(x), grad(lambda x: reference(x, w).sum())(x))
+    with raises(of.ValidationError, "RmsNorm: attr eps is -1.0, but must be > 0"):
+        overload(x, w, eps=-1.0)
+
+
+@either_gradient
+def test_one_compilation_serves_every_size(gradient):
+    model, counter = Norm(rms_norm(gradient)), CompileCounterWithBackend("aot_eager")
+    compiled = torch_compile(model, backend=counter, dynamic=True)
+    compiled(tensor(2, 3, 4))
+    counter.frame_count = 0
+    for shape in [(5, 7, 4), (8, 9, 4)]:
+        y, expected = compiled(tensor(*shape)), reference(tensor(*shape), model.weight, 0.25)
+        assert_close(y, expected)
+        assert_close(*(torch.autograd.grad(z.sum(), model.weight) for z in (y, expected)))
+    assert counter.frame_count == 0
+    model.eps = 4.0
+    assert_close(compiled(tensor(5, 7, 4)), reference(tensor(5, 7, 4), model.weight, 4.0))
+
+
+def halves(shape_fn):
+    op = declare(inputs=["x: float[n]"], outputs=["y: float"]).shape_fn(shape_fn)
+    op.kernel(lambda x: x[::2])
+    return op
+
+
+@pytest.mark.parametrize(
+    ("shape_fn", "compilations"),
+    [
+        (lambda x: [(x[0] + 1) // 2], 1),
+        (lambda x: [math.ceil(x[0] / 2)], 1),
+        (lambda x: [{5: 3, 8: 4, 11: 6}[x[0]]], 3),
+    ],
+)
+def test_a_shape_function_calculates_with_symbols_if_it_can(shape_fn, compilations):
+    op, counter = halves(shape_fn), CompileCounterWithBackend("aot_eager")
+    compiled = torch_compile(lambda x: op(x) + x[::2], backend=counter, dynamic=True)
+    for size in (5, 8, 11):
+        assert_close(compiled(tensor(size)), 2 * tensor(size)[::2])
+    assert counter.frame_count == compilations
+
+
+def test_sizes_as_attrs_and_literals_under_dynamic_shapes():
+    op = pointwise(lambda x, *, n: x + n, "n: int")
+    compiled = torch_compile(
+        lambda x: of.ops.reshape(op(x, x.shape[0]), [x.shape[1], -1]), dynamic=True
+    )
+    for shape in [(2, 3), (4, 5)]:
+        assert_close(compiled(tensor(*shape)), (tensor(*shape) + shape[0]).reshape(shape[1], -1))
+
+
+def test_a_dynamic_shape_that_does_not_fit_is_described_in_numbers():
+    with raises(Exception, "RmsNorm: d is 4 in x but 5 in w"):
+        torch_compile(rms_norm(), dynamic=True)(tensor(3, 4), tensor(5))
+
+
+def test_a_size_that_depends_on_data():
+    positives, exp, x = bridged_ops.positives(), bridged_ops.exp(), tensor(9)
+    assert_close(torch_compile(lambda x: exp(positives(x)) * 2)(x), x[x > 0].exp() * 2)
+
+
+def test_an_output_of_unknown_rank_cannot_be_compiled():
+    op = declare(inputs=["x: float"], outputs=["y: float"])
+    with raises(Exception, "output y is known only to be [...]", "pattern or a shape function"):
+        torch_compile(op)(tensor(3))
+    with raises(Exception, "Pass shape as plain numbers"):
+        torch_compile(lambda x, shape: of.ops.reshape(x, shape[shape > 0]))(
+            tensor(4), torch.tensor([2, 2])
+        )
+
+
+def test_inductor_with_a_transposed_result_a_ref_and_a_gradient():
+    norm, accumulate = rms_norm("ops"), bridged_ops.accumulate()
+    transposed = pointwise(lambda x: np.asfortranarray(x))
+
+    def function(x, w, total):
+        accumulate(total, w.detach())
+        return transposed(x) * 2 + norm(x, w)
+
+    compiled = torch_compile(function, backend="inductor", dynamic=True)
+    w, total = tensor(4, requires_grad=True), torch.zeros(4)
+    for x in (tensor(3, 4), tensor(6, 4)):
+        y, expected = compiled(x, w, total), x * 2 + reference(x, w)
+        assert_close(y, expected)
+        assert_close(*(torch.autograd.grad(z.sum(), w) for z in (y, expected)))
+    assert_close(total, 2 * w.detach())
+
+
+def test_a_compiled_function_follows_a_new_declaration():
+    compiled = torch_compile(lambda x: of.ops.shift(x))
+    for step in np.float32([1, 2]):
+        op = of.register_op("Shift").input("x: float[...]").output("y: float[...]")
+        op.kernel(lambda x, step=step: x + step)
+        assert_close(compiled(torch.zeros(2)), torch.full([2], step))
+
+
+def test_a_compiled_function_tells_ops_apart():
+    compiled, x = torch_compile(lambda op, x: op(x)), tensor(3)
+    for op in (of.ops.neg, of.ops.abs, to_torch(of.ops.neg), to_torch(of.ops.abs)):
+        assert_close(compiled(op, x), op(x))
+
+
+def test_calls_around_a_graph_break():
+    op, x, w = rms_norm(), tensor(3, 4), tensor(4)
+    overload, labelled = to_torch(op).overload, op.using("")
+
+    def function(x):
+        for _ in range(2):  # a break in a loop leaves the whole frame to the interpreter
+            torch._dynamo.graph_break()
+            x = labelled(overload(op(x, w), w), w)
+        return x
+
+    assert_close(torch_compile(function, fullgraph=False)(x), function(x))
+
+
+def test_a_compiled_function_may_call_an_op_on_plain_data():
+    def function(x):
+        total = of.ops.add_v2(np.float32([1, 2]), 1)
+        return x + 1, total
+
+    _, total = torch_compile(function, fullgraph=False)(tensor(2))
+    assert type(total) is np.ndarray
+    assert total.tolist() == [2, 3]
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_export(strict):
+    op = rms_norm()
+    model, batch = Norm(op), {0: torch.export.Dim("batch")}
+    program = torch.export.export(model, (tensor(3, 4),), dynamic_shapes=[batch], strict=strict)
+    (node,) = (node for node in program.graph.nodes if find(node.target))
+    call, _ = find(node.target).schema.read(torch.fx.map_arg(node.args, lambda n: n.meta["val"]))
+    assert (call.op, dict(call.binding.attrs)) == (op, {"T": "float32", "eps": 0.25})
+    file = io.BytesIO()
+    torch.export.save(program, file)
+    assert_close(torch.export.load(file).module()(tensor(7, 4)), model(tensor(7, 4)))
+
+
+@either_gradient
+def test_func_grad_and_per_sample_gradients(gradient):
+    op, x, w = rms_norm(gradient), tensor(5, 3, 4), tensor(4)
+
+    def transforms(function):
+        def loss(w, x):
+            return function(x, w).sin().sum()
+
+        per_sample = vmap(grad(loss, (0, 1)), (None, 0))(w, x)
+        through_map = grad(lambda w: vmap(loss, (None, 1))(w, x).sum())(w)
+        return grad(loss)(w, x), per_sample, through_map, jacrev(function)(x[0], w)
+
+    assert_close(transforms(op), transforms(reference))
+
+
+def test_forward_mode_is_right_if_the_gradient_is_made_of_ops():
+    op, x, w = rms_norm("ops"), tensor(3, dtype=float), tensor(3, seed=1, dtype=float)
+
+    def transforms(function):
+        def loss(x):
+            return function(x, w).sin().sum()
+
+        return jvp(function, (x, w), (w, x)), hessian(loss)(x), jacfwd(jacfwd(loss))(x)
+
+    expected = transforms(lambda x, w: x * torch.rsqrt((x * x).mean() + 1e-6) * w)
+    assert_close(transforms(op), expected)
+
+
+def test_forward_mode_is_otherwise_an_error_and_not_zero():
+    op, x, w = rms_norm("kernel"), tensor(3, 4), tensor(4)
+    with raises(of.DispatchError, "RmsNorm has no forward-mode derivative"):
+        jvp(lambda x: op(x, w), (x,), (x,))
+    with forward_ad.dual_level(), raises(of.DispatchError, "no forward-mode derivative"):
+        op(forward_ad.make_dual(x, x), w)
+    opaque = pointwise(lambda x: x)
+    opaque.gradient(lambda ctx, dy: of.ops.stop_gradient(dy))
+    with raises(of.DispatchError, "no forward-mode derivative"):
+        jvp(opaque, (x,), (x,))
+
+
+def test_vmap_of_a_batched_op_is_one_call():
+    calls = []
+    op, x, w = rms_norm(calls=calls), tensor(3, 5, 2, 4), tensor(4)
+    assert_close(vmap(vmap(op, (1, None)), (1, None))(x, w), reference(x.movedim(0, 2), w))
+    assert calls == [(5, 2, 3, 4)]
+
+
+def test_vmap_lines_up_batches_of_different_ranks():
+    x, y = tensor(5, 4), tensor(2, 3, 4)
+    assert_close(vmap(of.ops.sub, (0, None))(x, y), x[:, None, None] - y)
+
+
+def test_vmap_checks_the_shapes_of_one_element():
+    with raises(of.ValidationError, "RmsNorm: input x has shape [], but must be [..., d]"):
+        vmap(rms_norm(), (0, None))(tensor(4), tensor(4))
+
+
+@pytest.mark.parametrize("size", [0, 3])
+def test_any_other_vmap_loops(size):
+    x, ws = tensor(2, 4), tensor(size, 4)
+    assert_close(vmap(rms_norm(), (None, 0))(x, ws), reference(x, torch.ones(4)) * ws[:, None])
+    result = vmap(lambda w: bridged_ops.statistics()([w, x[0]]))(ws)
+    assert_close(result.squares, [ws * ws, (x[0] * x[0]).expand(size, 4)])
+    assert_close(result.count, torch.full([size], 8, dtype=torch.int32))
+
+
+def test_a_ref_input_is_written_to():
+    op, total = bridged_ops.accumulate(), torch.zeros(2, 3)
+    op(total[:, 0], [1, 2])
+    torch_compile(op)(total[1], torch.ones(3))
+    vmap(lambda row: op(row, [1, 1, 1]) or row)(total)
+    assert total.tolist() == [[2, 1, 1], [4, 2, 2]]
+
+
+def test_autograd_notices_a_write_to_a_ref():
+    w, scale = tensor(3, requires_grad=True), torch.ones(3)
+    y = (w * scale).sum()
+    bridged_ops.accumulate()(scale, torch.ones(3))
+    with raises(RuntimeError, "modified by an inplace operation"):
+        y.backward()
+
+
+def test_refs_that_cannot_be_written_to():
+    op, x, w = bridged_ops.accumulate(), torch.ones(3), torch.nn.Parameter(torch.ones(3))
+    for total in (np.zeros(3, np.float32), torch.zeros(1).expand(3)):
+        with raises(of.ValidationError, "input total is a Ref, so it must be a CPU tensor"):
+            op(total, x)
+    for args in ((w, x), (x, w)):
+        with raises(of.ValidationError, "cannot be differentiated", "torch.no_grad()"):
+            op(*args)
+    with raises(of.ValidationError, "vmap must map over it too"):
+        vmap(lambda row: op(x, row) or row)(torch.ones(2, 3))
+    with torch.no_grad():
+        op(w, x)
+    assert (x.tolist(), w.tolist()) == ([1, 1, 1], [2, 2, 2])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_100_megabytes_cross_without_a_copy(dtype):
+    addresses = []
+
+    def kernel(x):
+        y = np.empty_like(x)
+        addresses.extend(array.ctypes.data for array in (x, y))
+        return y
+
+    op, x = pointwise(kernel), torch.empty(10**8 // dtype.itemsize, dtype=dtype, requires_grad=True)
+    tracemalloc.start()
+    y = op(x)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert addresses == [x.data_ptr(), y.data_ptr()]
+    assert peak < 1.1 * 10**8
+
+
+def test_a_result_never_shares_memory_with_an_input():
+    x, array = torch.zeros(3), np.zeros(3, np.float32)
+    identity = pointwise(lambda x: x)
+    identity(x).add_(1)
+    to_torch(identity)(array).add_(1)
+    assert not x.any()
+    assert not array.any()
+
+
+def test_lazy_views_are_read_as_their_values():
+    identity, z = pointwise(lambda x: x), torch.tensor([1 + 2j])
+    assert identity(z.conj()).tolist() == [1 - 2j]
+    assert identity(z.conj().imag).tolist() == [-2]
+
+
+def test_meta_tensors_and_inference_mode():
+    op = rms_norm()
+    y = op(torch.empty(3, 4, device="meta"), [1, 2, 3, 4])
+    assert (y.shape, y.device.type) == ((3, 4), "meta")
+    with torch.inference_mode():
+        assert_close(Norm(op)(tensor(3, 4)), reference(tensor(3, 4), tensor(4), 0.25))
+
+
+def test_torchs_dtypes_are_attr_values():
+    assert of.ops.cast(tensor(2), torch.float16).dtype == torch.float16
+    assert to_torch(of.ops.fill)(torch.Size([2]), 1.5).tolist() == [1.5, 1.5]
+
+
+def test_what_pytorch_cannot_hold():
+    with raises(of.ValidationError, "input x: sparse and nested tensors are not supported"):
+        pointwise(lambda x: x)(torch.eye(2).to_sparse())
+    op = declare(inputs=["x: float"], outputs=["text: string"])
+    op.kernel(lambda x: "text")
+    with raises(of.ValidationError, "My: PyTorch has no tensors of type string"):
+        op(tensor(2))
+
+
+def test_a_module_with_the_native_op_can_be_copied():
+    model = Norm(to_torch(of.ops.relu))
+    assert copy.deepcopy(model).op is pickle.loads(pickle.dumps(model)).op is model.op

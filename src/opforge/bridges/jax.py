@@ -1,0 +1,239 @@
+"""The bridge to JAX: one primitive for a call of any op, and one for its derivative."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from attrs import field, frozen
+from jax.experimental import io_callback
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from opforge import dtypes
+from opforge.arrays import Array
+from opforge.autodiff.rules import differentiable_inputs, require_gradient
+from opforge.binding.binder import Dims
+from opforge.bridges import derivatives
+from opforge.bridges.batching import element_dims, fold, maps_in_one_call
+from opforge.bridges.bound import BoundCall
+from opforge.bridges.bridge import Bridge
+from opforge.bridges.frameworks import JAX
+from opforge.defs.values import fingerprint
+from opforge.dtypes import DType
+from opforge.errors import ValidationError
+from opforge.runtime.frontends import constant_value
+
+
+def _identity(call: BoundCall) -> object:
+    # JAX caches derivatives under this too, so it must change when the gradient does.
+    op = call.op
+    gradient = op.gradient_rule, op.gradient_op, op.decomposed
+    return op, call.binding, call.label, fingerprint(call.constants), gradient
+
+
+@frozen(repr=False)
+class _Kernel:
+    """A call as a primitive's parameter and as a callback. JAX compiles once for equal ones."""
+
+    call: BoundCall = field(eq=False)
+    _key: object = field(init=False)
+
+    @_key.default
+    def _(self) -> object:
+        return _identity(self.call)
+
+    def __call__(self, *inputs: Any) -> list[Array]:
+        types = self.call.binding.input_types
+        arrays = [np.asarray(x, dtype.numpy) for x, dtype in zip(inputs, types, strict=True)]
+        return self.call.compute(arrays)
+
+    def result_types(self, dims: Sequence[Dims]) -> list[Any]:
+        shapes = self.call.output_shapes(dims)
+        for position, shape in enumerate(shapes):
+            if not shape.is_known:
+                need = "under jit, vmap and eval_shape JAX needs shapes before the op runs"
+                raise self.call.unknown_shape(position, shape, need)
+        types = self.call.binding.output_types
+        return [jax.core.ShapedArray(s.dims, t.numpy) for s, t in zip(shapes, types, strict=True)]
+
+    def __repr__(self) -> str:
+        return self.call.op.name
+
+
+def _primitive(name: str) -> Any:
+    primitive = Primitive(name)
+    primitive.multiple_results = True
+    return primitive
+
+
+_call = _primitive("opforge")
+
+
+@_call.def_impl
+def _run_now(*inputs: Any, kernel: _Kernel) -> list[Any]:
+    return list(map(jax.device_put, kernel(*inputs)))
+
+
+@_call.def_effectful_abstract_eval
+def _infer(*inputs: Any, kernel: _Kernel) -> tuple[list[Any], Any]:
+    effects = _ordered_effects() if kernel.call.has_effects else frozenset()
+    return kernel.result_types([x.shape for x in inputs]), effects
+
+
+@functools.cache
+def _ordered_effects() -> Any:
+    return jax.make_jaxpr(lambda: io_callback(lambda: None, None, ordered=True))().effects
+
+
+def _call_back(*inputs: Any, kernel: _Kernel) -> Any:
+    kernel.call.require_kernel()
+    types = kernel.result_types([x.shape for x in inputs])
+    if kernel.call.has_effects:
+        return io_callback(kernel, types, *inputs, ordered=True)
+    return jax.pure_callback(kernel, types, *inputs)
+
+
+def _map(inputs: Sequence[Any], axes: Sequence[int | None], *, kernel: _Kernel) -> Any:
+    if maps_in_one_call(kernel.call, axes):
+        folded, out_axes = fold(kernel.call, inputs, axes, jax.numpy.moveaxis)
+        return _call.bind(*folded, kernel=kernel), out_axes
+    kernel.result_types(element_dims(inputs, axes))
+    outputs = _loop(kernel, tuple(axes), *inputs)
+    return outputs, [0] * len(outputs)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _loop(kernel: _Kernel, axes: Sequence[int | None], *inputs: Any) -> Any:
+    pairs = list(zip(inputs, axes, strict=True))
+
+    def step(rows: list[Any]) -> Any:
+        chosen = (x if row is None else row for x, row in zip(inputs, rows, strict=True))
+        return _call.bind(*chosen, kernel=kernel)
+
+    stacks = [None if axis is None else jax.numpy.moveaxis(x, axis, 0) for x, axis in pairs]
+    return jax.lax.map(step, stacks)
+
+
+def _differentiate(inputs: Sequence[Any], tangents: Sequence[Any], *, kernel: _Kernel) -> Any:
+    outputs, call = _call.bind(*inputs, kernel=kernel), kernel.call
+    flows = zip(tangents, differentiable_inputs(call.binding), strict=True)
+    needs = tuple(flow and type(tangent) is not ad.Zero for tangent, flow in flows)
+    varies = [any(needs) and t.kind in ("float", "complex") for t in call.binding.output_types]
+    results: Any = iter(())
+    if any(varies):
+        require_gradient(call.op, call.binding)
+        given = [tangent for tangent, need in zip(tangents, needs, strict=True) if need]
+        results = iter(_tangent.bind(*inputs, *outputs, *given, kernel=kernel, needs=needs))
+    return outputs, [
+        next(results) if is_varying else ad.Zero(jax.typeof(y).to_tangent_aval())
+        for y, is_varying in zip(outputs, varies, strict=True)
+    ]
+
+
+mlir.register_lowering(_call, mlir.lower_fun(_call_back), cacheable=False)
+batching.primitive_batchers[_call] = _map
+ad.primitive_jvps[_call] = _differentiate
+
+# From a call's inputs, its outputs and the tangents that it `needs`, to those of its float outputs.
+# Reverse mode only ever transposes it, which gives the op's own gradient.
+_tangent = _primitive("opforge_tangent")
+
+
+def _split(values: Sequence[Any], kernel: _Kernel) -> tuple[Sequence[Any], ...]:
+    binding = kernel.call.binding
+    count = len(binding.input_types)
+    end = count + len(binding.output_types)
+    return values[:count], values[count:end], values[end:]
+
+
+def _is_float(value: Any) -> bool:
+    return bool(jax.numpy.issubdtype(value.dtype, jax.numpy.floating))
+
+
+def _as_array(value: Any) -> Any:
+    """A rule gives an ndarray or a Tensor for a result that it made from constants alone."""
+    return value if isinstance(value, jax.Array) else jax.numpy.asarray(constant_value(value))
+
+
+def _arrays(values: Sequence[Any]) -> list[Any]:
+    return list(map(jax.numpy.asarray, values))  # a constant comes as a Python or NumPy value
+
+
+@_tangent.def_abstract_eval
+def _tangent_types(*values: Any, kernel: _Kernel, needs: Sequence[bool]) -> list[Any]:
+    return list(filter(_is_float, _split(values, kernel)[1]))
+
+
+@_tangent.def_impl
+def _push_forward(*values: Any, kernel: _Kernel, needs: Sequence[bool]) -> list[Any]:
+    inputs, outputs, given = map(_arrays, _split(values, kernel))
+    remaining = iter(given)
+    tangents = [next(remaining) if need else None for need in needs]
+    found = derivatives.output_tangents(kernel.call, inputs, outputs, tangents)
+    return [_as_array(tangent) for tangent in found if tangent is not None]
+
+
+def _pull_back(seeds: Sequence[Any], *values: Any, kernel: _Kernel, needs: Sequence[bool]) -> Any:
+    inputs, outputs, tangents = _split(values, kernel)
+    inputs, outputs, remaining = _arrays(inputs), _arrays(outputs), map(ad.instantiate_zeros, seeds)
+    filled = [next(remaining) if _is_float(y) else jax.numpy.zeros_like(y) for y in outputs]
+    found = kernel.call.gradients(inputs, outputs, _arrays(filled), needs)
+    pairs = zip((gradient for gradient in found if gradient is not None), tangents, strict=True)
+    gradients = [_as_array(dx) if ad.is_undefined_primal(t) else None for dx, t in pairs]
+    return [None] * (len(inputs) + len(outputs)) + gradients
+
+
+def _map_tangent(values: Sequence[Any], axes: Sequence[int | None], **params: Any) -> Any:
+    results = jax.vmap(functools.partial(_push_forward, **params), tuple(axes))(*values)
+    return results, [0] * len(results)
+
+
+def _differentiate_tangent(values: Sequence[Any], tangents: Sequence[Any], **params: Any) -> Any:
+    function: Callable[..., Any] = functools.partial(_push_forward, **params)
+    return jax.jvp(function, list(values), list(map(ad.instantiate_zeros, tangents)))
+
+
+mlir.register_lowering(_tangent, mlir.lower_fun(_push_forward), cacheable=False)
+batching.primitive_batchers[_tangent] = _map_tangent
+ad.primitive_jvps[_tangent] = _differentiate_tangent
+ad.primitive_transposes[_tangent] = _pull_back
+
+
+class _JaxBridge(Bridge):
+    title, frontend = "JAX's arrays", JAX
+
+    def launch(self, call: BoundCall, inputs: list[Any]) -> Sequence[Any]:
+        outputs: Sequence[Any] = _call.bind(*inputs, kernel=_Kernel(call))
+        return outputs
+
+    def dtype_of(self, tensor: Any) -> DType:
+        dtype = dtypes.from_numpy(tensor.dtype) if isinstance(tensor.dtype, np.dtype) else None
+        if dtype is None:
+            raise ValidationError(f"arrays of dtype {tensor.dtype} are not supported")
+        return dtype
+
+    def dims_of(self, tensor: Any) -> Dims:
+        return tuple(tensor.shape)
+
+    def constant_value(self, tensor: Any) -> Array | None:
+        return None if isinstance(tensor, jax.core.Tracer) else np.asarray(tensor)
+
+    def plain_value(self, value: Any) -> Any:
+        is_scalar_type = isinstance(value, type) and isinstance(value, type(jax.numpy.float32))
+        return np.dtype(value) if is_scalar_type else value
+
+    def check_type(self, dtype: DType) -> None:
+        if dtype.kind in ("string", "quantized", "opaque"):
+            raise ValidationError(f"JAX has no arrays of type {dtype}")
+        if jax.dtypes.canonicalize_dtype(dtype.numpy) != dtype.numpy:
+            raise ValidationError(
+                f"the call takes or gives {dtype}, which JAX would narrow to 32 bits. "
+                'Allow it with jax.config.update("jax_enable_x64", True)'
+            )
+
+
+BRIDGE = _JaxBridge()

@@ -1,0 +1,142 @@
+"""Arithmetic, comparison, logic and casts."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import opforge as of
+from opforge.formats.onnx import importer
+from opforge_ops.library import ops
+from opforge_ops.onnx.importers.sizes import cast, known, scalar
+
+
+def _unary(op: of.Op) -> Callable[..., Any]:
+    return lambda x: op(x)
+
+
+def _binary(op: of.Op) -> Callable[..., Any]:
+    return lambda a, b: op(a, b)
+
+
+def _variadic(op: of.Op) -> Callable[..., Any]:
+    return lambda *terms: functools.reduce(op, terms)
+
+
+for _name, _op in {
+    "Ceil": ops.ceil,
+    "Cos": ops.cos,
+    "Erf": ops.erf,
+    "Exp": ops.exp,
+    "Floor": ops.floor,
+    "Identity": ops.identity,
+    "IsNaN": ops.is_nan,
+    "Log1p": ops.log1p,
+    "Neg": ops.neg,
+    "Not": ops.logical_not,
+    "Reciprocal": ops.reciprocal,
+    "Relu": ops.relu,
+    "Round": ops.round,
+    "Sigmoid": ops.sigmoid,
+    "Sin": ops.sin,
+    "Softplus": ops.softplus,
+    "Sqrt": ops.sqrt,
+    "Tanh": ops.tanh,
+}.items():
+    importer(_name)(_unary(_op))
+
+for _name, _op in {
+    "Add": ops.add_v2,
+    "And": ops.logical_and,
+    "Equal": ops.equal,
+    "Greater": ops.greater,
+    "GreaterOrEqual": ops.greater_equal,
+    "Less": ops.less,
+    "LessOrEqual": ops.less_equal,
+    "Mul": ops.mul,
+    "Or": ops.logical_or,
+    "StringConcat": ops.add,
+    "Sub": ops.sub,
+    "Xor": ops.not_equal,
+}.items():
+    importer(_name)(_binary(_op))
+
+for _name, _op in {"Max": ops.maximum, "Min": ops.minimum, "Sum": ops.add_v2}.items():
+    importer(_name)(_variadic(_op))
+
+
+@importer("Mean")
+def mean(*terms: Any) -> Any:
+    return functools.reduce(ops.add_v2, terms) / len(terms)
+
+
+@importer("Abs")
+def abs_(x: Any) -> Any:
+    return x if x.dtype.numpy.kind == "u" else ops.abs(x)
+
+
+@importer("Sign")
+def sign(x: Any) -> Any:
+    return ops.minimum(x, 1) if x.dtype.numpy.kind == "u" else ops.sign(x)
+
+
+@importer("Div")
+def div(a: Any, b: Any) -> Any:
+    if a.dtype.kind != "int":
+        return a / b
+    return a // b + ops.cast(_floor_is_not_truncation(a, b), a.dtype)
+
+
+@importer("Mod")
+def mod(a: Any, b: Any, *, fmod: int) -> Any:
+    if not fmod:
+        return a % b
+    if a.dtype.kind == "int":
+        return ops.select_v2(_floor_is_not_truncation(a, b), a % b - b, a % b)
+    magnitude = abs(a) % abs(b)
+    return ops.select_v2(a < 0, -magnitude, magnitude)
+
+
+def _floor_is_not_truncation(a: Any, b: Any) -> Any:
+    return ops.not_equal(a % b, 0) & ops.not_equal(a < 0, b < 0)
+
+
+@importer("Pow")
+def pow_(x: Any, y: Any) -> Any:
+    if x.dtype.kind == "float" and known(y) == 2:
+        return ops.square(x)
+    common = x.dtype if x.dtype == y.dtype else "float64"
+    if x.dtype.kind == y.dtype.kind == "int":
+        common = "int64"
+    return cast(cast(x, common) ** cast(y, common), x.dtype)
+
+
+@importer("Clip")
+def clip(x: Any, low: Any = None, high: Any = None) -> Any:
+    raised = x if low is None else ops.maximum(x, scalar(low))
+    return raised if high is None else ops.minimum(raised, scalar(high))
+
+
+@importer("IsInf")
+def is_inf(x: Any, *, detect_negative: int, detect_positive: int) -> Any:
+    low, high = -np.inf if detect_negative else np.nan, np.inf if detect_positive else np.nan
+    return ops.equal(x, low) | ops.equal(x, high)
+
+
+@importer("Where")
+def where(condition: Any, x: Any, y: Any) -> Any:
+    return ops.select_v2(condition, x, y)
+
+
+# `saturate` and `round_mode` concern only 8-bit floats, which are refused.
+@importer("Cast")
+def cast_(x: Any, *, to: of.DType, saturate: int = 1, round_mode: str = "up") -> Any:
+    if x.dtype != to and "string" in (x.dtype, to):
+        raise NotImplementedError(f"a cast from {x.dtype} to {to}")
+    return cast(x, to)
+
+
+@importer("CastLike")
+def cast_like(x: Any, like: Any, *, saturate: int = 1, round_mode: str = "up") -> Any:
+    return cast_(x, to=like.dtype)

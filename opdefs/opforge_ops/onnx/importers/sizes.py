@@ -1,0 +1,155 @@
+"""Shape arithmetic that keeps what is known of each size, though others may be symbolic.
+
+A size is an int64 scalar. A shape is a Pack of sizes, which later converters take apart again.
+"""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+import opforge as of
+from opforge_ops.arrays.joining import Pack
+from opforge_ops.arrays.measuring import Shape
+from opforge_ops.arrays.strided import StridedSlice
+from opforge_ops.library import ops
+from opforge_ops.shape_rules import MAX_RANK
+
+LARGEST = 2**63 - 1
+
+
+def rank(x: of.Value) -> int:
+    if x.shape.rank is None:
+        raise NotImplementedError("an input of unknown rank")
+    return x.shape.rank
+
+
+def position(axis: int, count: int) -> int:
+    """An axis, counted from the start."""
+    if not -count <= axis < count:
+        raise ValueError(f"axis {axis} is out of range for rank {count}")
+    return axis % count
+
+
+def integers(given: Any) -> Any:
+    """An int64 value, from an input or from the attribute that older opsets have for it."""
+    if isinstance(given, of.Value):
+        return cast(given, "int64")
+    return of.constant(np.array(given, np.int64))
+
+
+def cast(x: Any, dtype: Any) -> Any:
+    return x if x.dtype == dtype else ops.cast(x, dtype)
+
+
+def widened(x: Any) -> Any:
+    """A float of 16 bits in 32, so that a formula of several steps is rounded only once."""
+    return cast(x, "float32") if x.dtype in ("float16", "bfloat16") else x
+
+
+def known(value: Any) -> Any:
+    """The Python number or list that a value is known to be, or None."""
+    array = of.constant_value(value)
+    return None if array is None else array.tolist()
+
+
+def scalar(x: Any) -> Any:
+    """Exporters often give a vector of one item where ONNX asks for a scalar."""
+    return x if x.shape.rank == 0 else ops.reshape(x, integers([]))
+
+
+def size(x: of.Value, axis: int) -> Any:
+    static = x.shape[axis]
+    return ops.shape(x, "int64")[axis] if static is None else integers(static)
+
+
+def sizes(x: of.Value) -> list[Any]:
+    if x.shape.is_known:
+        return list(map(integers, x.shape))
+    count, shape = rank(x), ops.shape(x, "int64")
+    return [shape[i] if x.shape[i] is None else integers(x.shape[i]) for i in range(count)]
+
+
+def is_size_of(item: of.Value, x: of.Value, axis: int) -> bool:
+    """Whether an item is sure to equal the size of that axis of `x`."""
+    if item.node.op is not StridedSlice:
+        return known(item) is not None and known(item) == x.shape[axis]
+    source, index, *_ = item.node.inputs
+    return source.node.op is Shape and source.node.inputs[0] is x and known(index) == [axis]
+
+
+def product(factors: Iterable[Any]) -> Any:
+    kept = [factor for factor in factors if known(factor) != 1]
+    return functools.reduce(ops.mul, kept) if kept else integers(1)
+
+
+def is_packed(value: of.Value) -> bool:
+    return value.node.op is Pack and value.shape.rank == 1
+
+
+def items(vector: Any) -> list[Any]:
+    """The scalars of a vector that has at most two for each axis."""
+    count = vector.shape.with_rank(1)[0]
+    if count is None:
+        raise NotImplementedError("a list of sizes or axes whose length is unknown")
+    if count > 2 * MAX_RANK:
+        raise ValueError(f"a list of sizes or axes cannot have {count} items")
+    if vector.constant is not None:
+        return list(map(of.constant, vector.constant))
+    return list(vector.node.inputs) if is_packed(vector) else [vector[i] for i in range(count)]
+
+
+def vector(scalars: Sequence[Any]) -> Any:
+    return ops.pack(list(map(integers, scalars))) if scalars else integers([])
+
+
+def spread(values: Sequence[Any], axes: Any, others: Sequence[Any]) -> list[Any]:
+    """An item for each axis: from `values` for those in `axes`, and else from `others`."""
+    result, count = list(others), len(others)
+    listed = items(integers(range(count) if axes is None else axes))
+    if len(values) != len(listed):
+        raise ValueError(f"it has {len(values)} values for {len(listed)} axes")
+    if not len(listed) <= count <= MAX_RANK:
+        raise ValueError(f"it lists {len(listed)} axes of a tensor of rank {count}")
+    for axis, value in zip(listed, values, strict=True):
+        if known(axis) is not None:
+            result[position(known(axis), count)] = value
+        else:
+            chosen = axis % count
+            result = [ops.select_v2(ops.equal(chosen, i), value, x) for i, x in enumerate(result)]
+    return result
+
+
+def shaped(x: Any, shape: Iterable[int | None]) -> Any:
+    """The value with all that is known of its shape, which the run checks."""
+    merged = x.shape.merge(shape)
+    return x if merged == x.shape else ops.ensure_shape(x, merged)
+
+
+def reshaped(x: Any, wanted: Sequence[Any]) -> Any:
+    static = [known(integers(item)) for item in wanted]
+    return shaped(ops.reshape(x, vector(wanted)), [None if n == -1 else n for n in static])
+
+
+def trailing(x: Any, count: int) -> Any:
+    """With `count` more axes of size 1, so that it broadcasts along an earlier axis."""
+    return x[..., *[None] * count] if count > 0 else x
+
+
+def count_to(limit: Any) -> Any:
+    return ops.range(integers(0), limit, 1)
+
+
+def clamped(indices: Any, limit: Any) -> Any:
+    """The nearest indices that lie inside an axis of this size."""
+    return ops.maximum(ops.minimum(indices, limit - 1), 0)
+
+
+def with_last(x: Any, axis: int) -> Any:
+    """With this axis and the last one swapped. Doing it again undoes it."""
+    if axis == -1 or position(axis, rank(x)) == rank(x) - 1:
+        return x
+    order = list(range(rank(x)))
+    order[axis], order[-1] = order[-1], order[axis]
+    return ops.transpose(x, order)

@@ -1,0 +1,112 @@
+"""The two tables of converters, which plugins and users fill."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+from collections.abc import Callable
+from importlib.metadata import entry_points
+from typing import Any, NamedTuple, TypeVar
+
+from opforge.binding import functions
+from opforge.errors import RegistrationError
+from opforge.location import Origin, user_origin
+from opforge.messages import brief
+from opforge.ownership import check_replaceable
+from opforge.plugins import STANDARD, load_plugins
+from opforge.runtime.op import Op
+from opforge.scope import entered
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Importer(NamedTuple):
+    function: Callable[..., Any]
+    signature: inspect.Signature
+    origin: Origin
+
+
+class Exporter(NamedTuple):
+    function: Callable[..., Any]
+    keywords: tuple[str, ...]
+    origin: Origin
+
+
+IMPORTERS: dict[tuple[str, str], Importer] = {}
+"""By domain and op type."""
+EXPORTERS: dict[Op, Exporter] = {}
+
+
+def importer(op_type: str, *, domain: str = "", replace: bool = False) -> Callable[[F], F]:
+    """Register a function that computes an ONNX node with ops.
+
+    It takes the node's inputs, with None for one that is left out, and by keyword the attributes
+    that it names. It may also name `opset` and `output_count`. It returns a value, or a sequence
+    of them, and raises NotImplementedError with the name of a form that it does not support.
+    """
+    if not (isinstance(op_type, str) and isinstance(domain, str)):
+        raise RegistrationError(f"importer takes the name of an ONNX op, not {brief(op_type)}")
+    origin, key = user_origin(), (plain_domain(domain), op_type)
+
+    def register(function: F) -> F:
+        converter = Importer(function, inspect.signature(function), origin)
+        _enter(IMPORTERS, key, converter, f"an ONNX importer for {op_type}", replace)
+        return function
+
+    return register
+
+
+def exporter(op: Op, *, replace: bool = False) -> Callable[[F], F]:
+    """Register a function that writes a node of `op` as ONNX nodes.
+
+    It has the form of a kernel, with a Writer before the inputs, which are graph values. It may
+    also name `outputs`, for the node's own values. It returns what the Writer gave it, and raises
+    NotImplementedError with the name of a form that it does not support.
+    """
+    if not isinstance(op, Op):
+        raise RegistrationError(f"exporter takes an op, not {brief(op)}")
+    origin, op_def = user_origin(), op.op_def
+
+    def register(function: F) -> F:
+        positionals = ["onnx", *(arg.name for arg in op_def.inputs)]
+        attrs = functions.attr_keywords(op_def)
+        keywords = functions.keywords_taken(function, positionals, attrs, ["outputs"])
+        converter = Exporter(function, keywords, origin)
+        _enter(EXPORTERS, op, converter, f"an ONNX exporter for {op.name}", replace)
+        return function
+
+    return register
+
+
+def plain_domain(domain: str) -> str:
+    """ONNX's own domain has two spellings."""
+    return "" if domain == "ai.onnx" else domain
+
+
+def load_converters() -> None:
+    """Import the modules that packages list under the entry point `opforge.onnx`."""
+    load_plugins()
+    with entered(None):
+        for _, module in _plugins():
+            importlib.import_module(module)
+
+
+@functools.cache
+def _plugins() -> list[tuple[bool, str]]:
+    """Whether each is a third party's, and its module. The standard converters come first."""
+    return sorted((e.name != STANDARD, e.module) for e in entry_points(group="opforge.onnx"))
+
+
+def _enter(table: dict[Any, Any], key: Any, converter: Any, what: str, replace: bool) -> None:
+    # Anyone may shadow a standard converter, so that a later release cannot break them.
+    if not _is_standard(converter.origin):
+        load_converters()
+    if key in table and not _is_standard(table[key].origin):
+        check_replaceable(what, table[key].origin, converter.origin, replace)
+    table[key] = converter
+
+
+def _is_standard(origin: Origin) -> bool:
+    packages = [f"{module}." for is_third_party, module in _plugins() if not is_third_party]
+    return f"{origin.module}.".startswith(tuple(packages))

@@ -1,0 +1,160 @@
+"""Translates a graph's nodes: by their exporters, as functions, or as custom nodes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from onnx import FunctionProto, helper
+
+from opforge.binding import functions
+from opforge.dispatch.outputs import flatten
+from opforge.errors import FormatError, OpForgeError
+from opforge.formats.missing import module_of
+from opforge.formats.onnx import custom
+from opforge.formats.onnx.converters import EXPORTERS, Exporter
+from opforge.formats.onnx.functions import MAX_DEPTH
+from opforge.formats.onnx.naming import Names
+from opforge.formats.onnx.schemas import register_schema
+from opforge.formats.onnx.writer import OPSET, Wire, Writer
+from opforge.messages import brief, listing, plural
+from opforge.runtime.building import constant, placeholder
+from opforge.runtime.builtins import Const, Placeholder
+from opforge.runtime.graph import Graph
+from opforge.runtime.node import Node, Value, ancestors
+
+FUNCTION_DOMAIN = "opforge.functions"
+
+
+def name_of(value: Value) -> str:
+    """The name that it had in a file, or else its node's, with `:1` for a second output."""
+    aliases = [name for name, index in value.node.aliases if index == value.index]
+    return aliases[0] if aliases else value.name if value.index else value.node.name
+
+
+def opsets_for(nodes: Sequence[Any]) -> list[Any]:
+    domains = sorted({node.domain for node in nodes} - {""})
+    return [helper.make_opsetid("", OPSET), *(helper.make_opsetid(d, 1) for d in domains)]
+
+
+class Translator:
+    def __init__(self) -> None:
+        self.functions: dict[bytes, FunctionProto] = {}
+        """By their bodies, so that equal calls share one. Each comes after those that it calls."""
+        self._names = Names([])
+        self._depth = 0
+
+    def write(self, nodes: Sequence[Node]) -> Writer:
+        _refuse_unknown(nodes)
+        writer = Writer()
+        for node in nodes:
+            writer._stem = node.name
+            try:
+                wires = self._node(writer, node)
+            except NotImplementedError as error:
+                raise FormatError(f"{_subject(node)}: {error} cannot be saved to ONNX") from None
+            except OpForgeError as error:
+                if self._depth and isinstance(error, FormatError):
+                    raise
+                raise FormatError(f"{_subject(node)}: {error}") from error
+            for value, wire in zip(node.outputs, wires, strict=True):
+                if wire and wire.source and wire.stem.startswith(f"{node.name}/"):
+                    wire.stem = name_of(value)
+                writer._wires[value] = wire
+        return writer
+
+    def _node(self, writer: Writer, node: Node) -> Sequence[Wire | None]:
+        if node.op in (Const, Placeholder):
+            return [Wire(name_of(node.outputs[0]), data=node.outputs[0].constant)]
+        if node.op in EXPORTERS:
+            return _export(EXPORTERS[node.op], writer, node)
+        if node.op.decomposed and node.outputs:
+            return self._call_function(writer, node)
+        attributes, metadata = custom.describe(node.op, node.binding, node.label)
+        register_schema(node.op)
+        count = len(node.outputs)
+        return writer._add(node.op.name, custom.DOMAIN, node.inputs, count, attributes, metadata)
+
+    def _call_function(self, writer: Writer, node: Node) -> list[Wire]:
+        if self._depth == MAX_DEPTH:
+            raise FormatError(f"its decomposition nests more than {MAX_DEPTH} deep")
+        # Axes and sizes stay constants in the body, since many ONNX ops need them so.
+        passed = [x.constant is None or x.dtype.kind != "int" for x in node.inputs]
+        self._depth += 1
+        try:
+            function = self._function(node, passed)
+        finally:
+            self._depth -= 1
+        function = self.functions.setdefault(function.SerializeToString(), function)
+        if not function.domain:
+            function.name, function.domain = self._names.fresh(function.name), FUNCTION_DOMAIN
+        inputs = [x for x, is_passed in zip(node.inputs, passed, strict=True) if is_passed]
+        return writer._add(function.name, FUNCTION_DOMAIN, inputs, len(node.outputs))
+
+    def _function(self, node: Node, passed: Sequence[bool]) -> FunctionProto:
+        """The decomposition, traced for this node's attrs, dtypes and shapes."""
+        assert node.op.decomposed
+        input_names = [name for name, _ in node.binding.inputs.slots()]
+        with Graph():
+            inputs = [
+                placeholder(x.dtype, x.shape) if is_passed else constant(x.constant)
+                for x, is_passed in zip(node.inputs, passed, strict=True)
+            ]
+            results = node.op.decomposed.apply(node.binding, inputs)
+            outputs = [x if isinstance(x, Value) else constant(x) for x in results]
+        for output, declared in zip(outputs, node.outputs, strict=True):
+            if not output.shape.is_compatible_with(declared.shape):
+                raise FormatError(
+                    f"{node.op.decomposed} gives shape {output.shape}, not {declared.shape}"
+                )
+        roots = [value.node for value in (*inputs, *outputs)]
+        writer = self.write(ancestors(roots, _parents))
+        rows = zip(input_names, inputs, passed, strict=True)
+        parameters = {name: writer._wire(x) for name, x, is_passed in rows if is_passed}
+        names = Names(parameters)
+        output_names = [names.fresh(name) for name, _ in node.binding.outputs.slots()]
+        body = writer._finish(parameters, dict(zip(output_names, outputs, strict=True)))
+        constants = [helper.make_node("Constant", [], [t.name], value=t) for t in body.constants]
+        return FunctionProto(
+            name=node.op.name.replace(">", "_"),
+            input=parameters,
+            output=output_names,
+            node=[*constants, *body.nodes],
+            opset_import=opsets_for(body.nodes),
+            doc_string=node.op.op_def.doc,
+        )
+
+
+def _export(exporter: Exporter, writer: Writer, node: Node) -> list[Wire | None]:
+    keywords = functions.as_keywords(node.attrs, exporter.keywords)
+    if "outputs" in exporter.keywords:
+        keywords.setdefault("outputs", node.outputs)
+    result = exporter.function(writer, *node.binding.inputs.group(node.inputs), **keywords)
+    return [None if x is None else writer._wire(x) for x in flatten(result, node.binding.outputs)]
+
+
+def _parents(node: Node) -> list[Node]:
+    return [*(value.node for value in node.inputs), *node.control_inputs]
+
+
+def _subject(node: Node) -> str:
+    return f"{node.op.name} (node {brief(node.name)})"
+
+
+def _refuse_unknown(nodes: Sequence[Node]) -> None:
+    """A standard op is never written as a custom node, which no other runtime could run."""
+    uses = defaultdict(list)
+    for node in nodes:
+        op = node.op
+        if not (op in EXPORTERS or op.decomposed or module_of(op) or op in (Const, Placeholder)):
+            uses[op.name].append(node.name)
+    if uses:
+        lines = [
+            f"\n    {name} ({plural(len(at), 'node')}: {listing(map(brief, at[:20]), 100)})"
+            for name, at in sorted(uses.items())
+        ]
+        raise FormatError(
+            f"the graph uses {plural(len(uses), 'op')} with no counterpart in ONNX:"
+            f"{''.join(lines)}\nCut each off with outputs, or see opforge.formats.onnx.exporter."
+        )

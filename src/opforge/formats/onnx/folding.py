@@ -1,0 +1,77 @@
+"""The graph that converters work in. It computes what it can while it is being built."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from opforge import arrays
+from opforge.arrays import Array
+from opforge.devices import Device
+from opforge.errors import DispatchError, KernelError
+from opforge.formats.missing import module_of
+from opforge.runtime.builtins import Const
+from opforge.runtime.call import Call, Outcome
+from opforge.runtime.graph import Graph
+from opforge.runtime.node import Node, Value
+from opforge.scope import entered
+
+_SMALL = 2**20
+"""A result of up to this many bytes may be larger than the constants that it comes from."""
+
+
+class FoldingGraph(Graph):
+    """A standard op on constants gives a constant, so that later ops can infer shapes from it.
+
+    Folding takes memory in proportion to the model's own tensors. Past that, nodes are kept.
+    """
+
+    def __init__(self, tensor_bytes: int) -> None:
+        super().__init__()
+        self._allowance = 16 * _SMALL + 4 * tensor_bytes
+        self._is_folding = True
+
+    def constant(self, array: Array) -> Value:
+        attrs = {"value": array, "dtype": arrays.dtype_of(array)}
+        return super().add(Call(Const, (), (), attrs)).outputs[0]  # type: ignore[no-any-return]
+
+    def add(self, call: Call, device: Device | None = None) -> Outcome:
+        outcome = super().add(call, device)
+        results = self._fold(outcome.node) if outcome.node and self._is_folding else None
+        if results is None:
+            return outcome
+        # In C order, so that a transposed weight is laid out once and not on every run.
+        return outcome._replace(outputs=[self.constant(np.asarray(x, order="C")) for x in results])
+
+    def added_since(self, count: int) -> Iterator[Node]:
+        """The nodes after the first `count`, last first."""
+        return itertools.islice(reversed(self._nodes.values()), len(self) - count)
+
+    @contextmanager
+    def without_folding(self) -> Iterator[None]:
+        self._is_folding = False
+        try:
+            yield
+        finally:
+            self._is_folding = True
+
+    def _fold(self, node: Node) -> Sequence[Array] | None:
+        inputs = [value.constant for value in node.inputs if value.constant is not None]
+        if not inputs or len(inputs) < len(node.inputs):
+            return None
+        if node.op.op_def.is_stateful or module_of(node.op):  # loading runs no user's kernel
+            return None
+        if not all(value.shape.is_known for value in node.outputs):
+            return None
+        size = sum((v.shape.size or 0) * v.dtype.numpy.itemsize for v in node.outputs)
+        if size > min(self._allowance, max(_SMALL, 2 * sum(array.nbytes for array in inputs))):
+            return None
+        self._allowance -= size
+        try:
+            with entered(None):
+                return node.op.launcher(node.binding, node.device, node.label).run(inputs)
+        except (DispatchError, KernelError):  # it will be reported if the node is ever run
+            return None

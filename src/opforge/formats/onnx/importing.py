@@ -1,0 +1,120 @@
+"""Translates one ONNX node, with its converter or as a call of a custom op."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import onnx
+
+from opforge.errors import FormatError, OpForgeError
+from opforge.formats.onnx import attributes, custom, tensors
+from opforge.formats.onnx.converters import IMPORTERS, Importer
+from opforge.formats.onnx.model import Model, Step
+from opforge.messages import brief, plural, printable
+from opforge.registry import Registry
+from opforge.runtime import frontends
+from opforge.runtime.building import constant
+from opforge.runtime.node import Value
+
+_TYPE_ATTRIBUTES = ("to", "stash_type", "dtype")
+"""In ONNX's own ops these hold an element type, which converters get as a DType."""
+
+
+def is_known(step: Step, registry: Registry) -> bool:
+    has_converter = (step.domain, step.op_type) in IMPORTERS
+    return has_converter or bool(step.domain and custom.op_for(step.proto, registry))
+
+
+def translate(
+    step: Step, inputs: Sequence[Value | None], model: Model, registry: Registry
+) -> Sequence[Any]:
+    """Add nodes to the current graph, and return a value for as many outputs as are computed."""
+    try:
+        values = {a.name: attributes.read(a, model.path) for a in step.proto.attribute}
+        if converter := IMPORTERS.get((step.domain, step.op_type)):
+            return _convert(converter, step, inputs, values, model.opsets.get(step.domain, 1))
+        return _bind(step, inputs, values, registry)
+    except NotImplementedError as error:
+        raise FormatError(f"{step}: {printable(str(error))} is not supported") from None
+    except (OpForgeError, OverflowError, ValueError) as error:
+        raise FormatError(f"{step}: {printable(str(error))}") from error
+
+
+def _bind(
+    step: Step, inputs: Sequence[Value | None], values: Mapping[str, Any], registry: Registry
+) -> list[Value]:
+    op = custom.op_for(step.proto, registry)
+    assert op
+    if None in inputs:
+        raise FormatError(f"its input {inputs.index(None)} is left out, but an op needs them all")
+    label = custom.metadata(step.proto, custom.LABEL) or ""
+    outputs = list(frontends.run(custom.call_of(op, inputs, values, label)).outputs)
+    if len(outputs) < len(step.outputs):
+        count = plural(len(step.outputs), "output")
+        raise FormatError(f"it has {count}, but the op has {len(outputs)}")
+    return outputs
+
+
+def _convert(
+    converter: Importer,
+    step: Step,
+    inputs: Sequence[Value | None],
+    values: Mapping[str, Any],
+    opset: int,
+) -> list[Value | None]:
+    defaults = {} if step.domain else _check_against_schema(step, opset)
+    parameters = converter.signature.parameters
+    takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    keywords = {}
+    for name, value in {**defaults, **values}.items():
+        if takes_all or name in parameters:
+            is_type = not step.domain and name in _TYPE_ATTRIBUTES
+            keywords[name] = tensors.read_dtype(value) if is_type else value
+        elif name not in defaults or value != defaults[name]:
+            raise NotImplementedError(f"the attribute {brief(name)} = {brief(value)}")
+    facts = {"opset": opset, "output_count": len(step.outputs)}
+    keywords |= {name: fact for name, fact in facts.items() if name in parameters}
+    given = list(inputs)
+    while given and given[-1] is None:
+        given.pop()
+    try:
+        converter.signature.bind(*given, **keywords)
+    except TypeError as error:
+        raise FormatError(f"its converter at {converter.origin} does not fit: {error}") from None
+    result = converter.function(*given, **keywords)
+    outputs = list(result) if isinstance(result, list | tuple) else [result]
+    for position, name in enumerate(step.outputs):
+        if name and (position >= len(outputs) or outputs[position] is None):
+            raise NotImplementedError(f"its output {position}, {brief(name)},")
+    return [x if x is None or isinstance(x, Value) else constant(x) for x in outputs]
+
+
+def _check_against_schema(step: Step, opset: int) -> dict[str, Any]:
+    """Refuse a node that does not fit ONNX's declaration, and return the attributes' defaults."""
+    if not onnx.defs.has(step.op_type, opset):
+        raise FormatError(f"opset {opset} has no such op")
+    schema = onnx.defs.get_schema(step.op_type, opset)
+    if not schema.min_input <= len(step.inputs) <= schema.max_input:
+        raise FormatError(f"it cannot have {plural(len(step.inputs), 'input')}")
+    if not schema.min_output <= len(step.outputs) <= schema.max_output:
+        raise FormatError(f"it cannot have {plural(len(step.outputs), 'output')}")
+    formals, declared = schema.inputs, schema.attributes
+    for position, name in enumerate(step.inputs):
+        formal = formals[min(position, len(formals) - 1)]
+        if not name and formal.option.name != "Optional":
+            raise FormatError(f"its input {formal.name} is left out")
+    given = {attribute.name: attribute.type for attribute in step.proto.attribute}
+    for name, code in given.items():
+        if name not in declared:
+            raise FormatError(f"it has no attribute {brief(name)} in opset {opset}")
+        if code != declared[name].type.value:
+            raise FormatError(f"its attribute {name} must be of type {declared[name].type.name}")
+    for name, attribute in declared.items():
+        if attribute.required and name not in given:
+            raise FormatError(f"its attribute {name} is missing")
+    return {
+        name: attributes.read(attribute.default_value)
+        for name, attribute in declared.items()
+        if attribute.default_value.type
+    }

@@ -1,0 +1,132 @@
+"""Makes a graph from an ONNX model."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from opforge.errors import FormatError, ValidationError
+from opforge.formats.missing import missing_ops_error
+from opforge.formats.onnx import attributes, importing, tensors
+from opforge.formats.onnx.converters import IMPORTERS, load_converters
+from opforge.formats.onnx.folding import FoldingGraph
+from opforge.formats.onnx.inspection import missing_ops
+from opforge.formats.onnx.model import Model, Step
+from opforge.formats.onnx.naming import named_copy
+from opforge.formats.request import Request
+from opforge.location import Location, user_location
+from opforge.messages import brief
+from opforge.runtime.building import placeholder
+from opforge.runtime.graph import Graph
+from opforge.runtime.node import Node, Value
+
+
+def load(path: Path, request: Request) -> Graph:
+    return to_graph(Model.read(path), request)
+
+
+def to_graph(model: Model, request: Request) -> Graph:
+    load_converters()
+    model.check_opset()
+    outputs = model.outputs if request.outputs is None else request.outputs
+    for name in (*request.inputs, *outputs):
+        model.require(name)
+    steps = model.steps_for(outputs, request.inputs)
+    if missing := missing_ops(model, steps, request.registry):
+        raise missing_ops_error(missing)
+    used = {*outputs, *(name for step in steps for name in step.inputs)}
+    is_whole = request.outputs is None and not request.inputs
+    inputs = [name for name in model.inputs if is_whole or name in used]
+    inputs = list(dict.fromkeys([*inputs, *request.inputs]))
+    used.update(inputs)
+    weights = [name for name in model.initializers if name in used and name not in request.inputs]
+    loader = _Loader(model, request, _spend(model, request, weights, steps))
+    with loader.graph:
+        for name in weights:
+            loader.add_initializer(name)
+        for name in inputs:
+            loader.add_input(name)
+        for step in steps:
+            loader.add_step(step)
+        terminals = loader.terminals(inputs, outputs)
+    made_at = Location(str(model.path), 0) if model.path else user_location()
+    return named_copy(terminals, loader.values, loader.stems, made_at)
+
+
+def _spend(model: Model, request: Request, weights: Sequence[str], steps: Sequence[Step]) -> int:
+    """Claim the memory for every tensor, before any is read."""
+    protos = [(f"initializer {brief(name)}", model.initializers[name]) for name in weights]
+    protos += [(str(s), proto) for s in steps for proto in attributes.tensors_in(s.proto.attribute)]
+    total = 0
+    for subject, proto in protos:
+        with _about(subject):
+            size = tensors.byte_size(proto)
+        request.budget.spend(size, subject)
+        total += size
+    return total
+
+
+@contextmanager
+def _about(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except (FormatError, ValidationError) as error:
+        raise FormatError(f"{subject}: {error}") from None
+
+
+class _Loader:
+    def __init__(self, model: Model, request: Request, tensor_bytes: int) -> None:
+        self._model, self._request = model, request
+        self.graph = FoldingGraph(tensor_bytes)
+        self.values: dict[str, Value] = {}
+        self.stems: dict[Node, str] = {}
+        """For each node, the name of the ONNX node that it comes from."""
+
+    def add_initializer(self, name: str) -> None:
+        with _about(f"initializer {brief(name)}"):
+            array = tensors.read_tensor(self._model.initializers[name], self._model.path)
+        self.values[name] = self.graph.constant(array)
+
+    def add_input(self, name: str) -> None:
+        declared, cut = self._model.types.get(name), self._request.inputs.get(name)
+        with _about(f"input {brief(name)}"):
+            if name in self.values:  # it has a default, which must not be folded into others
+                self.values[name] = self._identity(self.values[name])
+            elif cut is None:
+                self.values[name] = placeholder(*tensors.read_type(declared))
+            elif cut.shape is None and name in self._model.initializers:
+                self.values[name] = placeholder(cut.dtype, [*self._model.initializers[name].dims])
+            elif cut.shape is None and declared:
+                self.values[name] = placeholder(cut.dtype, tensors.read_shape(declared))
+            else:
+                self.values[name] = placeholder(cut.dtype, cut.shape)
+
+    def add_step(self, step: Step) -> None:
+        start = len(self.graph)
+        inputs = [self.values[name] if name else None for name in step.inputs]
+        outputs = importing.translate(step, inputs, self._model, self._request.registry)
+        for name, value in zip(step.outputs, outputs, strict=False):
+            if name:
+                self.values.setdefault(name, value)  # unless the graph was cut here
+        self.stems.update(dict.fromkeys(self.graph.added_since(start), step.name))
+
+    def terminals(self, inputs: Sequence[str], outputs: Sequence[str]) -> dict[str, Value]:
+        """The inputs and outputs. Each output gets a node that nothing else reads or names."""
+        terminals = {name: self.values[name] for name in inputs}
+        results = [self.values[name] for name in outputs]
+        taken = {*terminals.values(), *(x for node in self.graph for x in node.inputs)}
+        taken.update(value for value, count in Counter(results).items() if count > 1)
+        for name in outputs:
+            if name not in terminals:
+                value = self.values[name]
+                if value in taken or len(value.node.outputs) > 1:
+                    value = self._identity(value)
+                terminals[name] = value
+        return terminals
+
+    def _identity(self, value: Value) -> Value:
+        with self.graph.without_folding():
+            copy: Value = IMPORTERS["", "Identity"].function(value)
+        return copy

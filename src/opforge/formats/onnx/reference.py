@@ -1,0 +1,47 @@
+"""Lets ONNX's reference evaluator run custom nodes through their kernels."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto
+from onnx.reference.op_run import OpRun
+
+from opforge.errors import OpForgeError
+from opforge.formats.onnx import attributes, custom
+from opforge.formats.onnx.model import Model
+from opforge.registry import DEFAULT, Registry
+from opforge.runtime import eager
+from opforge.runtime.op import Op
+from opforge.scope import entered
+
+
+def reference_ops(model: ModelProto, registry: Registry | None = None) -> list[type[OpRun]]:
+    """The `new_ops` with which `onnx.reference.ReferenceEvaluator` can run a model's custom ops."""
+    classes = {}
+    for step in Model(model).steps:
+        if step.domain and (op := custom.op_for(step.proto, registry or DEFAULT)):
+            members = {"op": op, "op_domain": step.domain}
+            classes[step.title] = type(step.op_type, (_KernelRun,), members)
+    return list(classes.values())
+
+
+class _KernelRun(OpRun):
+    op: Op
+    op_schema = None  # or else it would take that of ONNX's own op of the same name
+
+    def _load_attributes(self) -> None:
+        # OpRun would make each attribute a member, which fails for an attr such as `run`.
+        self.has_linked_attribute = False
+        self.attributes_names_: set[str] = set()
+        self._values = {a.name: attributes.read(a) for a in self.onnx_node.attribute}
+
+    def _run(self, *inputs: Any) -> tuple[Any, ...]:
+        label = custom.metadata(self.onnx_node, custom.LABEL) or ""
+        try:
+            with entered(None):
+                outputs = eager.run(custom.call_of(self.op, inputs, self._values, label)).outputs
+        except OpForgeError as error:
+            raise error.blame(self.op.name, self.onnx_node.name)  # noqa: B904 (it keeps its cause)
+        return tuple(map(np.asarray, outputs))

@@ -1,0 +1,108 @@
+"""Makes an ONNX model from a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import EncodeError
+from onnx import ModelProto, ValueInfoProto, helper
+
+from opforge.errors import FormatError
+from opforge.formats.onnx import tensors
+from opforge.formats.onnx.converters import load_converters
+from opforge.formats.onnx.exporting import Translator, name_of, opsets_for
+from opforge.formats.onnx.writer import IR_VERSION, Writer
+from opforge.messages import brief, printable, shorten
+from opforge.runtime.builtins import Placeholder
+from opforge.runtime.node import Node, Value
+
+_TOO_LARGE = "the model would pass the 2 GiB that an ONNX file can hold"
+
+
+def dump(path: Path, nodes: Sequence[Node], outputs: Mapping[str, Value | Node] | None) -> bytes:
+    load_converters()
+    inputs = {name_of(n.outputs[0]): n.outputs[0] for n in nodes if n.op is Placeholder}
+    for name, value in inputs.items():
+        if value.shape.rank is None:
+            raise FormatError(
+                f"ONNX needs the rank of input {brief(name)}. Give its placeholder a shape, "
+                f"or load the graph with inputs={{{brief(name)}: ('{value.dtype}', [None, ...])}}"
+            )
+    constants = [value.constant for node in nodes for value in node.outputs]
+    if sum(x.nbytes for x in constants if x is not None) > onnx.checker.MAXIMUM_PROTOBUF:
+        raise FormatError(_TOO_LARGE)
+    translator = Translator()
+    writer = translator.write(nodes)
+    results = _unread(nodes, writer) if outputs is None else _named(outputs)
+    if not results:
+        raise FormatError("an ONNX model needs at least one output")
+    body = writer._finish({name: writer._wire(value) for name, value in inputs.items()}, results)
+    functions = list(translator.functions.values())
+    model = ModelProto(
+        ir_version=IR_VERSION,
+        producer_name="opforge",
+        opset_import=opsets_for([*body.nodes, *(node for f in functions for node in f.node)]),
+        functions=functions,
+    )
+    graph = model.graph
+    graph.name = "main"
+    graph.node.extend(body.nodes)
+    graph.input.extend(map(_info, inputs, inputs.values()))
+    graph.output.extend(map(_info, results, results.values()))
+    while body.constants:  # one at a time, so that the weights are not held twice
+        graph.initializer.append(body.constants.pop())
+    return _checked(model)
+
+
+def _named(outputs: Mapping[str, Value | Node]) -> dict[str, Value]:
+    named = {}
+    for name, item in outputs.items():
+        if isinstance(item, Node):
+            named.update({name_of(value): value for value in item.outputs})
+        else:
+            is_alias = (name, item.index) in item.node.aliases
+            named[name if is_alias else name_of(item)] = item
+    return named
+
+
+def _unread(nodes: Sequence[Node], writer: Writer) -> dict[str, Value]:
+    """The outputs of the nodes that nothing reads."""
+    read = {value.node for node in nodes for value in node.inputs}
+    sinks = [node for node in nodes if node not in read and node.op is not Placeholder]
+    return {name_of(v): v for node in sinks for v in node.outputs if writer._wires[v]}
+
+
+def _info(name: str, value: Value) -> ValueInfoProto:
+    return helper.make_value_info(name, tensors.write_type(value.dtype, value.shape))
+
+
+def _checked(model: ModelProto) -> bytes:
+    try:
+        _infer_ranks(model)
+        content: bytes = model.SerializeToString()
+        if len(content) > onnx.checker.MAXIMUM_PROTOBUF:
+            raise FormatError(_TOO_LARGE)
+        onnx.checker.check_model(content, full_check=True)
+    except EncodeError:
+        raise FormatError(_TOO_LARGE) from None
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        reason = printable(shorten(str(error).strip(), 600))
+        raise FormatError(f"ONNX cannot express this graph: {reason}") from None
+    return content
+
+
+def _infer_ranks(model: ModelProto) -> None:
+    """ONNX needs the rank of each output, and can sometimes infer one that the graph lacks."""
+    if all(tensors.read_shape(info.type).rank is not None for info in model.graph.output):
+        return
+    inferred = onnx.shape_inference.infer_shapes(model, data_prop=True)
+    for info, found in zip(model.graph.output, inferred.graph.output, strict=True):
+        shape = tensors.read_shape(found.type)
+        if shape.rank is None:
+            raise FormatError(
+                f"ONNX needs the rank of output {brief(info.name)}, which cannot be inferred. "
+                "Declare it with a shape pattern, or with of.ops.ensure_shape"
+            )
+        info.type.CopyFrom(tensors.write_type(tensors.read_type(info.type)[0], shape))

@@ -1,0 +1,150 @@
+"""ONNX's element types, tensor types and tensors."""
+
+from __future__ import annotations
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, TypeProto, helper, numpy_helper
+
+from opforge import arrays
+from opforge.arrays import Array
+from opforge.defs.values import to_bytes, to_text
+from opforge.dtypes import BY_NAME, STRING, DType
+from opforge.errors import FormatError
+from opforge.messages import brief
+from opforge.shapes import Shape
+
+MAX_RANK = 64
+"""NumPy's limit."""
+
+_NAMES = {
+    "float32": "FLOAT",
+    "float64": "DOUBLE",
+    **{name: name.upper() for name in ("float16", "bfloat16", "complex64", "complex128")},
+    **{f"{u}int{n}": f"{u}int{n}".upper() for u in ("", "u") for n in (8, 16, 32, 64)},
+    **{name: name.upper() for name in ("bool", "string")},
+}
+CODES: dict[DType, int] = {BY_NAME[k]: getattr(TensorProto, name) for k, name in _NAMES.items()}
+_DTYPES = {code: dtype for dtype, code in CODES.items()}
+
+
+def read_dtype(code: int) -> DType:
+    if code not in _DTYPES:
+        names = {number: name for name, number in TensorProto.DataType.items()}
+        raise FormatError(f"the element type {names.get(code, code)} is not supported")
+    return _DTYPES[code]
+
+
+def write_dtype(dtype: DType) -> int:
+    if dtype not in CODES:
+        raise FormatError(f"the type {dtype} cannot be saved to ONNX")
+    return CODES[dtype]
+
+
+def type_string(dtype: DType) -> str:
+    """As a schema spells it."""
+    return f"tensor({_NAMES[dtype.name].lower()})"
+
+
+def read_type(proto: TypeProto) -> tuple[DType, Shape]:
+    kind = proto.WhichOneof("value")
+    if kind != "tensor_type":
+        what = f"the {kind.replace('_', ' ')}" if kind else "a value with no type"
+        raise FormatError(f"{what} is not supported")
+    return read_dtype(proto.tensor_type.elem_type), read_shape(proto)
+
+
+def read_shape(proto: TypeProto) -> Shape:
+    """A symbolic size is an unknown one."""
+    if not proto.tensor_type.HasField("shape"):
+        return Shape(None)
+    dims = proto.tensor_type.shape.dim
+    _check_rank(len(dims))
+    return Shape(
+        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else None for d in dims
+    )
+
+
+def write_type(dtype: DType | None, shape: Shape) -> TypeProto:
+    code = write_dtype(dtype) if dtype else TensorProto.UNDEFINED
+    return helper.make_tensor_type_proto(code, shape.dims)
+
+
+def byte_size(proto: TensorProto) -> int:
+    """What `read_tensor` will allocate."""
+    _check_rank(len(proto.dims))
+    if min(proto.dims, default=0) < 0:
+        raise FormatError(f"the shape {brief(list(proto.dims))} has a negative size")
+    return int(math.prod(proto.dims) * read_dtype(proto.data_type).numpy.itemsize)
+
+
+def read_tensor(proto: TensorProto, model_path: Path | None = None) -> Array:
+    """An immutable array. External data is read only from beside `model_path`."""
+    size, dtype = byte_size(proto), read_dtype(proto.data_type)
+    try:
+        if proto.data_location == TensorProto.EXTERNAL and dtype is not STRING:
+            content = _external(proto, size, model_path)
+        elif proto.HasField("raw_data") and dtype is not STRING:
+            content = proto.raw_data
+        elif dtype is STRING:
+            strings = np.array(list(map(to_text, proto.string_data)), object)
+            return arrays.snapshot(strings.reshape(proto.dims))
+        else:
+            return arrays.snapshot(numpy_helper.to_array(proto))
+        return np.frombuffer(content, dtype.numpy).reshape(proto.dims)
+    except FormatError:
+        raise
+    except (ValueError, OverflowError):
+        raise FormatError(f"its data does not fit {dtype}{Shape(proto.dims)}") from None
+
+
+def write_tensor(array: Array, name: str = "") -> TensorProto:
+    dtype = arrays.dtype_of(array)
+    proto = TensorProto(name=name, dims=array.shape, data_type=write_dtype(dtype))
+    if dtype is STRING:
+        proto.string_data.extend(map(to_bytes, array.flat))
+    else:
+        proto.raw_data = array.tobytes()
+    return proto
+
+
+def _check_rank(rank: int) -> None:
+    if rank > MAX_RANK:
+        raise FormatError(f"a tensor may have at most {MAX_RANK} axes, not {rank}")
+
+
+def _external(proto: TensorProto, size: int, model_path: Path | None) -> bytes:
+    entries: dict[str, Any] = {entry.key: entry.value for entry in proto.external_data}
+    location = entries.get("location", "")
+    path = _data_file(location, model_path)
+    try:
+        offset, length = int(entries.get("offset", 0)), int(entries.get("length", size))
+    except ValueError:
+        raise FormatError("the offset and length of its external data must be integers") from None
+    if length != size:
+        raise FormatError(f"its external data has {brief(length)} bytes, but it needs {size}")
+    if not 0 <= offset <= path.stat().st_size - size:
+        raise FormatError(f"{brief(location)} has no {size} bytes at offset {brief(offset)}")
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.read(size)
+
+
+def _data_file(location: Any, model_path: Path | None) -> Path:
+    subject = f"its external data, {brief(location)},"
+    if model_path is None:
+        raise FormatError(f"{subject} has not been loaded")
+    if not isinstance(location, str) or "\0" in location:
+        raise FormatError(f"{subject} is not a file's name")
+    path = Path(os.path.realpath(model_path.parent / location))
+    # In a download cache, the model and its data are both links into one other folder.
+    folders = model_path.parent.resolve(), model_path.resolve().parent
+    if os.path.isabs(location) or not any(map(path.is_relative_to, folders)):
+        raise FormatError(f"{subject} must lie inside the model's folder, by a relative path")
+    if not os.path.isfile(path):
+        raise FormatError(f"{subject} is missing, or is not a regular file")
+    return path

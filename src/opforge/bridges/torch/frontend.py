@@ -12,6 +12,8 @@ from opforge.binding.binder import Binding, Dims
 from opforge.bridges.bound import BoundCall
 from opforge.bridges.bridge import Bridge
 from opforge.bridges.frameworks import TORCH
+from opforge.bridges.torch import onnx_export
+from opforge.bridges.torch import cuda
 from opforge.bridges.torch.custom_op import TorchOp, torch_op
 from opforge.bridges.torch.tensors import are_traced, from_array, own_type, to_array, torch_type
 from opforge.dtypes import DType
@@ -32,9 +34,15 @@ class _TorchBridge(Bridge):
         return super().run(call)
 
     def launch(self, call: BoundCall, inputs: list[Any]) -> Sequence[Any]:
+        if gpu := cuda.gpu_of(inputs):
+            cuda.require_one_device(call, inputs, gpu)
         for position, value in enumerate(inputs):
             if not isinstance(value, torch.Tensor):
                 inputs[position] = from_array(value, call.binding.input_types[position])
+                if gpu and position not in call.binding.host_inputs:
+                    inputs[position] = inputs[position].to(gpu)
+        if onnx_export.is_active():
+            return onnx_export.custom_node(call, inputs)
         return torch_op(call.op, call.label, self.run).launch(call, inputs)
 
     def check_refs(self, binding: Binding, inputs: Sequence[Any]) -> None:

@@ -177,6 +177,14 @@ _add_samples([2, 2, 3, 2], [2, 2, 2, 2], **_OVERLAPPING, padding="SAME")
 _add_samples([1, 3, 6, 1], [1, 2, 2, 1], **_OVERLAPPING, padding="VALID")
 _add_samples([1, 0, 3, 2], [1, 0, 2, 2], **_OVERLAPPING, padding="SAME")
 _add_samples(
+    [1, 2, 3, 2],
+    [1, 2, 2, 2],
+    ksize=[1, 1, 2, 2],
+    strides=[1, 1, 2, 1],
+    padding="SAME",
+    data_format="NCHW",
+)
+_add_samples(
     [1, 2, 2, 3],
     [1, 2, 2, 2],
     ksize=[1, 1, 2, 2],

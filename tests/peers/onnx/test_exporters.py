@@ -135,6 +135,7 @@ def test_sizes_that_come_at_run_time(check):
     check(lambda x, i: ops.split_v(x, ops.pack([i[1], -1]), 1, 2), x, pair)
     check(lambda x, i: ops.pad(x, ops.pack([i, i])), x, pair)
     check(lambda x: ops.reshape(x, ops.pack([ops.shape(x)[1], -1])), x)
+    check(lambda x: ops.transpose(x, ops.rank(x) - 1 - ops.range(0, ops.rank(x), 1)), x)
     check(lambda x: ops.squeeze(ops.ensure_shape(x[:1], [1, 6])), x)
 
 
@@ -170,6 +171,8 @@ def test_signs_and_precision(check):
     check(ops.log1p, np.float32([-1, -2, 0, np.inf]))
     check(lambda x: ops.leaky_relu(x, 0.1), np.float64([-1, 1]), tolerance=0)
     check(lambda x: [ops.max(x, 0), ops.min(x, 0)], np.zeros((0, 2), np.int8))
+    check(lambda x: [ops.all(x, 0), ops.any(x, 0)], np.zeros((0, 2), bool))
+    check(lambda x: ops.mean(ops.ensure_shape(x, [0, 2]), 0), floats(0, 2))
     check(lambda x: [ops.sum(x, 0), ops.cumsum(x, 0)], np.int8([100, 100, 100]))
     check(lambda i: ops.one_hot(i, 3, 1.0, 0.0), np.int64([-1, 2, 3]))
     check(lambda x, i: ops.gather_v2(x, i, 2, 1), floats(2, 3, 4, 2), np.int32([[3, 0], [1, 1]]))

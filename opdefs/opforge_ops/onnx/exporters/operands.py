@@ -8,6 +8,7 @@ import numpy as np
 
 import opforge as of
 from opforge.formats.onnx import Writer
+from opforge_ops.library import ops, registry
 
 _WIDER = {**dict.fromkeys(("bool", "int8", "int16", "uint8", "uint16"), "int32"), "uint32": "int64"}
 
@@ -20,9 +21,24 @@ def rank(x: of.Value) -> int:
 
 def fixed(name: str, value: of.Value) -> Any:
     """The number or list that an input holds, where ONNX has an attribute for it."""
-    if value.constant is None:
-        raise NotImplementedError(f"input {name}, unless it is a constant,")
-    return value.constant.tolist()
+    if value.constant is not None:
+        return value.constant.tolist()
+    # TensorFlow often computes such a list from a rank or a shape that is known all along.
+    feeds: dict[of.Value, Any] = {}
+    seen, pending = {value}, [value]
+    while pending:
+        item = pending.pop()
+        op, inputs = item.node.op, item.node.inputs
+        if op is ops.rank and inputs[0].shape.rank is not None:
+            feeds[item] = inputs[0].shape.rank
+        elif op is ops.shape and inputs[0].shape.is_known:
+            feeds[item] = np.array(inputs[0].shape.dims, item.dtype.numpy)
+        elif op.name in registry and registry.get(op.name) is op:
+            pending += set(inputs) - seen
+            seen.update(inputs)
+        elif item.constant is None:
+            raise NotImplementedError(f"input {name}, unless it is a constant,")
+    return of.Session(value.graph).run(value, feeds).tolist()
 
 
 def number(value: float, dtype: of.DType) -> Any:

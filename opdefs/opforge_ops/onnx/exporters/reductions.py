@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 import opforge as of
 from opforge.formats.onnx import Writer, exporter
 from opforge_ops.library import ops
@@ -26,7 +28,11 @@ def _reduction(op_type: str) -> Callable[..., Any]:
 
         if axes.shape.size == 0:
             return x
-        if x.dtype in ("bool", wide_type(x.dtype)):
+        if x.dtype == "bool":  # ONNX Runtime refuses to reduce no bools
+            return onnx.Greater(reduce(cast(onnx, x, "bool", "int32")), np.int32(0))
+        if op_type == "ReduceMean" and x.dtype.kind == "float" and x.shape.size == 0:
+            return onnx.Add(reduce(x), number(np.nan, x.dtype))  # ONNX leaves it undefined
+        if x.dtype == wide_type(x.dtype):
             return reduce(x)
         if op_type not in ("ReduceMax", "ReduceMin"):
             return widely(onnx, x.dtype, reduce, x)

@@ -65,6 +65,11 @@ def test_an_input_of_any_dtype_is_printed(dtype):
     only_failure(with_kernel(lambda x: 1 / 0, "x: T[2, n]", types=dtype, outputs=[]), "crash")
 
 
+def test_a_failing_case_is_shrunk():
+    op = with_kernel(lambda x: np.linalg.inv(x), "x: T[..., n, n]", outputs=["y: T[..., n, n]"])
+    assert "(x=np.array([[[[0.0]]]], 'float32')," in only_failure(op, "crash").reproduction
+
+
 def test_values_that_are_not_finite_are_printed():
     sample = np.array([np.nan, -np.inf, -0.0], np.float32)
     failure = only_failure(with_kernel(lambda x: 1 / 0), "crash", samples=[sample])

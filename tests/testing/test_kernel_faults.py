@@ -150,6 +150,12 @@ def test_state_in_a_class_kernel():
     only_failure(with_kernel(Counting), "determinism")
 
 
+def test_a_kernel_that_reuses_its_output():
+    buffer = np.zeros(3, np.float32)
+    op = with_kernel(lambda x: np.add(x, 1, out=buffer), "x: T[3]", outputs=["y: T[3]"])
+    assert "the same memory" in only_failure(op, "determinism").message
+
+
 def skips_last(x):
     y = np.empty(x.shape, x.dtype)
     y.flat[:-1] = x.flat[:-1]
@@ -215,7 +221,7 @@ def test_two_devices_that_disagree():
     op = with_kernel(np.sin, types="float, bfloat16")
     op.kernel(xp.sin, device="strict")
     assert of.check_op(op).ok
-    op.kernel(xp.tanh, device="strict")
+    op.kernel(xp.tanh, device="strict", replace=True)
     assert "on strict disagrees" in only_failure(op, "kernels").message
 
 

@@ -111,6 +111,22 @@ class Generator:
         return [items[i] for i in sorted(self._random.permutation(len(items))[:limit])]
 
 
+def smaller_cases(case: Case) -> Iterator[Case]:
+    """Parts of a case that the op accepts. Axes of one size are cut alike, to keep patterns."""
+    sizes = {size for array in case.inputs for size in array.shape}
+    for size, cut in itertools.product(sorted(sizes, reverse=True), (1, 2)):
+        if cut < size:
+            inputs = [
+                x[tuple(slice(cut if n == size else None) for n in x.shape)] if x.ndim else x
+                for x in case.inputs
+            ]
+            try:
+                case.binding.shapes_from(inputs)
+            except ValidationError:
+                continue
+            yield case.with_inputs([array.copy() for array in inputs])
+
+
 def _serves(kernel: Kernel, types: Attrs) -> bool:
     choices = kernel.options.constraints.choices
     return all(dtype in choices.get(name, [dtype]) for name, dtype in types.items())

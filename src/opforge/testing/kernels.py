@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from opforge.arrays import Array
 from opforge.devices import CPU
 from opforge.errors import KernelError
@@ -46,6 +48,10 @@ def _check_repeats(case: Case, route: Route, first: list[Array]) -> None:
     names = case.result_names
     for byte in _DIRT:
         again = run(byte)
+        for name, old, new in zip(names, first, again, strict=True):
+            if np.may_share_memory(old, new):
+                message = f"{route} returns the same memory for {name} in each call. Return a copy"
+                raise Fault("determinism", message, route.kernel)
         if detail := difference(again, first, names):
             if any(difference(run(byte), again, names) for _ in range(3)):
                 advice = "If that is meant, declare the op .stateful()"

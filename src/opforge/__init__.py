@@ -1,5 +1,6 @@
 """Declare a tensor op once, and get validation, dispatch, graphs, gradients, tests and docs."""
 
+from opforge import bridges as bridges
 from opforge.autodiff import grad, gradients, value_and_grad
 from opforge.defs.op_def import OpDef
 from opforge.devices import register_device
@@ -25,6 +26,7 @@ from opforge.runtime.graph import Graph
 from opforge.runtime.layers import Layer, Operator, create_layer
 from opforge.runtime.node import Node, Value
 from opforge.runtime.op import Op, register_op
+from opforge.runtime.placing import device
 from opforge.runtime.session import Session
 from opforge.shapes import Shape
 from opforge.tensor import Tensor
@@ -54,12 +56,13 @@ __all__ = [
     "ValidationError",
     "Value",
     "as_dtype",
-    "check_op",
     "breaking_changes",
+    "check_op",
     "constant",
     "constant_value",
     "control_dependencies",
     "create_layer",
+    "device",
     "dtype_of",
     "get_op",
     "grad",

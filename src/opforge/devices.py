@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from attrs import field, frozen
 
-from opforge import arrays, dtypes
+from opforge import arrays, cuda, dtypes
 from opforge.arrays import Array
 from opforge.dtypes import DType
 from opforge.errors import DeviceMismatchError, RegistrationError, ValidationError
@@ -28,21 +29,26 @@ class Device:
     read_only: Callable[[Any], Any] = lambda array: array
     may_share_memory: Callable[[Any, Any], bool] = lambda a, b: True
     origin: Origin | None = None
+    has_own_memory: bool = False
+    """If not, `from_numpy` and `to_numpy` may give views."""
     _dtypes: dict[Any, DType] = field(factory=dict, init=False)
 
     def dtype_of(self, array: Any) -> DType:
         native = array.dtype
         if native not in self._dtypes:
             for dtype in dtypes.ALL:
-                if hasattr(self.namespace, dtype.name) and native == self._native(dtype):
+                if self.has_dtype(dtype) and native == self._native(dtype):
                     self._dtypes[native] = dtype
                     break
             else:
                 raise ValidationError(f"arrays of dtype {native} are not supported")
         return self._dtypes[native]
 
+    def has_dtype(self, dtype: DType) -> bool:
+        return hasattr(self.namespace, dtype.name)
+
     def _native(self, dtype: DType) -> Any:
-        if not hasattr(self.namespace, dtype.name):
+        if not self.has_dtype(dtype):
             raise ValidationError(f"device {self} has no dtype {dtype}")
         return getattr(self.namespace, dtype.name)
 
@@ -51,6 +57,14 @@ class Device:
 
     def copy(self, array: Any) -> Any:
         return self.namespace.asarray(array, copy=True)
+
+    def receive(self, array: Any, source: Device) -> Any:
+        """A copy here of an array that is on another device."""
+        if not self.has_dtype(dtype := source.dtype_of(array)):
+            raise ValidationError(f"device {self} has no dtype {dtype}")
+        host = source.to_numpy(array)
+        is_copied_anyway = self.has_own_memory or source.has_own_memory
+        return self.from_numpy(host if is_copied_anyway else np.array(host))
 
     def detach(self, results: Iterable[Any], others: Sequence[Any]) -> list[Any]:
         """The results, copied where they may share memory with `others` or with each other."""
@@ -72,6 +86,9 @@ class _Cpu(Device):
 
     def dtype_of(self, array: Array) -> DType:
         return arrays.dtype_of(array)
+
+    def has_dtype(self, dtype: DType) -> bool:
+        return True
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
         if dtype is dtypes.STRING:
@@ -116,10 +133,12 @@ def register_device(
     name, origin = device_name(name), user_origin()
     if not isinstance(array_type, type):
         raise RegistrationError(f"array_type must be a class, not {brief(array_type)}")
+    if name in (CPU.name, cuda.NAME):
+        raise RegistrationError(f"device {name} is built in and cannot be replaced")
+    if cuda.is_array_type(array_type):
+        raise RegistrationError(f"{array_type.__name__} arrays belong to device {cuda.NAME}")
     for other in list(_devices.values()):
-        if other.name == name:
-            if other.origin is None:
-                raise RegistrationError(f"device {name} is built in and cannot be replaced")
+        if other.name == name and other.origin:
             check_replaceable(f"device {name}", other.origin, origin, replace)
         elif issubclass(array_type, other.array_type):
             raise RegistrationError(f"{array_type.__name__} arrays belong to device {other}")
@@ -141,10 +160,28 @@ def get_device(name: str) -> Device:
     name = device_name(name)
     if name not in _devices:
         load_plugins()
+        if name == cuda.NAME:
+            _devices.setdefault(name, _cuda_device())
     if name not in _devices:
-        hint = suggest(name, _devices) or f". There are: {listing(_devices)}"
+        known = sorted({*_devices, cuda.NAME})
+        hint = suggest(name, known) or f". There are: {listing(known)}"
         raise ValidationError(f"unknown device {brief(name)}{hint}")
     return _devices[name]
+
+
+def _cuda_device() -> Device:
+    cupy = cuda.load()
+    # An upload that has finished is safe from writes to its source, and ready for every stream.
+    upload = functools.partial(cupy.asarray, blocking=True)
+    return Device(
+        cuda.NAME,
+        cupy.ndarray,
+        cupy,
+        upload,
+        cupy.asnumpy,
+        may_share_memory=cupy.may_share_memory,
+        has_own_memory=True,
+    )
 
 
 def device_of(value: object) -> Device | None:
@@ -154,7 +191,7 @@ def device_of(value: object) -> Device | None:
     for device in list(_devices.values()):
         if isinstance(value, device.array_type):
             return device
-    return None
+    return get_device(cuda.NAME) if cuda.is_array_type(type(value)) else None
 
 
 def common_device(devices: Sequence[Device | None], names: Sequence[str]) -> Device:
@@ -163,6 +200,7 @@ def common_device(devices: Sequence[Device | None], names: Sequence[str]) -> Dev
     if len(placed) > 1:
         places = listing(f"{name} is on {device}" for device, name in placed.items())
         raise DeviceMismatchError(
-            f"needs its inputs on one device, but {places}. Move them with Tensor.to()"
+            f"needs its inputs on one device, but {places}. "
+            "Move them with Tensor.to(), or in a graph place the node with of.device()"
         )
     return next(iter(placed), CPU)

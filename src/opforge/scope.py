@@ -1,4 +1,4 @@
-"""Which graph, if any, the running code is building."""
+"""Which graph, if any, the running code is building, and on which device."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
+    from opforge.devices import Device
     from opforge.runtime.graph import Graph
     from opforge.runtime.node import Node
 
@@ -30,3 +31,25 @@ def entered(scope: Scope | None) -> Iterator[None]:
         yield
     finally:
         active_scope.reset(token)
+
+
+class DeviceScope(NamedTuple):
+    """It is apart from Scope, since `of.device` may enclose a graph that does not exist yet."""
+
+    device: Device | None = None
+    fallback: bool = False
+    host_data_follows: bool = False
+    """Whether inputs on the CPU join the others on their device, as literals always do."""
+
+
+NO_DEVICE = DeviceScope()
+device_scope: ContextVar[DeviceScope] = ContextVar("device_scope", default=NO_DEVICE)
+
+
+@contextmanager
+def entered_device(scope: DeviceScope) -> Iterator[None]:
+    token = device_scope.set(scope)
+    try:
+        yield
+    finally:
+        device_scope.reset(token)

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opforge import arrays, dtypes, literals, trees
+from opforge import arrays, cuda, dtypes, literals, trees
 from opforge.arrays import Array
 from opforge.devices import CPU, Device, device_of, get_device
 from opforge.dtypes import DType, DTypeLike, as_dtype
@@ -82,9 +82,11 @@ class Tensor(Operators):
 
     @staticmethod
     def from_dlpack(source: Any) -> Tensor:
-        """A Tensor that shares the memory of another library's CPU array."""
+        """A Tensor that shares the memory of another library's array, on the CPU or on CUDA."""
         if not hasattr(source, "__dlpack__"):
             raise ValidationError(f"{brief(source)} does not support DLPack")
+        if cuda.is_in_gpu_memory(source):
+            return wrap(get_device(cuda.NAME).namespace.from_dlpack(source))
         return wrap(arrays.plain(np.from_dlpack(source)))
 
     @property
@@ -136,9 +138,8 @@ class Tensor(Operators):
         target = get_device(device)
         if target is self._device:
             return self
-        # Two libraries may share the host's memory, so moving alone need not copy.
         with _as_our_errors():
-            return wrap(target.from_numpy(np.array(self._device.to_numpy(self._array))))
+            return wrap(target.receive(self._array, self._device))
 
     def tolist(self) -> Any:
         return self._host.tolist()

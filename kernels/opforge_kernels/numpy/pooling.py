@@ -20,7 +20,7 @@ _FEW_TAPS = 16
 @widened
 def max_pool(input: Array, *, T: of.DType, **attrs: Any) -> Array:
     lowest = T.limits.min
-    for axis, slide in _slides(input.shape, attrs).items():
+    for axis, slide in pooling_slides(input.shape, attrs).items():
         input = _pool(np.fmax, input, axis, slide, lowest)
     return input
 
@@ -43,7 +43,7 @@ def max_pool_grad_grad(orig_input: Array, orig_output: Array, grad: Array, **att
 @AvgPool.kernel(priority=BASELINE)
 @widened
 def avg_pool(value: Array, **attrs: Any) -> Array:
-    for axis, slide in _slides(value.shape, attrs).items():
+    for axis, slide in pooling_slides(value.shape, attrs).items():
         value = _pool(np.add, value, axis, slide, 0)
         value /= _counts(axis, slide).astype(value.dtype)
     return value
@@ -52,7 +52,7 @@ def avg_pool(value: Array, **attrs: Any) -> Array:
 @AvgPoolGrad.kernel
 @widened
 def avg_pool_grad(orig_input_shape: Array, grad: Array, **attrs: Any) -> Array:
-    for axis, slide in _slides(orig_input_shape.tolist(), attrs).items():
+    for axis, slide in pooling_slides(orig_input_shape.tolist(), attrs).items():
         share = grad / _counts(axis, slide).astype(grad.dtype)
         shape = (*grad.shape[:axis], slide.size, *grad.shape[axis + 1 :])
         grad, view = zeroed_windows(shape, grad.dtype, {axis: slide})
@@ -77,7 +77,7 @@ def _pool(combine: np.ufunc, x: Array, axis: int, slide: Slide, identity: Any) -
     return result
 
 
-def _slides(shape: Sequence[int], attrs: dict[str, Any]) -> dict[int, Slide]:
+def pooling_slides(shape: Sequence[int], attrs: dict[str, Any]) -> dict[int, Slide]:
     """The slides along height and width, or else along channels if those are what is pooled."""
     window, ksize = Window.from_attrs(attrs), attrs["ksize"]
     axes = [axis for axis in window.axes("C") if ksize[axis] > 1] or window.axes("HW")
@@ -110,7 +110,7 @@ def _winners(x: Array, attrs: dict[str, Any]) -> Array:
     lowest = attrs["T"].limits.min
     x, index = np.fmax(x, lowest), np.arange(x.size).reshape(x.shape)
     # Width comes first, so that the higher row wins a tie.
-    for axis, slide in reversed(_slides(x.shape, attrs).items()):
+    for axis, slide in reversed(pooling_slides(x.shape, attrs).items()):
         taps = windows(x, {axis: slide}, lowest).argmax(axis=-1)
         chosen = np.maximum(_starts(axis, slide) + taps, 0)  # padding must not win a tie
         x, index = np.take_along_axis(x, chosen, axis), np.take_along_axis(index, chosen, axis)

@@ -99,5 +99,6 @@ def _like(gradient: Any, source: Any) -> Any:
     device = device_of(unwrap(gradient))
     if device is None:
         return gradient
-    array = device.copy(unwrap(gradient))
+    home, data = device_of(unwrap(source)) or device, unwrap(gradient)
+    array = home.copy(data) if home is device else home.receive(data, device)
     return wrap(array) if isinstance(source, Tensor) else array

@@ -9,6 +9,7 @@ from opforge import operators
 from opforge.autodiff.rules import differentiable_inputs, input_gradients, require_gradient
 from opforge.binding.binder import Binding
 from opforge.runtime.op import Op
+from opforge.runtime.placing import beside
 
 
 class Step(Protocol):
@@ -63,10 +64,10 @@ def backpropagate(
     kept = set(map(id, sources))
 
     def accumulate(value: Any, gradient: Any) -> None:
-        earlier = totals.get(id(value))
-        totals[id(value)] = (
-            gradient if earlier is None else operators.apply("add", earlier, gradient)
-        )
+        if id(value) in totals:
+            with beside(primal(value)):
+                gradient = operators.apply("add", totals[id(value)], gradient)
+        totals[id(value)] = gradient
 
     def take(value: Any) -> Any:
         return totals.get(id(value)) if id(value) in kept else totals.pop(id(value), None)

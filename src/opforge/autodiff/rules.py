@@ -17,6 +17,7 @@ from opforge.runtime.frontends import dtype_of, shape_of
 from opforge.runtime.gradient_rules import GradientContext, GradientRule, broadcast_inputs
 from opforge.runtime.node import Value
 from opforge.runtime.op import Op
+from opforge.runtime.placing import beside
 from opforge.shapes import Shape
 from opforge.tensor import Tensor, wrap
 
@@ -74,6 +75,18 @@ def input_gradients(
     `output_gradients` stands for zeros.
     """
     require_gradient(op, binding)
+    with beside(outputs[0]):
+        return _input_gradients(op, binding, inputs, outputs, output_gradients, needs)
+
+
+def _input_gradients(
+    op: Op,
+    binding: Binding,
+    inputs: Sequence[Any],
+    outputs: Sequence[Any],
+    output_gradients: Sequence[Any],
+    needs: Sequence[bool],
+) -> list[Any]:
     gradients = [
         operators.apply("zeros_like", output) if gradient is None else gradient
         for output, gradient in zip(outputs, output_gradients, strict=True)

@@ -12,6 +12,7 @@ from opforge.messages import brief, plural
 from opforge.runtime.building import constant, name_scope
 from opforge.runtime.frontends import constant_value
 from opforge.runtime.node import Value, ancestors
+from opforge.runtime.placing import beside
 
 
 def gradients(ys: Any, xs: Any, grad_ys: Any = None) -> Any:
@@ -68,4 +69,5 @@ def _seed(y: Value, weight: Any) -> Any:
         weight = constant(weight, None if hasattr(weight, "dtype") else y.dtype)
     if weight.dtype is not y.dtype or not weight.shape.is_compatible_with(y.shape):
         raise ValidationError(f"grad_ys has {weight.dtype}{weight.shape} for {y!r}")
-    return checked_when_run(weight, y, "given")
+    with beside(y):
+        return checked_when_run(weight, y, "given")

@@ -32,6 +32,7 @@ class Binding:
         "_rules",
         "_shapes",
         "attrs",
+        "host_inputs",
         "input_types",
         "inputs",
         "is_shared",
@@ -54,6 +55,8 @@ class Binding:
         self.value_inputs = tuple(i for i, arg in enumerate(args) if arg.name in wanted)
         """The positions of the inputs whose values the output shapes depend on."""
         self.ref_inputs = tuple(i for i, arg in enumerate(args) if arg.is_ref)
+        self.host_inputs = tuple(i for i in self.value_inputs if i not in self.ref_inputs)
+        """The positions of the inputs that are ndarrays on every device: axes and sizes."""
         self._shapes: dict[Hashable, tuple[Shape, ...]] = {}
 
     def output_shapes(

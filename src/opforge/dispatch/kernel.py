@@ -31,17 +31,25 @@ class KernelOptions:
     label: str
     priority: int
     constraints: Constraints
+    host_outputs: bool = False
+    """Whether it returns ndarrays, whatever its device."""
 
     @staticmethod
     def read(
-        op_def: OpDef, device: str, label: str | None, priority: int, where: Mapping[str, Any]
+        op_def: OpDef,
+        device: str,
+        label: str | None,
+        priority: int,
+        where: Mapping[str, Any],
+        host_outputs: bool = False,
     ) -> KernelOptions:
         if not isinstance(label, str | None):
             raise RegistrationError(f"a kernel's label is a string, not {brief(label)}")
         if not is_integer(priority):
             raise RegistrationError(f"a kernel's priority is an int, not {brief(priority)}")
         constraints = Constraints.read(op_def, where)
-        return KernelOptions(device_name(device), label or "", int(priority), constraints)
+        device = device_name(device)
+        return KernelOptions(device, label or "", int(priority), constraints, bool(host_outputs))
 
     def is_same(self, other: KernelOptions, op_def: OpDef) -> bool:
         return (

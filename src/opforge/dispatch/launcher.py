@@ -16,11 +16,20 @@ from opforge.messages import shorten
 from opforge.shapes import Shape
 
 
+def input_devices(binding: Binding, device: Device) -> tuple[Device, ...]:
+    """Where a kernel for `device` finds each of its inputs."""
+    return tuple(
+        [CPU if i in binding.host_inputs else device for i in range(len(binding.input_types))]
+    )
+
+
 class Launcher:
     """A kernel that is ready to run for one binding on one device."""
 
     def __init__(self, kernel: Kernel, binding: Binding, device: Device) -> None:
         self.kernel, self.binding, self.device = kernel, binding, device
+        self.input_devices = input_devices(binding, device)
+        self.output_device = CPU if kernel.options.host_outputs else device
         try:
             self.function = kernel.instantiate(binding, device)
         except Exception as error:
@@ -37,9 +46,10 @@ class Launcher:
 
     def run_isolated(self, inputs: Sequence[Any], keep_refs: bool = False) -> list[Any]:
         """Run on a caller's arrays, and give outputs that share no memory with them."""
-        device, refs = self.device, self.binding.ref_inputs
-        outputs = self.run([x if i in refs else device.read_only(x) for i, x in enumerate(inputs)])
-        detached = device.detach(outputs, inputs)
+        places, refs, home = self.input_devices, self.binding.ref_inputs, self.output_device
+        views = [x if i in refs else places[i].read_only(x) for i, x in enumerate(inputs)]
+        outputs = self.run(views)
+        detached = home.detach(outputs, [x for i, x in enumerate(inputs) if places[i] is home])
         if keep_refs:
             for position, (_, arg) in enumerate(self.binding.outputs.slots()):
                 if arg.is_ref and any(outputs[position] is inputs[i] for i in refs):
@@ -65,7 +75,7 @@ class Launcher:
 
     def check(self, result: Any, shapes: Sequence[Shape]) -> list[Any]:
         try:
-            return check_outputs(result, self.binding, self.device, shapes)
+            return check_outputs(result, self.binding, self.output_device, shapes)
         except ValidationError as error:
             raise KernelError(f"{self.kernel} returned {error}") from None
 

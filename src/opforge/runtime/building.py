@@ -13,7 +13,7 @@ from opforge.runtime.builtins import Const, Placeholder
 from opforge.runtime.call import Call
 from opforge.runtime.graph import Graph, check_name
 from opforge.runtime.node import Node, Value
-from opforge.scope import Scope, active_scope, entered
+from opforge.scope import Scope, active_scope, device_scope, entered
 from opforge.shapes import ShapeLike
 from opforge.tensor import Tensor, unwrap
 
@@ -29,18 +29,19 @@ def constant(value: Any, dtype: DTypeLike | None = None, name: str | None = None
         return tensor
     device = device_of(unwrap(tensor)) or CPU
     attrs = {"value": device.to_numpy(tensor.data), "dtype": tensor.dtype}
-    return _source(scope.graph, Call(Const, (), (), attrs, name), device)
+    place = None if device is CPU or device_scope.get().device else device
+    return _source(scope.graph, Call(Const, (), (), attrs, name), place)
 
 
 def placeholder(
-    dtype: DTypeLike, shape: ShapeLike = None, name: str | None = None, *, device: str = "cpu"
+    dtype: DTypeLike, shape: ShapeLike = None, name: str | None = None, *, device: str | None = None
 ) -> Value:
     """A value to be fed when the graph runs. With no `shape`, even its rank is left open."""
     scope = active_scope.get()
     if scope is None:
         raise ValidationError("a placeholder needs a graph; make it inside `with of.Graph():`")
     call = Call(Placeholder, (), (), {"dtype": dtype, "shape": shape}, name)
-    return _source(scope.graph, call, get_device(device))
+    return _source(scope.graph, call, None if device is None else get_device(device))
 
 
 @contextmanager
@@ -71,7 +72,7 @@ def control_dependencies(dependencies: Iterable[Any]) -> Iterator[None]:
         yield
 
 
-def _source(graph: Graph, call: Call, device: Device) -> Value:
+def _source(graph: Graph, call: Call, device: Device | None) -> Value:
     try:
         value: Value = graph.add(call, device).outputs[0]
     except OpForgeError as error:

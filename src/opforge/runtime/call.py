@@ -15,6 +15,7 @@ from opforge.devices import CPU, Device, common_device, device_of
 from opforge.dtypes import DType
 from opforge.errors import ValidationError
 from opforge.literals import Literal
+from opforge.scope import device_scope
 from opforge.tensor import unwrap
 
 if TYPE_CHECKING:
@@ -89,11 +90,13 @@ class Call(NamedTuple):
             raise self._about(position, error) from None
         return array
 
-    def device(self, devices: Sequence[Device | None]) -> Device:
-        """The one device that the inputs are on."""
+    def device(self, devices: Sequence[Device | None], binding: Binding) -> Device:
+        """The one device that the inputs are on, but for axes and sizes that are on the host."""
         first = devices[0] if devices else CPU
         if first and devices.count(first) == len(devices):
             return first
+        free = range(len(devices)) if device_scope.get().host_data_follows else binding.host_inputs
+        devices = [None if place is CPU and i in free else place for i, place in enumerate(devices)]
         return common_device(devices, self.input_names())
 
     def _about(self, position: int, error: ValidationError) -> ValidationError:

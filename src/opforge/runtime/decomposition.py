@@ -16,6 +16,7 @@ from opforge.dispatch.outputs import flatten
 from opforge.errors import OpForgeError, RegistrationError, ValidationError
 from opforge.location import Origin
 from opforge.runtime.frontends import dtype_of, shape_of
+from opforge.scope import DeviceScope, entered_device
 from opforge.tensor import wrap
 
 
@@ -84,4 +85,5 @@ class _OnTensors:
 
     def __call__(self, /, *arrays: Any, **attrs: Any) -> Any:
         tensors = [list(map(wrap, x)) if type(x) is list else wrap(x) for x in arrays]
-        return self._function(*tensors, **attrs)
+        with entered_device(DeviceScope(host_data_follows=True)):  # it knows nothing of devices
+            return self._function(*tensors, **attrs)

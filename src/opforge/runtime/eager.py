@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from opforge.devices import CPU
+from opforge.dispatch.launcher import input_devices
 from opforge.errors import ValidationError
 from opforge.runtime.call import Call, Operand, Outcome
 from opforge.tensor import Tensor, unwrap, wrap
@@ -11,12 +13,16 @@ from opforge.tensor import Tensor, unwrap, wrap
 
 def run(call: Call) -> Outcome:
     operands = [call.operand(position) for position in range(len(call.inputs))]
-    device = call.device([operand.device for operand in operands])
     binding = call.bind([operand.type for operand in operands])
+    device = call.device([operand.device for operand in operands], binding)
     arrays = [
-        operand.data if operand.device else device.from_numpy(call.to_array(i, operand, binding))
+        operand.data if operand.device else call.to_array(i, operand, binding)
         for i, operand in enumerate(operands)
     ]
+    if device is not CPU:
+        for i, place in enumerate(input_devices(binding, device)):
+            if (source := operands[i].device or CPU) is not place:
+                arrays[i] = place.receive(arrays[i], source)
     for position in binding.ref_inputs:
         if not _is_writable(call.inputs[position], operands[position]):
             name = call.input_names()[position]

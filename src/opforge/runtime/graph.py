@@ -96,7 +96,7 @@ class Graph:
             raise error.blame(op.name, name)  # noqa: B904 (it keeps its cause)
 
     def add(self, call: Call, device: Device | None = None) -> Outcome:
-        """Add a node in the current scope. `device` is for one that has no input to go by."""
+        """Add a node in the current scope. `device` overrules the one that it would get."""
         node = self._add(call, self.scope(), user_location(), device)
         return Outcome(node.binding, node.outputs, node)
 

@@ -100,12 +100,14 @@ class Op(Builder):
         label: str | None = None,
         priority: int = 0,
         where: Mapping[str, Any] | None = None,
+        host_outputs: bool = False,
         replace: bool = False,
         **constraints: Any,
     ) -> Any:
         """Register a function or an OpKernel class, as a decorator with or without options.
 
         `where` gives the values that attrs must have, and `T=...` is short for `{"T": ...}`.
+        With `host_outputs`, a kernel for another device returns ndarrays, as that of Shape does.
         """
         origin, op_def = user_origin(), self.op_def
         names = {parameter_name(attr.name): attr.name for attr in op_def.attrs}
@@ -115,7 +117,7 @@ class Op(Builder):
             )
         where = {**(where or {}), **{names.get(key, key): constraints[key] for key in constraints}}
         with self._registering():
-            options = KernelOptions.read(op_def, device, label, priority, where)
+            options = KernelOptions.read(op_def, device, label, priority, where, host_outputs)
 
         def register(function: F) -> F:
             with self._registering():

@@ -10,6 +10,8 @@ from opforge.devices import CPU
 from opforge.dispatch.launcher import Launcher
 from opforge.errors import OpForgeError, ValidationError
 from opforge.runtime.builtins import Const, Placeholder
+from opforge.runtime.instances import Resident
+from opforge.runtime.moves import Spread, spans_devices
 from opforge.runtime.node import Node, Value, ancestors
 from opforge.runtime.steps import Step, quickest, run_in_full, run_isolated
 
@@ -26,9 +28,13 @@ class Plan:
         targets: Iterable[Node],
         fed: Sequence[Value],
         launcher_of: Callable[[Node], Launcher],
+        constant_of: Callable[[Node], Resident] = Resident,
     ) -> None:
-        nodes = _needed(fetches, targets, set(fed))
+        nodes = needed(fetches, targets, set(fed))
         self._tables = {node.op: node.op.kernel_table for node in nodes}
+        if spans_devices(nodes, fed):
+            spread = Spread(nodes, fetches, set(fed), functools.partial(_blamed, launcher_of))
+            nodes, fetches, launcher_of = spread.nodes, spread.fetches, spread.launchers.__getitem__
         computed = [node for node in nodes if node.op is not Const]
         self._has_refs = any(node.binding.ref_inputs for node in computed)
         last_reader = {value: node for node in computed for value in node.inputs}
@@ -41,7 +47,7 @@ class Plan:
         self._fed = [(slots[value], value.node.device) for value in fed]
         self._fetched = [(result_slots.get(v, slots[v]), v.node.device) for v in fetches]
         self._constants = {
-            slots[node.outputs[0]]: (node.device.from_numpy(node.attrs["value"]), node.device)
+            slots[node.outputs[0]]: constant_of(node)
             for node in nodes
             if node.op is Const and node.outputs[0] in slots
         }
@@ -86,15 +92,15 @@ class Plan:
         slots: list[Any] = [None] * self._size
         for (slot, device), array in zip(self._fed, feeds, strict=True):
             slots[slot] = array if self._has_refs else device.read_only(array)
-        for slot, (array, device) in self._constants.items():
-            slots[slot] = device.copy(array) if self._has_refs else array
+        for slot, constant in self._constants.items():
+            slots[slot] = constant.device.copy(constant.array) if self._has_refs else constant.array
         return slots
 
     def _detached(self, results: list[Any], feeds: Sequence[Any]) -> list[Any]:
         for device in {device for _, device in self._fetched}:
             others = [x for (_, at), x in zip(self._fed, feeds, strict=True) if at is device]
             if device is not CPU:  # on the CPU, constants are read-only and so get copied
-                others += [array for array, at in self._constants.values() if at is device]
+                others += [c.array for c in self._constants.values() if c.device is device]
             positions = [i for i, (_, at) in enumerate(self._fetched) if at is device]
             detached = device.detach([results[i] for i in positions], others)
             for position, array in zip(positions, detached, strict=True):
@@ -102,9 +108,7 @@ class Plan:
         return results
 
 
-def _needed(
-    fetches: Iterable[Value], targets: Iterable[Node], fed: Collection[Value]
-) -> list[Node]:
+def needed(fetches: Iterable[Value], targets: Iterable[Node], fed: Collection[Value]) -> list[Node]:
     def producers(values: Iterable[Value], nodes: Iterable[Node]) -> list[Node]:
         # Feeding every output of a node stands in for running it.
         unfed = [

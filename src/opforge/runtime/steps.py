@@ -37,7 +37,7 @@ class Step:
 def run_in_full(step: Step, slots: list[Any]) -> None:
     outputs = step.launcher.run([slots[slot] for slot in step.inputs])
     for slot, array in zip(step.outputs, outputs, strict=True):
-        slots[slot] = step.launcher.device.read_only(array)
+        slots[slot] = step.launcher.output_device.read_only(array)
     for index, slot in step.results:
         slots[slot] = outputs[index]
 

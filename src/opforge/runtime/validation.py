@@ -13,6 +13,7 @@ from opforge.location import Location
 from opforge.runtime.builtins import Const
 from opforge.runtime.call import Call
 from opforge.runtime.node import Node, Value
+from opforge.runtime.placing import requested_device
 
 if TYPE_CHECKING:
     from opforge.runtime.graph import Graph
@@ -23,7 +24,7 @@ def make_node(
 ) -> tuple[Node, dict[int, Node]]:
     """The node, and by position a new constant for each input that came as data.
 
-    `device` is for a node that has no input to go by.
+    Without a `device`, it goes where `of.device` says, or else where its inputs are.
     """
     inputs = list(call.inputs)
     types: list[InputType] = []
@@ -40,13 +41,14 @@ def make_node(
         else:
             name = call.input_names()[position]
             raise ValidationError(f"input {name}, {value!r}, belongs to another graph")
-    if inputs or device is None:
-        device = call.device(devices)
     binding = call.bind(types)
+    device = device or requested_device(call.op, binding, call.label)
+    device = device or call.device(devices, binding)
     constants = {}
     for position, operand in operands.items():
         array = (operand.device or CPU).to_numpy(call.to_array(position, operand, binding))
-        constants[position] = _constant(array, device, made_at)
+        place = CPU if position in binding.host_inputs else device
+        constants[position] = _constant(array, place, made_at)
         inputs[position] = constants[position].outputs[0]
     known = [inputs[i].constant for i in binding.value_inputs] if binding.value_inputs else ()
     shapes = binding.output_shapes(tuple([value.shape._dims for value in inputs]), known)

@@ -12,8 +12,10 @@ from opforge.arrays import Array
 from opforge.binding.binder import Binding
 from opforge.devices import CPU, Device, get_device
 from opforge.dispatch.kernel import Kernel
+from opforge.dispatch.launcher import input_devices
 from opforge.dtypes import DType
 from opforge.errors import DispatchError, KernelError, ValidationError
+from opforge.extras import MissingExtraError
 from opforge.runtime.op import Op
 from opforge.testing.report import CRASH, OUTPUTS, WRITES, Fault
 
@@ -108,7 +110,8 @@ class Route(NamedTuple):
     def run_on(self, case: Case, copies: Sequence[Array]) -> list[Array]:
         """Like `run`, on copies of the case's inputs that the caller has laid out."""
         device, refs = self.device, case.binding.ref_inputs
-        placed = [device.from_numpy(array) for array in copies]
+        places = input_devices(case.binding, device)
+        placed = [place.from_numpy(array) for place, array in zip(places, copies, strict=True)]
         try:
             launcher = case.op.kernel_table.launcher(self.kernel, case.binding, device)
             outputs = launcher.run_isolated(placed)
@@ -116,12 +119,13 @@ class Route(NamedTuple):
             cause = error.__cause__
             kind = OUTPUTS if cause is None else WRITES if "read-only" in str(cause) else CRASH
             raise Fault(kind, str(error), self.kernel) from error
-        after = [device.to_numpy(array) for array in placed]
+        after = [place.to_numpy(array) for place, array in zip(places, placed, strict=True)]
         for position, array in enumerate(case.inputs):
             if position not in refs and not _is_unchanged(array, after[position]):
                 message = f"{self} wrote to input {case.input_names[position]}"
                 raise Fault(WRITES, message, self.kernel)
-        return [np.array(device.to_numpy(x)) for x in outputs] + [after[i] for i in refs]
+        fetched = [np.asarray(launcher.output_device.to_numpy(x)) for x in outputs]
+        return fetched + [after[i] for i in refs]
 
     def __str__(self) -> str:
         return str(self.kernel) + ("" if self.device is CPU else f" on {self.device}")
@@ -158,7 +162,7 @@ def _device_for(kernel: Kernel, case: Case) -> Device | None:
     """None if the kernel's device is not there, or cannot hold the inputs."""
     try:
         device = get_device(kernel.options.device)
-    except ValidationError:
+    except (ValidationError, MissingExtraError):
         return None
     if device is CPU:
         return device

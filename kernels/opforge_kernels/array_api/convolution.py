@@ -1,0 +1,101 @@
+"""Convolution and pooling, tap by tap: what one place in a window meets is a strided slice."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import opforge as of
+from opforge_kernels.array_api.arrays import padded
+from opforge_kernels.array_api.table import FLOATS, Array, Library, kernel, widened
+from opforge_kernels.numpy.pooling import pooling_slides
+from opforge_ops.convolution import Conv2D, DepthwiseConv2dNative
+from opforge_ops.pooling import MaxPool
+from opforge_ops.windows import Slide, Window
+
+_BLOCK_ELEMENTS = 1 << 26
+"""Windows overlap, so a copy of them all can be many times the input. Copy this much at once."""
+
+
+@kernel(Conv2D, T=FLOATS)
+@widened
+def conv2d(xp: Library, input: Array, filter: Array, **attrs: Any) -> Array:
+    images, slides = _as_nhwc(xp, input, filter, attrs)
+    height, width, depth, filters = filter.shape
+    positions = (images.shape[0], slides[1].steps, slides[2].steps)
+    rows, groups = math.prod(positions), images.shape[3] // depth
+    if not rows * filters * images.size:
+        return _from_nhwc(xp, xp.zeros((*positions, filters), dtype=filter.dtype), attrs)
+    # Both factors are a matrix for each group, whose inner axis runs over taps and channels.
+    weights = xp.reshape(filter, (height * width * depth, groups, filters // groups))
+    weights = xp.permute_dims(weights, (1, 0, 2))
+    taps = _taps(xp, images, slides, 0)
+    at_once = max(_BLOCK_ELEMENTS // (rows * images.shape[3]), 1)
+
+    def products() -> Iterator[Array]:
+        for first in range(0, height * width, at_once):
+            block = [
+                xp.reshape(tap, (*positions, groups, depth))
+                for tap in itertools.islice(taps, at_once)
+            ]
+            patches = xp.reshape(xp.concat(block, axis=-1), (rows, groups, len(block) * depth))
+            part = weights[:, first * depth : (first + len(block)) * depth, :]
+            if groups == 1:
+                yield patches[:, 0, :] @ part[0, :, :]
+            else:
+                yield xp.permute_dims(xp.permute_dims(patches, (1, 0, 2)) @ part, (1, 0, 2))
+
+    total = functools.reduce(xp.add, products())
+    return _from_nhwc(xp, xp.reshape(total, (*positions, filters)), attrs)
+
+
+@kernel(DepthwiseConv2dNative, T=FLOATS)
+@widened
+def depthwise_conv2d(xp: Library, input: Array, filter: Array, **attrs: Any) -> Array:
+    images, slides = _as_nhwc(xp, input, filter, attrs)
+    height, width, channels, copies = filter.shape
+    positions = (images.shape[0], slides[1].steps, slides[2].steps)
+    total = xp.zeros((*positions, channels, copies), dtype=filter.dtype)
+    if total.size:
+        places = itertools.product(range(height), range(width))
+        for (i, j), tap in zip(places, _taps(xp, images, slides, 0), strict=True):
+            total += tap[..., None] * filter[i, j, ...]
+    return _from_nhwc(xp, xp.reshape(total, (*positions, channels * copies)), attrs)
+
+
+@kernel(MaxPool, T=FLOATS)
+def max_pool(xp: Library, input: Array, *, T: of.DType, **attrs: Any) -> Array:
+    slides, lowest = pooling_slides(input.shape, attrs), float(T.limits.min)
+    shape = tuple(slides[i].steps if i in slides else n for i, n in enumerate(input.shape))
+    if not math.prod(shape):
+        return xp.zeros(shape, dtype=input.dtype)
+    result = xp.where(input > lowest, input, lowest)  # NaN never wins, as in TensorFlow
+    for axis, slide in slides.items():
+        result = functools.reduce(xp.maximum, _taps(xp, result, {axis: slide}, lowest))
+    return result
+
+
+def _taps(xp: Library, x: Array, slides: Mapping[int, Slide], fill: float) -> Iterator[Array]:
+    """For each place in a window, in row-major order, what it meets at every step."""
+    widths, choices = [(0, 0)] * x.ndim, [[slice(None)]] * x.ndim
+    for axis, slide in slides.items():
+        widths[axis] = slide.before, slide.after
+        length = (slide.steps - 1) * slide.stride + 1
+        starts = range(0, slide.span, slide.dilation)
+        choices[axis] = [slice(at, at + length, min(slide.stride, length)) for at in starts]
+    canvas = padded(xp, x, widths, xp.full((), fill, dtype=x.dtype))
+    return (canvas[key] for key in itertools.product(*choices))
+
+
+def _as_nhwc(
+    xp: Library, input: Array, filter: Array, attrs: dict[str, Any]
+) -> tuple[Array, dict[int, Slide]]:
+    window = Window.from_attrs(attrs)
+    axes = window.axes("NHWC")
+    slides = {i: window.slide(axes[i], input.shape[axes[i]], filter.shape[i - 1]) for i in (1, 2)}
+    return xp.permute_dims(input, tuple(axes)), slides
+
+
+def _from_nhwc(xp: Library, images: Array, attrs: dict[str, Any]) -> Array:
+    return images if attrs["data_format"] == "NHWC" else xp.permute_dims(images, (0, 3, 1, 2))

@@ -1,0 +1,81 @@
+"""Runs a `cuda` kernel on PyTorch's CUDA tensors, over the same memory and on the same stream."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from opforge import cuda
+from opforge.bridges.bound import BoundCall
+from opforge.bridges.torch.tensors import ALIGNMENT, to_array
+from opforge.devices import Device, get_device
+from opforge.errors import DeviceMismatchError
+from opforge.messages import listing
+from opforge.runtime.placing import can_run
+
+
+def gpu_of(inputs: Sequence[Any]) -> torch.device | None:
+    """The GPU that a call's tensors are on, if any."""
+    return next((x.device for x in inputs if isinstance(x, torch.Tensor) and x.is_cuda), None)
+
+
+def require_one_device(call: BoundCall, inputs: Sequence[Any], gpu: torch.device) -> None:
+    """As for PyTorch's own ops, scalars may be on the CPU. So may axes and sizes."""
+    binding = call.binding
+    placed = {
+        x.device: name
+        for position, ((name, _), x) in enumerate(zip(binding.inputs.slots(), inputs, strict=True))
+        if isinstance(x, torch.Tensor)
+        and not (x.is_cpu and (x.ndim == 0 or position in binding.host_inputs))
+    }
+    if placed.keys() != {gpu}:
+        places = listing(f"{name} is on {device}" for device, name in placed.items())
+        raise DeviceMismatchError(f"needs its inputs on one device, but {places}")
+
+
+def has_kernel(call: BoundCall) -> bool:
+    """If not, the tensors are copied to the host for the CPU's kernel."""
+    op, binding, label, _ = call
+    # The standard kernels come with CuPy. A user's own is there before, and is never passed over.
+    is_wanted = _has_cupy() or any(kernel.options.device == cuda.NAME for kernel in op.kernels)
+    if not is_wanted or binding.ref_inputs:
+        return False
+    return can_run(op, binding, label, get_device(cuda.NAME))
+
+
+@functools.cache
+def _has_cupy() -> bool:
+    return importlib.util.find_spec("cupy") is not None
+
+
+def compute(call: BoundCall, inputs: Sequence[torch.Tensor], gpu: torch.device) -> list[Any]:
+    """Both libraries queue their work on PyTorch's current stream, so neither has to wait."""
+    device = get_device(cuda.NAME)
+    cupy = device.namespace
+    with (
+        torch.cuda.device(gpu),  # PyTorch exports only from its current device
+        cupy.cuda.Device(gpu.index),
+        cupy.cuda.Stream.from_external(torch.cuda.current_stream(gpu)),
+    ):
+        arrays = [
+            to_array(x) if position in call.binding.host_inputs else _lend(x.to(gpu), device)
+            for position, x in enumerate(inputs)
+        ]
+        return [_adopt(array, device) for array in call.compute(arrays, device)]
+
+
+def _lend(tensor: torch.Tensor, device: Device) -> Any:
+    """DLPack carries neither a gradient nor a pending conjugation or negation."""
+    return device.namespace.from_dlpack(tensor.detach().resolve_conj().resolve_neg())
+
+
+def _adopt(array: Any, device: Device) -> torch.Tensor:
+    """A contiguous, aligned tensor on the GPU, as the fake kernel promises."""
+    if not isinstance(array, device.array_type):  # the kernel has host outputs
+        array = device.from_numpy(array)
+    tensor = torch.from_dlpack(device.namespace.asarray(array, order="C"))
+    return tensor.clone() if tensor.data_ptr() % ALIGNMENT else tensor

@@ -1,7 +1,7 @@
 # Each target sets up the virtual environment that it needs.
 PYTHON ?= python3
 
-.PHONY: demo test lint test-peers docs benchmark clean
+.PHONY: demo test lint test-peers test-gpu docs benchmark benchmark-gpu clean
 
 demo: .venv-demo/ready
 	@.venv-demo/bin/python examples/my_op.py
@@ -19,6 +19,13 @@ lint: .venv/ready
 test-peers: .venv-peers/ready
 	.venv-peers/bin/python -m pytest tests/peers
 
+# On an NVIDIA GPU. Without one, those tests skip and say why.
+test-gpu: .venv-gpu/ready
+	.venv-gpu/bin/python -m pytest -rs tests/gpu
+
+benchmark-gpu: .venv-gpu/ready
+	.venv-gpu/bin/python benchmarks/gpu.py
+
 benchmark: .venv-peers/ready
 	set -e; for script in benchmarks/[a-z]*.py; do .venv-peers/bin/python $$script; done
 
@@ -26,11 +33,12 @@ docs: .venv/ready
 	.venv/bin/opforge docs opforge_ops --output docs/ops.md
 
 clean:
-	rm -rf .venv .venv-demo .venv-peers dist
+	rm -rf .venv .venv-demo .venv-peers .venv-gpu dist
 
 .venv-demo/ready: TARGET = .
 .venv/ready: TARGET = .[test,lint]
 .venv-peers/ready: TARGET = .[test,peers]
+.venv-gpu/ready: TARGET = .[test,peers,cuda]
 %/ready: pyproject.toml
 	$(PYTHON) -m venv $*
 	$*/bin/python -m pip install --quiet --disable-pip-version-check --editable "$(TARGET)"

@@ -22,7 +22,7 @@ settings.load_profile("seeded")
 collect_ignore = [
     f"src/opforge/bridges/{name}" for name in ("dask.py", "jax.py", "tensorflow.py", "torch")
 ]
-collect_ignore += ["src/opforge/formats/onnx", "tests/onnx_models.py"]
+collect_ignore += ["src/opforge/formats/onnx", "tests/onnx_models.py", "tests/pretrained.py"]
 
 
 @contextlib.contextmanager

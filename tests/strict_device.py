@@ -1,9 +1,13 @@
 """A second device, on the array-api-strict library."""
 
+import contextlib
+
 import array_api_strict as xp
 import numpy as np
 
 import opforge as of
+from opforge_kernels import array_api, registry
+from standard_kernels import kernels_restored
 
 of.register_device(
     "strict",
@@ -12,3 +16,26 @@ of.register_device(
     from_numpy=xp.asarray,
     to_numpy=np.from_dlpack,
 )
+
+
+@contextlib.contextmanager
+def standard_kernels():
+    """Give the device the kernels that `cuda` has, and take them away again for other tests."""
+    with kernels_restored():
+        array_api.register("strict", xp)
+        # The array API has no error function, so each library brings its own.
+        registry.get("Erf").kernel(device="strict", T=["float", "double"])(_erf)
+        yield
+
+
+def _erf(x):
+    return xp.asarray(of.ops.erf(np.from_dlpack(x)))
+
+
+def there(array):
+    return xp.asarray(array, copy=True)
+
+
+def back(array):
+    assert type(array) is type(xp.zeros(1))
+    return np.from_dlpack(array)

@@ -121,9 +121,10 @@ def graphs():
     report("Running a node / onnx.reference", ours / CHAIN, theirs / CHAIN, 1 / 10)
 
 
-def runner(length, x):
+def runner(length, x, optimise=False):
+    """Unless it is optimised, each node is one call of a kernel."""
     graph, y = chain(length)
-    session = of.Session(graph)
+    session = of.Session(graph, optimise=optimise)
     return lambda: session.run(y, {"x": x})
 
 
@@ -133,8 +134,19 @@ def long_chains():
     x = np.float32([3, 2])
     long, short = race(runner(10 * CHAIN, x), runner(CHAIN, x))
     report("Running a node, 100,000 / 10,000", long / 10 / CHAIN, short / CHAIN, 1.5)
+    long, short = race(
+        lambda: runner(10 * CHAIN, x, optimise=True)(),
+        lambda: [runner(CHAIN, x, optimise=True)() for _ in range(10)],
+        rounds=3,
+    )
+    report(
+        "Building, optimising and running, 100,000 / 10,000",
+        long / 10 / CHAIN,
+        short / 10 / CHAIN,
+        1.5,
+    )
     tracemalloc.start()
-    runner(10 * CHAIN, x)()
+    runner(10 * CHAIN, x, optimise=True)()
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     report(

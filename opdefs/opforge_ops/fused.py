@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import opforge as of
+from opforge_ops.arrays.reshaping import reshaped
 from opforge_ops.convolution import DEPTHWISE, GROUPED, check_window
 from opforge_ops.windows import EXPLICIT_PADDINGS, PADDING, per_axis
 
@@ -146,6 +147,27 @@ Attention = (
     .attr("scale: float = 1")
     .shape_fn(_attention_shape)
     .doc("`softmax(queries @ keys * scale + mask) @ values`. The keys come transposed.")
+)
+
+
+def regrouped(x: of.Shape, *, kept: int, sizes: Sequence[int]) -> of.Shape:
+    if x.rank is not None and x.rank < kept:
+        raise ValueError(f"x has shape {x}, but needs {kept} axes to keep")
+    leading = [x[axis] for axis in range(kept)]
+    if None in leading:
+        return of.Shape(leading) + reshaped(of.Shape(None), list(sizes))
+    return reshaped(x, [size for size in (*leading, *sizes) if size is not None])
+
+
+Regroup = (
+    of.register_op("Regroup", registry=registry)
+    .attr("T: type")
+    .input("x: T")
+    .output("y: T")
+    .attr("kept: int >= 0")
+    .attr("sizes: list(int)")
+    .shape_fn(regrouped)
+    .doc("`Reshape(x, [*x.shape[:kept], *sizes])`.")
 )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+import opforge as of
 from opforge_kernels.numpy import activations, convolution, elementwise, linalg
 from opforge_kernels.numpy.arithmetic import squared_difference
 from opforge_kernels.numpy.error_function import erf
@@ -75,6 +76,14 @@ def attention(
     scores = queries @ keys
     scores *= scale
     return softmax(sum(masks, scores)) @ values
+
+
+@fused.Regroup.kernel
+def regroup(x: Array, *, kept: int, sizes: tuple[int, ...]) -> Any:
+    if x.size:
+        return x.reshape(x.shape[:kept] + sizes)
+    shape: Any = fused.regrouped(of.Shape(x.shape), kept=kept, sizes=sizes)  # -1 is ambiguous here
+    return x.reshape(shape.dims)
 
 
 _INSTRUCTIONS: dict[str, Callable[..., Any]] = {

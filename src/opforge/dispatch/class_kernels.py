@@ -8,7 +8,9 @@ from typing import Any
 
 from opforge.binding.binder import Binding
 from opforge.defs.arg_def import ArgDef
-from opforge.devices import Device
+from opforge.devices import CPU, Device
+from opforge.dispatch.buffers import active_pool
+from opforge.dtypes import DType
 from opforge.errors import ValidationError
 from opforge.messages import brief, listing
 from opforge.shapes import Shape, is_integer
@@ -53,10 +55,15 @@ class KernelContext:
             raise ValidationError(f"output {layout.args[position].name} {verb} index")
         sizes: tuple[Any, ...] = tuple(Shape(shape))
         if index is None:
-            array = self._outputs[position] = self._device.empty(sizes, dtype)
+            array = self._outputs[position] = self._empty(sizes, dtype)
         else:
-            array = self._outputs[position][index] = self._device.empty(sizes, dtype[index])
+            array = self._outputs[position][index] = self._empty(sizes, dtype[index])
         return array
+
+    def _empty(self, shape: tuple[int, ...], dtype: DType) -> Any:
+        pool = active_pool.get() if self._device is CPU else None
+        array = pool.take(shape, dtype) if pool else None
+        return self._device.empty(shape, dtype) if array is None else array
 
 
 class OpKernel(ABC):

@@ -2,39 +2,53 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Hashable, Iterable, Mapping
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from opforge import trees
 from opforge.caching import remember
-from opforge.dispatch.launcher import Launcher
+from opforge.dispatch.buffers import Pool, active_pool
 from opforge.dtypes import DType
 from opforge.errors import ValidationError
 from opforge.messages import brief
+from opforge.runtime.builtins import Placeholder
 from opforge.runtime.call import Operand
+from opforge.runtime.explaining import explain
 from opforge.runtime.graph import Graph
+from opforge.runtime.instances import Instances
 from opforge.runtime.node import Node, Value
-from opforge.runtime.plan import Plan
+from opforge.runtime.optimising import PASSES, Request, chosen_passes
+from opforge.runtime.program import Program
 from opforge.runtime.steps import Step
-from opforge.scope import active_scope
+from opforge.scope import NO_DEVICE, active_scope, entered, entered_device
 from opforge.shapes import Shape
 
 _MAX_PLANS = 64
 
 
 class Session:
-    """Runs the nodes of a graph that some fetches need. Any number of threads may share it."""
+    """Runs the nodes of a graph that some fetches need. Any number of threads may share it.
 
-    def __init__(self, graph: Graph | None = None) -> None:
+    It optimises its plans, never the graph, and leaves out the passes that `without` names.
+    """
+
+    def __init__(
+        self,
+        graph: Graph | None = None,
+        *,
+        optimise: bool = True,
+        without: str | Iterable[str] = (),
+    ) -> None:
         if graph is None and (scope := active_scope.get()):
             graph = scope.graph
         if not isinstance(graph, Graph):
             raise ValidationError(f"a Session needs a Graph, not {brief(graph)}")
         self.graph = graph
-        self._plans: dict[Hashable, Plan] = {}
-        self._instances: dict[Node, Launcher] = {}
-        self._constructing = threading.RLock()
+        self._passes = chosen_passes(optimise, without)
+        self._programs: dict[Request, Program] = {}
+        self._instances = Instances()
+        self._idle_pools: list[Pool] = []
 
     def run(self, fetches: Any, feeds: Mapping[Any, Any] | None = None, targets: Any = ()) -> Any:
         """Compute `fetches`: values or their names, singly or in lists, tuples and dicts.
@@ -44,6 +58,19 @@ class Session:
         """
         return self._run(fetches, feeds, targets, lambda steps: steps)
 
+    def explain(self, fetches: Any, feeds: Any = (), targets: Any = ()) -> str:
+        """The plan of such a run, as a table with the kernel that was chosen for each node.
+
+        `feeds` needs no data and may be a list. Placeholders count as fed in any case.
+        """
+        _, values, nodes = self._read_fetches(fetches, targets)
+        keys = feeds if isinstance(feeds, Mapping) else trees.leaves(feeds)
+        fed = [*map(self._feedable, keys)]
+        fed += [node.outputs[0] for node in self.graph if node.op is Placeholder]
+        with entered(None):
+            program = self._program(Request(values, nodes, tuple(dict.fromkeys(fed))))
+        return explain(program.plan.steps)
+
     def _run(
         self,
         fetches: Any,
@@ -51,19 +78,35 @@ class Session:
         targets: Any,
         watch: Callable[[Iterable[Step]], Iterable[Step]],
     ) -> Any:
-        items = [self._find(leaf) for leaf in trees.leaves(fetches)]
-        values = tuple([item for item in items if isinstance(item, Value)])
-        nodes = [item for item in items if isinstance(item, Node)]
-        nodes += [self.graph.own_node(self._find(leaf)) for leaf in trees.leaves(targets)]
+        items, values, nodes = self._read_fetches(fetches, targets)
         fed = self._read_feeds({} if feeds is None else feeds)
         token = active_scope.set(None)
         try:
-            plan = self._plan(values, tuple(nodes), tuple(fed))
-            arrays = iter(plan.run(list(fed.values()), watch(plan.steps)))
+            program = self._program(Request(values, nodes, tuple(fed)))
+            data, steps = list(fed.values()), watch(program.plan.steps)
+            if program.allocates and "buffers" in self._passes:
+                arrays = iter(self._run_with_pool(program, data, steps))
+            else:
+                arrays = iter(program.run(data, steps))
         finally:
             active_scope.reset(token)
         results = (next(arrays) if isinstance(item, Value) else None for item in items)
         return trees.map_leaves(lambda _: next(results), fetches)
+
+    def _read_fetches(
+        self, fetches: Any, targets: Any
+    ) -> tuple[list[Value | Node], tuple[Value, ...], tuple[Node, ...]]:
+        """All that is fetched, the values among that, and the nodes to run for their effects."""
+        items = [self._find(leaf) for leaf in trees.leaves(fetches)]
+        nodes = [item for item in items if isinstance(item, Node)]
+        nodes += [self.graph.own_node(self._find(leaf)) for leaf in trees.leaves(targets)]
+        return items, tuple([item for item in items if isinstance(item, Value)]), tuple(nodes)
+
+    def _feedable(self, key: Any) -> Value:
+        value = self._find(key)
+        if isinstance(value, Node):
+            raise ValidationError(f"only a value can be fed, not {value!r}")
+        return value
 
     def _find(self, key: Any) -> Value | Node:
         if not isinstance(key, str):
@@ -80,9 +123,7 @@ class Session:
             )
         fed = {}
         for key, data in feeds.items():
-            value = self._find(key)
-            if isinstance(value, Node):
-                raise ValidationError(f"only a value can be fed, not {value!r}")
+            value = self._feedable(key)
             try:
                 if value in fed:
                     raise ValidationError("it is given twice")
@@ -96,36 +137,47 @@ class Session:
                 raise ValidationError(f"feed for {value.name!r}: {error}") from None
         return fed
 
-    def _plan(
-        self, fetches: tuple[Value, ...], targets: tuple[Node, ...], fed: tuple[Value, ...]
-    ) -> Plan:
-        key = fetches, targets, fed
-        plan = self._plans.get(key)
-        if plan is None or not plan.is_current:
-            self._plans.pop(key, None)
-            plan = remember(self._plans, key, Plan(*key, self._launcher), _MAX_PLANS)
-        return plan
+    def _program(self, request: Request) -> Program:
+        program = self._programs.get(request)
+        if program is None or not program.is_current:
+            with entered_device(NO_DEVICE):  # `of.device` is not for the optimiser's nodes
+                fresh = Program(self.graph, request, self._passes, self._instances)
+            if program is not None:
+                self._programs.pop(request, None)
+            program = remember(self._programs, request, fresh, _MAX_PLANS)
+        return program
 
-    def _launcher(self, node: Node) -> Launcher:
-        kernel = node.op.select(node.binding, node.device, node.label)
-        if not kernel.is_class:
-            return node.op.kernel_table.launcher(kernel, node.binding, node.device)
-        # An instance may keep state, so each node has its own, and keeps it from plan to plan.
-        with self._constructing:
-            if node not in self._instances or self._instances[node].kernel is not kernel:
-                self._instances[node] = Launcher(kernel, node.binding, node.device)
-            return self._instances[node]
+    def _run_with_pool(self, program: Program, feeds: list[Any], steps: Iterable[Step]) -> Any:
+        try:
+            pool = self._idle_pools.pop()
+        except IndexError:
+            pool = Pool()
+
+        def lending() -> Iterator[Step]:
+            for step in steps:
+                pool.is_open = not step.results  # a result must own its memory
+                yield step
+
+        token = active_pool.set(pool)
+        try:
+            return program.run(feeds, lending())
+        finally:
+            active_pool.reset(token)
+            pool.end_run()
+            self._idle_pools.append(pool)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        """Let go of the plans and the kernels' instances."""
-        self._plans.clear()
+        """Let go of the plans, their buffers and the kernels' instances."""
+        self._programs.clear()
+        self._idle_pools.clear()
         self._instances.clear()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Session, (self.graph,)
+        without = [name for name in PASSES if name not in self._passes]
+        return functools.partial(Session, without=without), (self.graph,)
 
 
 def _read_feed(value: Value, data: Any) -> Any:

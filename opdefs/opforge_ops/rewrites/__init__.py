@@ -1,0 +1,14 @@
+"""The optimiser's rewrites of standard ops, with a module for each pass."""
+
+# ruff: noqa: F401 (importing a module registers its rewrites)
+from opforge_ops.rewrites import (
+    attention,
+    batch_norm,
+    elementwise,
+    gelu,
+    identities,
+    layer_norm,
+    linear,
+    sizes,
+    transposes,
+)

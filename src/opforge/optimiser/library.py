@@ -1,0 +1,32 @@
+"""Tells the standard library's ops and kernels from anyone else's, and loads rewrites."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from importlib.metadata import entry_points
+
+from opforge.location import Origin
+from opforge.plugins import STANDARD
+
+
+def is_standard(origin: Origin) -> bool:
+    return origin.module.partition(".")[0] in _standard_packages()
+
+
+def load_rewrites(*, with_standard: bool) -> None:
+    """Import the modules under the entry point `opforge.rewrites`."""
+    for name, module in _modules("opforge.rewrites"):
+        if with_standard or name != STANDARD:
+            importlib.import_module(module)
+
+
+@functools.cache
+def _modules(group: str) -> list[tuple[str, str]]:
+    return sorted((entry.name, entry.module) for entry in entry_points(group=group))
+
+
+@functools.cache
+def _standard_packages() -> set[str]:
+    entries = _modules("opforge.plugins") + _modules("opforge.rewrites")
+    return {module.partition(".")[0] for name, module in entries if name == STANDARD}

@@ -1,0 +1,79 @@
+"""Runs the passes in order."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from opforge.optimiser import library, rewrites
+from opforge.optimiser.folding import Folder
+from opforge.optimiser.merging import Merger
+from opforge.optimiser.sweep import Rule, Sweep
+from opforge.optimiser.workspace import Workspace
+from opforge.runtime.builtins import Const
+from opforge.runtime.node import Node
+from opforge.runtime.op import Op
+from opforge.runtime.optimising import REWRITING_PASSES, Request, Rewritten
+
+
+def optimise(request: Request, nodes: Sequence[Node], passes: Collection[str]) -> Rewritten | None:
+    """`nodes` are those that the request needs. None means that they should run as they are."""
+    ops = {node.op for node in nodes}
+    has_standard = any(library.is_standard(op.origin) for op in ops)
+    library.load_rewrites(with_standard=has_standard)
+    # Where a kernel writes to its input, no value can be trusted to stay what it was.
+    if any(node.binding.ref_inputs for node in nodes):
+        return None
+    table = rewrites.registered()
+    workspace = Workspace(nodes, *request)
+    for name in REWRITING_PASSES:
+        if name in passes:
+            _run_pass(name, workspace, table)
+    for position, node in enumerate(workspace.order):
+        node.position = position
+    computed = [node for node in workspace.order if node.op is not Const]
+    made = {
+        node: tuple(map(workspace.twin_of, node.inputs))
+        for node in computed
+        if node in workspace.made
+    }
+    kernels = workspace.tables
+    workspace.clear()
+    return Rewritten(
+        Request(tuple(workspace.fetches), tuple(computed), tuple(workspace.fed)),
+        made,
+        lambda: (
+            rewrites.registered() is table and all(op.kernel_table is kernels[op] for op in kernels)
+        ),
+        _is_pure,
+    )
+
+
+def _run_pass(name: str, workspace: Workspace, table: Sequence[rewrites.Rewrite]) -> None:
+    present = {node.op for node in workspace.order}
+    rules: defaultdict[Op, list[Rule]] = defaultdict(list)
+    # Only the standard ops are known to have no effects. A user's may print without saying so.
+    standard = [op for op in present if library.is_standard(op.origin)]
+    if name == "constants":
+        folder = Folder(workspace.order)
+        rules.update((op, [folder]) for op in standard)
+    elif name == "duplicates":
+        merger = Merger()
+        rules.update((op, [merger]) for op in (*standard, Const))
+    for rewrite in table:
+        if rewrite.stage == name and (not rewrite.needs or rewrite.needs & present):
+            for op in rewrite.ops:
+                rules[op].append(rewrite)
+    if not present.isdisjoint(rules):
+        sweep = Sweep(workspace, rules)
+        if name == "elementwise":
+            sweep.backward()
+        else:
+            sweep.forward()
+
+
+def _is_pure(node: Node) -> bool:
+    if node.op is Const:
+        return True
+    kernel = node.op.select(node.binding, node.device, node.label)
+    return library.is_standard(kernel.origin) and not node.op.op_def.is_stateful

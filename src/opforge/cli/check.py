@@ -24,14 +24,19 @@ from opforge.testing.report import Failure, Report
 @click.argument("source", metavar="MODULE_OR_FILE")
 @click.argument("names", metavar="[OP]...", nargs=-1)
 @click.option("--seed", type=click.IntRange(min=0), default=0, help="Seeds the made-up inputs.")
+@click.option(
+    "--all-frameworks", is_flag=True, help="Compare with PyTorch, JAX and TensorFlow, if installed."
+)
 @ops_option
-def check(source: str, names: tuple[str, ...], seed: int, sources: tuple[str, ...]) -> None:
+def check(
+    source: str, names: tuple[str, ...], seed: int, all_frameworks: bool, sources: tuple[str, ...]
+) -> None:
     """Test the ops of a module against their declarations: all of them, or those named.
 
     The exit status is 1 if any has a fault.
     """
     load_all(sources)
-    reports = _examine_all(_chosen(load_ops(source), names, source), seed)
+    reports = _examine_all(_chosen(load_ops(source), names, source), seed, all_frameworks)
     print_table(("Op", "Cases", "Result", "Notes"), map(_row, reports))
     failed = [report for report in reports if not report.ok]
     for report in failed:
@@ -49,7 +54,7 @@ def _chosen(ops: list[Op], names: Sequence[str], source: str) -> list[Op]:
     return [op for op in ops if not names or op.name in names]
 
 
-def _examine_all(ops: list[Op], seed: int) -> list[Report]:
+def _examine_all(ops: list[Op], seed: int, all_frameworks: bool) -> list[Report]:
     console = Console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     reports = []
@@ -60,17 +65,17 @@ def _examine_all(ops: list[Op], seed: int) -> list[Report]:
         task = bar.add_task("", total=len(ops))
         for op in ops:
             bar.update(task, description=op.name)
-            reports.append(_examine(op, seed))
+            reports.append(_examine(op, seed, all_frameworks))
             bar.advance(task)
     return reports
 
 
-def _examine(op: Op, seed: int) -> Report:
+def _examine(op: Op, seed: int, all_frameworks: bool) -> Report:
     """An op whose declaration or samples are broken fails, and the others are still checked."""
     try:
-        return examine(op, seed=seed)
+        return examine(op, seed=seed, all_frameworks=all_frameworks)
     except OpForgeError as error:
-        failure = Failure("declaration", str(error), reproduction.recheck(op, None, seed, False))
+        failure = Failure("declaration", str(error), reproduction.recheck(op, None, seed, ""))
         return Report(op.name, 0, (), (failure,), ())
 
 

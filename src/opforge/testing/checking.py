@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from opforge.testing import reproduction
 from opforge.testing.case import Case, routes_for
 from opforge.testing.coverage import Coverage
 from opforge.testing.decompositions import check_decomposition
-from opforge.testing.generation import Generator
+from opforge.testing.generation import Generator, smaller_cases
 from opforge.testing.gradients import check_gradient
 from opforge.testing.graphs import check_graph
 from opforge.testing.kernels import check_kernels_agree, check_layouts, start_trial
@@ -54,25 +54,31 @@ def check_op(
     samples: Any = None,
     reference: Callable[..., Any] | None = None,
     seed: int = 0,
+    all_frameworks: bool = False,
 ) -> Report:
     """Test an op against its declaration. Raises CheckError, or else returns the report.
 
     `samples` are valid calls, for an op whose inputs cannot be made up from its patterns: each a
     tuple of arguments, a dict of keywords or a bare array. `reference` is a function in the form
-    of a kernel, which gives the right outputs.
+    of a kernel, which gives the right outputs. The op is also run in those of PyTorch, JAX and
+    TensorFlow that have been imported, or with `all_frameworks` in all that are installed.
 
     >>> check_op("Softplus", reference=lambda x: np.logaddexp(x, 0)).ok
     True
     """
     __tracebackhide__ = True  # pytest then shows the report, and not this function
-    report = examine(op, samples, reference, seed)
+    report = examine(op, samples, reference, seed, all_frameworks)
     if not report.ok:
         raise CheckError(report)
     return report
 
 
 def examine(
-    op: Op | str, samples: Any = None, reference: Callable[..., Any] | None = None, seed: int = 0
+    op: Op | str,
+    samples: Any = None,
+    reference: Callable[..., Any] | None = None,
+    seed: int = 0,
+    all_frameworks: bool = False,
 ) -> Report:
     """Like `check_op`, but faults are only reported."""
     if not isinstance(op, Op | str):
@@ -80,18 +86,21 @@ def examine(
     if not (is_integer(seed) and seed >= 0):
         raise ValidationError(f"seed is {brief(seed)}, but must be an int >= 0")
     op = get_op(op) if isinstance(op, str) else op
-    load_plugins()  # they may bring kernels, devices and checks
+    if not op.kernels:
+        load_plugins()  # the handle may have been imported without its kernels
     # Edge cases make NumPy warn, and a test suite may turn warnings into errors.
     with entered(None), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         try:
-            return _Examination(op, reference, int(seed)).run(samples)
+            return _Examination(op, reference, int(seed), all_frameworks).run(samples)
         except ValidationError as error:
             raise error.blame(op.name)  # noqa: B904 (it keeps its cause)
 
 
 class _Examination:
-    def __init__(self, op: Op, reference: Callable[..., Any] | None, seed: int) -> None:
-        self._op, self._seed = op, seed
+    def __init__(
+        self, op: Op, reference: Callable[..., Any] | None, seed: int, all_frameworks: bool
+    ) -> None:
+        self._op, self._seed, self._all_frameworks = op, seed, all_frameworks
         self._reference = None if reference is None else Reference(op.op_def, reference)
         # A reference settles what each dtype should give, even if that is not the same.
         self._checks = [
@@ -111,30 +120,39 @@ class _Examination:
         elif op.samples:
             cases = cases_from(op, list(op.samples), f"{reproduction.handle(op)}.samples")
         for case in cases:
-            self._check(case)
+            for fault in self._check(case, coverage):
+                self._record(fault, case)
         if not (coverage.cases or self._faults):
             self._record(Fault("coverage", f"nothing could be run: {self._why_not(generator)}"))
         elif self._reference and self._reference.first_error and not self._reference.has_answered:
             self._record(Fault("reference", f"in every case, {self._reference.first_error}"))
-        failures = tuple(self._failure(*found) for found in self._faults.values())
+        failures = tuple(self._failure(*self._shrunk(*found)) for found in self._faults.values())
         dtypes = tuple(dtype.name for dtype in coverage.dtypes)
         return Report(op.name, coverage.cases, dtypes, failures, (*coverage.gaps(), *self._notes))
 
-    def _check(self, case: Case) -> None:
+    def _check(self, case: Case, coverage: Coverage) -> Iterator[Fault]:
         try:
             routes = routes_for(case)
             if not routes:
                 return
-            self._coverage.add(case, routes)
+            coverage.add(case, routes)
             trial = start_trial(case, routes, self._seed, self._note)
         except Fault as fault:
-            self._record(fault, case)
+            yield fault
             return
         for check in () if case.is_brief else self._checks:
             try:
-                check(trial)
+                check(trial._replace(all_frameworks=self._all_frameworks))
             except Fault as fault:
-                self._record(fault, case)
+                yield fault
+
+    def _shrunk(self, fault: Fault, case: Case | None) -> tuple[Fault, Case | None]:
+        """The same fault on smaller inputs. A sample stays whole, as a part may not be valid."""
+        for smaller in smaller_cases(case) if case and not case.sample else ():
+            for other in self._check(smaller, Coverage(self._op)):
+                if (other.check, other.kernel) == (fault.check, fault.kernel):
+                    return self._shrunk(other, smaller)
+        return fault, case
 
     def _note(self, note: str) -> None:
         self._notes[note] = None
@@ -155,8 +173,7 @@ class _Examination:
         if fault.check == CRASH and case and not case.sample:
             message += f"\n{_NARROWING}"
         call = reproduction.direct_call(case) if case and fault.is_direct else None
-        needs_reference = fault.check == "reference"
-        call = call or reproduction.recheck(self._op, case, self._seed, needs_reference)
+        call = call or reproduction.recheck(self._op, case, self._seed, fault.check)
         return Failure(fault.check, message, call)
 
     def _why_not(self, generator: Generator) -> str:

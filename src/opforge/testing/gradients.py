@@ -28,7 +28,7 @@ _MAX_ELEMENTS = 12
 """How many elements of each input are varied in one case."""
 
 
-class _Point:
+class Point:
     """A case with its outputs, and the gradient of a randomly weighted sum of those."""
 
     def __init__(self, case: Case, route: Route, seed: int) -> None:
@@ -57,11 +57,13 @@ class _Point:
             return [np.array(device.to_numpy(unwrap(x))) for x in found if x is not None]
 
     def gradients_at(self, case: Case) -> list[Array]:
-        return _Point(case, self.route, self.seed).gradients()
+        return Point(case, self.route, self.seed).gradients()
 
-    def expect(self, found: Sequence[Array], ours: list[Array], claim: str) -> None:
+    def expect(
+        self, found: Sequence[Array], ours: list[Array], claim: str, check: str = "gradient"
+    ) -> None:
         if detail := disagreement(found, ours, self.case, self.gradients_at, names=self.names):
-            raise Fault("gradient", f"{claim}: {detail}")
+            raise Fault(check, f"{claim}: {detail}")
 
 
 def check_gradient(trial: Trial) -> None:
@@ -75,7 +77,7 @@ def check_gradient(trial: Trial) -> None:
     if not (case.op.gradient_rule or case.op.gradient_op or case.op.decomposed):
         trial.note("there is no gradient, and the op is not declared .not_differentiable()")
         return
-    point = _Point(case, trial.route, trial.seed)
+    point = Point(case, trial.route, trial.seed)
     try:
         found = point.gradients()
         if trial.is_repeatable:
@@ -105,7 +107,7 @@ def _blaming(subject: str) -> Iterator[None]:
         raise Fault("gradient", f"{subject} raised {type(error).__name__}: {error}") from error
 
 
-def _check_gradient_kernels(trial: Trial, point: _Point) -> None:
+def _check_gradient_kernels(trial: Trial, point: Point) -> None:
     """They are kernels of an op of their own, and owe what any kernel does."""
     case, derived = point.case, point.case.op.gradient_op
     if case.op.gradient_rule or derived is None:
@@ -123,7 +125,7 @@ def _check_gradient_kernels(trial: Trial, point: _Point) -> None:
         raise Fault("gradient", str(fault), fault.kernel) from fault
 
 
-def _check_values(point: _Point, found: list[Array]) -> None:
+def _check_values(point: Point, found: list[Array]) -> None:
     """Finite differences are taken in the widest float, and narrower ones are held to that."""
     case = point.case
     partner = widen(case, "float")
@@ -131,7 +133,7 @@ def _check_values(point: _Point, found: list[Array]) -> None:
         _check_differences(point, found)
         return
     try:
-        wide = _Point(*partner, point.seed)
+        wide = Point(*partner, point.seed)
         expected = wide.gradients()
     except (Fault, DispatchError):  # the cases of that dtype report it
         _check_differences(point, found)
@@ -153,7 +155,7 @@ def _check_values(point: _Point, found: list[Array]) -> None:
         raise Fault("gradient", f"the gradient disagrees with that in a wider dtype: {detail}")
 
 
-def _check_differences(point: _Point, found: list[Array]) -> None:
+def _check_differences(point: Point, found: list[Array]) -> None:
     random = np.random.default_rng(point.seed)
     objective = Objective(point.case, point.route, point.outputs, point.weights)
     for index, (position, gradient) in enumerate(zip(point.positions, found, strict=True)):
@@ -175,7 +177,7 @@ def _check_differences(point: _Point, found: list[Array]) -> None:
 
 
 def _refute(
-    point: _Point, objective: Objective, position: int, offset: int, gradient: Array
+    point: Point, objective: Objective, position: int, offset: int, gradient: Array
 ) -> Estimate | None:
     claimed = float(gradient.flat[offset])
     # One undefined output makes NaN of every gradient that is summed over it.
@@ -194,7 +196,7 @@ def _refute(
     return estimate if is_of_one_order or not point.case.is_half_precision else None
 
 
-def _fails_nearby(point: _Point, index: int, offset: int, random: np.random.Generator) -> bool:
+def _fails_nearby(point: Point, index: int, offset: int, random: np.random.Generator) -> bool:
     """A wrong gradient is wrong all around. Where kinks meet, any value is a convention."""
     inputs = list(point.case.inputs)
     for i in point.positions:
@@ -204,7 +206,7 @@ def _fails_nearby(point: _Point, index: int, offset: int, random: np.random.Gene
         shift = np.where(size > 0, np.clip(shift, -size / 4, size / 4), shift)
         inputs[i] = np.asarray(widened(inputs[i]) + shift).astype(inputs[i].dtype)
     try:
-        near = _Point(point.case.with_inputs(inputs), point.route, point.seed)
+        near = Point(point.case.with_inputs(inputs), point.route, point.seed)
         gradient = near.gradients()[index]
     except (Fault, ValueError):  # the shift left the op's domain, so the first verdict stands
         return True
@@ -212,7 +214,7 @@ def _fails_nearby(point: _Point, index: int, offset: int, random: np.random.Gene
     return _refute(near, objective, point.positions[index], offset, gradient) is not None
 
 
-def _check_each_alone(point: _Point, found: list[Array]) -> None:
+def _check_each_alone(point: Point, found: list[Array]) -> None:
     """A rule that reads `ctx.needs_gradient` must give the same when less is asked of it."""
     if len(point.positions) < 2:
         return
@@ -223,7 +225,7 @@ def _check_each_alone(point: _Point, found: list[Array]) -> None:
     point.expect(alone, found, "the gradient changes when it is needed for one input alone")
 
 
-def _check_in_graph(trial: Trial, point: _Point, eager: list[Array]) -> None:
+def _check_in_graph(trial: Trial, point: Point, eager: list[Array]) -> None:
     case = point.case
     for knowledge in (KNOWN_SHAPES, UNKNOWN_SIZES):
         setting = f"in a graph whose inputs have {knowledge}, the gradient"

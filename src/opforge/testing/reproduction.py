@@ -36,13 +36,14 @@ def direct_call(case: Case) -> str | None:
     return None if _is_large(case) else f"{handle(case.op)}({_arguments(case)})"
 
 
-def recheck(op: Op, case: Case | None, seed: int, has_reference: bool) -> str:
+def recheck(op: Op, case: Case | None, seed: int, check: str) -> str:
     """A call of `check_op` for one case alone."""
     parts = [handle(op)]
     if case:
         sample = case.sample if _is_large(case) else f"dict({_arguments(case)})"
         parts.append(f"samples=[{sample}]")
-    parts += ["reference=reference"] * has_reference + [f"seed={seed}"] * bool(seed)
+    parts += ["reference=reference"] * (check == "reference") + [f"seed={seed}"] * bool(seed)
+    parts += ["all_frameworks=True"] * (check == "frameworks")
     return f"of.check_op({', '.join(parts)})"
 
 

@@ -22,6 +22,8 @@ class Trial(NamedTuple):
     seed: int
     note: Callable[[str], None]
     """Tells the user of something that could not be checked."""
+    all_frameworks: bool = False
+    """Whether a check may import a framework that is installed, but not yet in use."""
 
     @property
     def route(self) -> Route:

@@ -65,7 +65,7 @@ def _erfc_table(dtype: np.dtype[Any]) -> _PiecewiseTaylor:
 
 
 def erf(x: Array) -> Any:
-    return _erf_table(x.dtype)(x)
+    return np.copysign(_erf_table(x.dtype)(x), x)  # which keeps the sign of a zero
 
 
 def erfc(x: Array) -> Any:

@@ -1,0 +1,18 @@
+"""Tuned float32 kernels for the CPU, which are registered if numba is installed.
+
+A family's module decides whether a call is worth native code, and describes it as a record from
+`jobs`. The package `loops` has the code for each job, and `native` compiles it and runs it.
+"""
+
+import importlib.util
+import os
+
+if importlib.util.find_spec("numba") and os.environ.get("NUMBA_DISABLE_JIT", "0") == "0":
+    from opforge_kernels.fast import (  # noqa: F401 (importing a family registers its kernels)
+        attention,
+        convolution,
+        elementwise,
+        linalg,
+        normalisation,
+        windows,
+    )

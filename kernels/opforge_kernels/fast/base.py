@@ -1,0 +1,65 @@
+"""What the tuned kernels share: their priority, when they are worth using, and their form."""
+
+import functools
+from abc import abstractmethod
+from collections.abc import Callable, Hashable
+from typing import Any, ClassVar, TypeAlias
+
+import opforge as of
+from opforge_kernels.fast import arrays
+from opforge_kernels.numpy.pointwise import BASELINE, Array, Kernel
+
+TUNED: dict[str, Any] = {"T": "float", "priority": BASELINE + 1}
+
+MANY_PRODUCTS = 1 << 21
+MANY_ELEMENTS = 1 << 15
+"""With less work than these, NumPy is done in some tens of microseconds, and so is left to it."""
+
+Allocate: TypeAlias = Callable[[tuple[int, ...]], Array]
+Prepared: TypeAlias = Callable[..., Array]
+"""Takes an `Allocate`, then aligned inputs with the shapes and strides that it was made for."""
+
+_MAX_PREPARED = 32
+
+
+def once(prepare: Callable[..., Prepared | None], *inputs: Array, **attrs: Any) -> Array | None:
+    """Prepare a call and make it, unless `prepare` declines."""
+    inputs = tuple(map(arrays.aligned, inputs))
+    prepared = prepare(*inputs, **attrs)
+    return None if prepared is None else prepared(arrays.empty, *inputs)
+
+
+class FusedKernel(of.OpKernel):
+    """It prepares once for each layout of its inputs, and gets its output from a Session's pool.
+
+    Python runs slowly between loops, which leave it none of the cache, so a call does very little.
+    """
+
+    op: ClassVar[of.Op]
+    baseline: ClassVar[Kernel]
+
+    def __init__(self, ctx: of.KernelContext) -> None:
+        op_def = self.op.op_def
+        self.attrs = {a.name: ctx.attr(a.name) for a in op_def.attrs if a.name not in ("T", "N")}
+        self._positions = range(len(op_def.inputs))
+        self._prepared: dict[Hashable, Prepared | None] = {}
+
+    def compute(self, ctx: of.KernelContext) -> None:
+        args = list(map(ctx.input, self._positions))
+        flat = [*args[:-1], *args[-1]] if type(args[-1]) is list else args
+        inputs = list(map(arrays.aligned, flat))
+        key = tuple([(x.shape, x.strides) for x in inputs])
+        try:
+            prepared = self._prepared[key]
+        except KeyError:
+            if len(self._prepared) >= _MAX_PREPARED:
+                self._prepared.clear()
+            prepared = self._prepared[key] = self.prepare(*inputs)
+        if prepared is None:
+            ctx.set_output(0, type(self).baseline(*args, **self.attrs))
+        else:
+            ctx.set_output(0, prepared(functools.partial(ctx.allocate_output, 0), *inputs))
+
+    @abstractmethod
+    def prepare(self, *inputs: Any, **keywords: Any) -> Prepared | None:
+        """It may look at the inputs' layout, but not keep them. None leaves the call to NumPy."""

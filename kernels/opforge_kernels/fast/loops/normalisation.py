@@ -1,0 +1,86 @@
+"""Softmax and layer norm, a row at a time."""
+
+import numpy as np
+
+from opforge_kernels.fast.jobs import LANES, Floats, LayerNorm, Softmax
+from opforge_kernels.fast.loops import pointers  # noqa: F401 (it gives pointers their `+`)
+from opforge_kernels.fast.loops.functions import at_least, exp, log
+from opforge_kernels.fast.loops.vectors import (
+    Vector,
+    first,
+    fma,
+    greatest,
+    load_some,
+    splat,
+    sqrt,
+    store_some,
+    total,
+    where,
+)
+from opforge_kernels.fast.native.compiler import inline
+
+_RUN = 64 * LANES
+"""Long rows are summed in runs of this many, since one running sum would lose digits."""
+
+
+@inline
+def exponentiate(x: Floats, count: int, y: Floats) -> tuple[Vector, Vector]:
+    """Set `y` to `exp(x - max(x))`. Gives `max(x)` and `sum(y)`, which is NaN if any `x` is."""
+    peaks = splat(-np.inf)
+    for i in range(0, count, LANES):
+        peaks = at_least(peaks, where(first(count - i), load_some(x + i, count - i), -np.inf))
+    peak, whole = splat(greatest(peaks)), 0.0
+    for start in range(0, count, _RUN):
+        sums = splat(0)
+        for i in range(start, min(start + _RUN, count), LANES):
+            weights = where(first(count - i), exp(load_some(x + i, count - i) - peak), 0)
+            store_some(y + i, weights, count - i)
+            sums += weights
+        whole += total(sums)
+    return peak, splat(whole)
+
+
+@inline
+def softmax_row(x: Floats, count: int, y: Floats) -> None:
+    share = 1 / exponentiate(x, count, y)[1]
+    for i in range(0, count, LANES):
+        store_some(y + i, load_some(y + i, count - i) * share, count - i)
+
+
+def softmax(job: Softmax, task: int, thread: int) -> None:
+    count = job.columns
+    for row in range(task * job.block, min((task + 1) * job.block, job.rows)):
+        x, y = job.x + row * count, job.y + row * count
+        if job.logarithm:
+            peak, whole = exponentiate(x, count, y)
+            shift = log(whole)
+            for i in range(0, count, LANES):
+                store_some(y + i, load_some(x + i, count - i) - peak - shift, count - i)
+        else:
+            softmax_row(x, count, y)
+
+
+@inline
+def _mean(x: Floats, count: int, centre: Vector, squared: bool) -> Vector:
+    """The mean of `x - centre`, or of its square."""
+    whole = 0.0
+    for start in range(0, count, _RUN):
+        sums = splat(0)
+        for i in range(start, min(start + _RUN, count), LANES):
+            offsets = where(first(count - i), load_some(x + i, count - i) - centre, 0)
+            sums = fma(offsets, offsets, sums) if squared else sums + offsets
+        whole += total(sums)
+    return splat(whole) / count
+
+
+def layer_norm(job: LayerNorm, task: int, thread: int) -> None:
+    count = job.columns
+    for row in range(task * job.block, min((task + 1) * job.block, job.rows)):
+        x, y = job.x + row * count, job.y + row * count
+        mean = _mean(x, count, splat(0), False)
+        gain = 1 / sqrt(_mean(x, count, mean, True) + job.epsilon)
+        for i in range(0, count, LANES):
+            left = count - i
+            standard = (load_some(x + i, left) - mean) * gain
+            scale, offset = load_some(job.scale + i, left), load_some(job.offset + i, left)
+            store_some(y + i, fma(standard, scale, offset), left)

@@ -1,0 +1,37 @@
+"""Machine code on disk. A file that is missing, damaged or cannot be written costs only time."""
+
+import contextlib
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+def read(name: str) -> bytes | None:
+    try:
+        content = (_folder() / name).read_bytes()
+    except (OSError, RuntimeError):  # the latter if there is no home folder
+        return None
+    checksum, code = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+    return code if checksum == _checksum(name, code) else None
+
+
+def write(name: str, code: bytes) -> None:
+    with contextlib.suppress(OSError, RuntimeError):
+        folder = _folder()
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            draft = Path(scratch, name)
+            draft.write_bytes(_checksum(name, code) + code)
+            draft.replace(folder / name)
+
+
+def _checksum(name: str, code: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + code).digest()
+
+
+def _folder() -> Path:
+    chosen = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME")
+    return Path(chosen or Path.home() / ".cache", "opforge")

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from opforge.arrays import Array
-from opforge.autodiff.rules import input_gradients
+from opforge.autodiff.rules import input_gradients, require_gradient
 from opforge.binding.binder import Binding, Dims
-from opforge.devices import CPU
+from opforge.bridges import running
+from opforge.devices import CPU, Device
 from opforge.errors import OpForgeError, ValidationError
 from opforge.runtime import frontends
 from opforge.runtime.call import Call
@@ -43,12 +45,11 @@ class BoundCall(NamedTuple):
         except OpForgeError as error:
             raise error.blame(self.op.name)  # noqa: B904 (it keeps its cause)
 
-    def compute(self, arrays: Sequence[Array]) -> list[Array]:
+    def compute(self, arrays: Sequence[Any], device: Device = CPU) -> list[Any]:
         """Run the kernel. The results share no memory with `arrays`."""
         op, binding, label, _ = self
         try:
-            binding.shapes_from(arrays)  # a bad shape is reported before a missing kernel
-            return op.launcher(binding, CPU, label).run_isolated(arrays)
+            return running.run(op, binding, label, device, arrays)
         except OpForgeError as error:
             raise error.blame(op.name)  # noqa: B904 (it keeps its cause)
 
@@ -75,6 +76,13 @@ class BoundCall(NamedTuple):
                 inputs[position] = constant
         return input_gradients(self.op, binding, inputs, outputs, output_gradients, needs)
 
+    def gradient_call(self, needs: tuple[bool, ...]) -> BoundCall | None:
+        """The one call that `gradients` would make, if the gradient is a kernel."""
+        op = self.op
+        if op.gradient_rule or not op.gradient_op:
+            return None
+        return _gradient_call(op, op.gradient_op, self.binding, needs)
+
     def unknown_shape(self, position: int, shape: Shape, need: str) -> ValidationError:
         """The error for an output that has too vague a shape for the framework."""
         name, _ = self.binding.outputs.slots()[position]
@@ -85,3 +93,12 @@ class BoundCall(NamedTuple):
             remedy = f"Pass {' and '.join(unknown)} as plain numbers, not as tensors"
         problem = f"{need}, but output {name} is known only to be {shape}. {remedy}"
         return ValidationError(problem).blame(self.op.name)
+
+
+@functools.lru_cache(maxsize=512)
+def _gradient_call(op: Op, derived: Op, binding: Binding, needs: tuple[bool, ...]) -> BoundCall:
+    require_gradient(op, binding)
+    types = binding.input_types + 2 * binding.output_types
+    lengths = binding.inputs.lengths + 2 * binding.outputs.lengths
+    attrs = {**binding.attrs, derived.op_def.attrs[-1].name: needs}
+    return BoundCall(derived, derived.binder.bind(types, lengths, attrs), "", ())

@@ -59,7 +59,16 @@ class Bridge(ABC):
     def native(self, op: Op, label: str) -> Callable[..., Any]:
         return _function(self, op, label)
 
+    def shortcut(self, call: Call) -> Callable[..., Any] | None:
+        """As `Frontend.shortcut`."""
+        return None
+
     def run(self, call: Call) -> Outcome:
+        bound, inputs = self.bind(call)
+        return Outcome(bound.binding, self.launch(bound, inputs))
+
+    def bind(self, call: Call) -> tuple[BoundCall, list[Any]]:
+        """The arguments for `launch`."""
         inputs, frontend = list(call.inputs), self.frontend
         types: list[InputType] = []
         guests: dict[int, Operand] = {}
@@ -72,7 +81,7 @@ class Bridge(ABC):
                     types.append(guests[position].type)
         except ValidationError as error:
             raise ValidationError(f"input {call.input_names()[len(types)]}: {error}") from None
-        if not _PLAIN.issuperset(map(type, call.attrs.values())):
+        if not all(map(_is_plain, call.attrs.values())):
             call = call._replace(attrs=self._read_attrs(call.attrs))
         binding = call.bind(types)
         for dtype in {*binding.input_types, *binding.output_types}:
@@ -86,8 +95,7 @@ class Bridge(ABC):
             inputs[position] if position in guests else self.frozen_value(inputs[position])
             for position in binding.value_inputs
         ]
-        bound = BoundCall(call.op, binding, call.label, tuple(constants))
-        return Outcome(binding, self.launch(bound, inputs))
+        return BoundCall(call.op, binding, call.label, tuple(constants)), inputs
 
     def check_refs(self, binding: Binding, inputs: Sequence[Any]) -> None:
         name, _ = binding.inputs.slots()[binding.ref_inputs[0]]
@@ -122,9 +130,14 @@ class Bridge(ABC):
         }
 
 
+def _is_plain(value: Any) -> bool:
+    kind = type(value)
+    return kind in _PLAIN or (kind in (list, tuple) and _PLAIN.issuperset(map(type, value)))
+
+
 @functools.lru_cache(maxsize=512)  # a framework recompiles when it meets a new function
 def _function(bridge: Bridge, op: Op, label: str) -> Callable[..., Any]:
-    function = make_wrapper(op, label, bridge.run)
+    function = make_wrapper(op, label, bridge.frontend)
     function.__doc__ = docstring_of(op.op_def)
     vars(function)["__signature__"] = signature_of(op.op_def)
     return function

@@ -45,6 +45,9 @@ class Framework(Frontend):
     def run(self, call: Call) -> Outcome:
         return self.bridge.run(call)
 
+    def shortcut(self, call: Call) -> Callable[..., Any] | None:
+        return self.bridge.shortcut(call)
+
     def dtype_of(self, value: Any) -> DType:
         return self.bridge.dtype_of(value)
 
@@ -90,4 +93,4 @@ def hide_from_compilers(cls: type, stand_in: Callable[[Any], Any]) -> None:
         setattr(cls, name, mark)
 
 
-hide_from_compilers(Op, lambda op: cast(Any, TORCH.native(op, "")).handle_stand_in)
+hide_from_compilers(Op, lambda op: cast(Any, TORCH.native(op, "")).stand_in(for_handle=True))

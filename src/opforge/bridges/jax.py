@@ -89,8 +89,20 @@ def _ordered_effects() -> Any:
     return jax.make_jaxpr(lambda: io_callback(lambda: None, None, ordered=True))().effects
 
 
-def _call_back(*inputs: Any, kernel: _Kernel) -> Any:
+def _lower(context: Any, *inputs: Any, kernel: _Kernel) -> Any:
     kernel.call.require_kernel()
+    if (
+        kernel.call.has_effects
+        or getattr(context.module_context.axis_context, "num_devices", 0) != 1
+    ):
+        return mlir.lower_fun(_call_back)(context, *inputs, kernel=kernel)
+    # With nothing to order or to gather, the kernel can have XLA's buffers as they are.
+    types = context.avals_in, context.avals_out
+    options = {"has_side_effect": False, "returns_token": False}
+    return mlir.emit_python_callback(context, kernel, None, list(inputs), *types, **options)[0]
+
+
+def _call_back(*inputs: Any, kernel: _Kernel) -> Any:
     types = kernel.result_types([x.shape for x in inputs])
     if kernel.call.has_effects:
         return io_callback(kernel, types, *inputs, ordered=True)
@@ -134,7 +146,7 @@ def _differentiate(inputs: Sequence[Any], tangents: Sequence[Any], *, kernel: _K
     ]
 
 
-mlir.register_lowering(_call, mlir.lower_fun(_call_back), cacheable=False)
+mlir.register_lowering(_call, _lower, cacheable=False)
 batching.primitive_batchers[_call] = _map
 ad.primitive_jvps[_call] = _differentiate
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 from opforge import literals
@@ -38,6 +39,16 @@ class Frontend(ABC):
     def constant_value(self, value: Any) -> Array | None:
         return None
 
+    def shortcut(self, call: Call) -> Callable[..., Any] | None:
+        """A function of the inputs alone that does as `run` would, and gives the one output.
+
+        It serves every call with these attrs, and inputs of these types, dtypes and devices.
+        """
+        return None
+
+
+types_with_shortcuts: set[type] = set()
+"""A call asks for a `shortcut` only if its first input is of one of these."""
 
 _frontends: list[Frontend] = []
 _by_type: dict[type, Frontend | None] = {}

@@ -50,6 +50,10 @@ class GradientRule:
     def apply(self, ctx: GradientContext, gradients: Sequence[Any], inputs: Layout) -> list[Any]:
         """The inputs' gradients in one flat row."""
         result = self.function(ctx, *gradients, **functions.as_keywords(ctx.attrs, self.keywords))
+        return self.spread(result, ctx, inputs)
+
+    def spread(self, result: Any, ctx: GradientContext, inputs: Layout) -> list[Any]:
+        """What the function returned, in one flat row that has every gradient that is needed."""
         try:
             flat = flatten(result, inputs, "input")
         except ValidationError as error:
@@ -122,21 +126,34 @@ class GradientKernel:
 
     def __init__(self, parent: OpDef, rule: GradientRule) -> None:
         self._parent, self._rule = parent, rule
+        self._has_lists = any(map(parent.is_list, parent.inputs))
         self.__name__ = functions.name_of(rule.function)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        parent = self._parent
+        parent, rule = self._parent, self._rule
         *values, needs = keywords.values()
         count, end = len(parent.inputs), len(parent.inputs) + len(parent.outputs)
-        inputs = args[:count]
-        layout = Layout(parent.inputs, tuple(len(x) if type(x) is list else None for x in inputs))
-        attrs = dict(zip(parent.attrs_by_name, values, strict=True))
-        ctx = GradientContext(inputs, args[count:end], attrs, tuple(layout.group(needs)))
-        gradients = self._rule.apply(ctx, args[end:], layout)
+        inputs, attrs = args[:count], dict(zip(parent.attrs_by_name, values, strict=True))
+        grouped_needs = tuple(self._layout(inputs).group(needs)) if self._has_lists else needs
+        ctx = GradientContext(inputs, args[count:end], attrs, grouped_needs)
+        result = rule.function(ctx, *args[end:], **{key: keywords[key] for key in rule.keywords})
+        if not self._has_lists and all(needs) and _is_shaped_like(result, inputs):
+            return result
+        layout = self._layout(inputs)
+        gradients = rule.spread(result, ctx, layout)
         arrays = [x for group in inputs for x in (group if type(group) is list else [group])]
         flat = list(map(_fit, gradients, arrays, needs, broadcast_inputs(layout)))
         grouped = layout.group(flat)
         return grouped[0] if count == 1 else tuple(grouped)
+
+    def _layout(self, inputs: Sequence[Any]) -> Layout:
+        lengths = tuple(len(x) if type(x) is list else None for x in inputs)
+        return Layout(self._parent.inputs, lengths)
+
+
+def _is_shaped_like(result: Any, inputs: Sequence[Any]) -> bool:
+    gradients = result if type(result) is tuple else (result,)
+    return [getattr(dx, "shape", None) for dx in gradients] == [x.shape for x in inputs]
 
 
 def _fit(gradient: Any, array: Any, is_needed: bool, may_be_broadcast: bool) -> Any:

@@ -23,7 +23,7 @@ from opforge.devices import CPU
 from opforge.dispatch.launcher import Launcher
 from opforge.errors import OpForgeError
 from opforge.runtime.arguments import MISSING, Caller
-from opforge.runtime.call import Call, Outcome
+from opforge.runtime.frontends import Frontend, frontend_of, types_with_shortcuts
 from opforge.runtime.signature import inferred_attrs, positional_attrs
 from opforge.scope import active_scope
 from opforge.tensor import Tensor, wrap
@@ -68,6 +68,19 @@ _SHORTCUT = """
             return _wrap(_result) if _any_tensor else _result
 """
 
+_FRONTENDS_SHORTCUT = """
+    if _type({first}) in _types_with_shortcuts and {nothing_else} is None:
+        try:
+            _key = ({key})
+            _shortcut = _from_frontends.get(_key)
+        except (_AttributeError, _TypeError, _ValueError, _RecursionError):
+            _shortcut = False
+        if _shortcut is None:
+            _shortcut = _ask_frontend(_key, ({inputs}), ({attrs}))
+        if _shortcut:
+            return _shortcut({inputs})
+"""
+
 _UNWRAP = """\
     _array{i} = {name}
     if _type({name}) is _Tensor:
@@ -80,11 +93,18 @@ _PROTECT = """\
 """
 
 
-def make_wrapper(
-    op: Op, label: str, run: Callable[[Call], Outcome] | None = None
-) -> Callable[..., Any]:
-    """Given `run`, every call goes there, whatever the kind of its inputs."""
-    caller = Caller(op, label, run)
+def make_wrapper(op: Op, label: str, frontend: Frontend | None = None) -> Callable[..., Any]:
+    """Given a frontend, every call goes to it, whatever the kind of its inputs."""
+    caller = Caller(op, label, frontend.run if frontend else None)
+    from_frontends: dict[Hashable, Any] = {}
+
+    def ask_frontend(key: Hashable, inputs: Sequence[Any], attrs: Sequence[Any]) -> Any:
+        chosen = frontend or frontend_of(inputs[0])
+        assert chosen
+        return remember(
+            from_frontends, key, chosen.shortcut(caller.make_call(inputs, attrs, None)) or False
+        )
+
     helpers = {
         "_op": op,
         "_label": label,
@@ -93,11 +113,14 @@ def make_wrapper(
         "_fingerprint": lambda value: fingerprint(value, MAX_KEY_BYTES),
         "_scope": active_scope.get,
         "_finish": _finish,
+        "_types_with_shortcuts": types_with_shortcuts,
+        "_from_frontends": from_frontends,
+        "_ask_frontend": ask_frontend,
         "_MISSING": MISSING,
     }
-    errors = Exception, TypeError, ValueError, RecursionError
+    errors = Exception, AttributeError, TypeError, ValueError, RecursionError
     helpers |= {f"_{x.__name__}": x for x in (type, repr, wrap, np.ndarray, Tensor, *errors)}
-    wrapper = define("call", _source(op.op_def, run is None), helpers)
+    wrapper = define("call", _source(op.op_def, frontend is None), helpers)
     wrapper.__name__ = wrapper.__qualname__ = op.name
     vars(wrapper)["autograph_info__"] = None  # or tf.function would try to rewrite it
     return wrapper
@@ -108,17 +131,26 @@ def _source(op_def: OpDef, is_routed: bool) -> str:
     given = [parameter_name(attr.name) for attr in positional_attrs(op_def)]
     inferred = [parameter_name(attr.name) for attr in inferred_attrs(op_def)]
     attrs, shortcut = _each("{name}, ", given + inferred), ""
+    keys = "".join(map(_attr_key, positional_attrs(op_def)))
+    nothing_else = " is ".join([*inferred, "name"])
     if is_routed and _may_have_shortcut(op_def):
-        keys = "".join(map(_attr_key, positional_attrs(op_def)))
         shortcut = _SHORTCUT.format(
             unwrap=_each(_UNWRAP, inputs),
             all_arrays=" is ".join(f"_type(_array{i})" for i in range(len(inputs))),
-            nothing_else=" is ".join([*inferred, "name"]),
+            nothing_else=nothing_else,
             key=_each("_array{i}.dtype, _array{i}.shape, ", inputs) + keys,
             arrays=_each("_array{i}, ", inputs),
             attrs=attrs,
             protect=_each(_PROTECT, inputs),
             views=_each("_view{i}, ", inputs),
+        )
+    if _may_have_shortcut(op_def):
+        shortcut += _FRONTENDS_SHORTCUT.format(
+            first=inputs[0],
+            nothing_else=nothing_else,
+            key=_each("_type({name}), {name}.dtype, {name}.device, ", inputs) + keys,
+            inputs=_each("{name}, ", inputs),
+            attrs=attrs,
         )
     return _FUNCTION.format(
         positional=_each("{name}=_MISSING, ", inputs + given),

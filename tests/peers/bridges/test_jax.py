@@ -5,6 +5,9 @@ import pytest
 from jax import grad, jit, vmap
 from jax.test_util import check_grads
 
+import subprocess
+import sys
+
 import bridged_ops
 import opforge as of
 from bridged_ops import normal, pointwise, rms_norm
@@ -159,6 +162,24 @@ def test_a_size_that_depends_on_data_cannot_be_traced():
 def test_a_large_array_under_jit():
     x = jnp.ones((4000, 2000))
     assert jit(lambda x: bridged_ops.exp()(x - 1).sum())(x) == x.size
+
+
+SHARDED = """
+import jax, numpy as np, opforge as of
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+jax.config.update("jax_num_cpu_devices", 2)
+mesh, rows = Mesh(jax.devices("cpu"), "rows"), PartitionSpec("rows")
+x = jax.device_put(np.arange(4, dtype=np.float32), NamedSharding(mesh, rows))
+total = lambda x: of.ops.cumsum(x, 0)
+print(total(x), jax.jit(total)(x))
+print(jax.jit(jax.shard_map(total, mesh=mesh, in_specs=rows, out_specs=rows))(x))
+"""
+
+
+def test_arrays_on_several_devices():
+    result = subprocess.run([sys.executable, "-c", SHARDED], capture_output=True, text=True)
+    assert result.stdout == "[0. 1. 3. 6.] [0. 1. 3. 6.]\n[0. 1. 2. 5.]\n", result.stderr
 
 
 def test_jaxs_dtypes_are_attr_values():

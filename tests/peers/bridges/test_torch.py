@@ -185,6 +185,46 @@ def test_a_compiled_function_follows_a_new_declaration():
         assert_close(compiled(torch.zeros(2)), torch.full([2], step))
 
 
+def test_a_compiled_function_follows_a_new_gradient():
+    op, x = pointwise(lambda x: x), torch.zeros(1, requires_grad=True)
+    compiled = torch_compile(lambda x: op(x))
+    registrars = (
+        op.gradient_kernel,
+        op.gradient_kernel,
+        op.gradient,
+        op.gradient,
+        op.gradient_kernel,
+    )
+    for slope, register in enumerate(registrars):
+        register(lambda ctx, dy, slope=slope: dy * slope)
+        assert torch.autograd.grad(compiled(x), x) == (slope,)
+
+
+def test_a_repeated_call_checks_as_much_as_the_first():
+    op, x = (
+        pointwise(lambda x, *, by: np.copysign(x, by), "by: float", "axis: int = 0"),
+        torch.ones(1),
+    )
+    assert [op(x, by).item() for by in (0.0, -0.0, 0.0)] == [1, -1, 1]
+    op(x, 1.0, axis=1)
+    with raises(of.ValidationError, "attr axis is True"):
+        op(x, 1.0, axis=True)
+    with raises(of.ValidationError, "input x: sparse"):
+        op(x.to_sparse(), 1.0, axis=1)
+    results = iter([np.ones(1, np.float32), np.ones(1), np.ones(2, np.float32)])
+    op.kernel(lambda x: next(results), replace=True)
+    op(x, 1.0)
+    for fault in ("returned float64", "returned shape [2]"):
+        with raises(of.KernelError, fault):
+            op(x, 1.0)
+
+
+def test_a_kernel_runs_outside_any_graph():
+    with of.Graph() as graph:
+        y = pointwise(lambda x: of.ops.neg(x))(torch.ones(1))
+    assert (y.tolist(), graph.nodes) == ([-1], ())
+
+
 def test_a_compiled_function_tells_ops_apart():
     compiled, x = torch_compile(lambda op, x: op(x)), tensor(3)
     for op in (of.ops.neg, of.ops.abs, to_torch(of.ops.neg), to_torch(of.ops.abs)):
@@ -345,10 +385,14 @@ def test_100_megabytes_cross_without_a_copy(dtype):
 def test_a_result_never_shares_memory_with_an_input():
     x, array = torch.zeros(3), np.zeros(3, np.float32)
     identity = pointwise(lambda x: x)
-    identity(x).add_(1)
-    to_torch(identity)(array).add_(1)
-    assert not x.any()
-    assert not array.any()
+    twins = declare(inputs=["x: float[n]"], outputs=["y: float[n]", "z: float[n]"])
+    twins.kernel(lambda x: (x.copy(),) * 2)
+    for _ in range(2):
+        identity(x).add_(1)
+        to_torch(identity)(array).add_(1)
+        y, z = twins(x)
+        y.add_(1)
+        assert not any(values.any() for values in (x, array, z))
 
 
 def test_lazy_views_are_read_as_their_values():

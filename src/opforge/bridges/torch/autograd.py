@@ -5,6 +5,7 @@ It records the call as a built-in op's kernel does: once for each level of `torc
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,49 +14,73 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
 from opforge.autodiff.rules import differentiable_inputs
+from opforge.binding.binder import Binding
 from opforge.bridges import derivatives
 from opforge.bridges.bound import BoundCall
+from opforge.bridges.frameworks import TORCH
 from opforge.bridges.torch.compiling import never_compiled
 from opforge.bridges.torch.schema import Schema
-from opforge.bridges.torch.tensors import are_traced, from_array
+from opforge.bridges.torch.tensors import are_traced, compute_on_host, from_array
 from opforge.errors import ValidationError
 from opforge.runtime.frontends import constant_value, dtype_of
 
 _AFTER_AUTOGRAD = torch._C._after_autograd_keyset
+_Keys, _Key = torch._C.DispatchKeySet, torch._C.DispatchKey
+_PLAIN_CPU = (_Keys(_Key.AutogradCPU) | _Keys(_Key.CPU)).raw_repr()
+"""With these keys alone, no mode, subclass or transform is waiting to see the call."""
 
 
-def make_kernel(overload: Any, schema: Schema, compute: Callable[..., Any]) -> Callable[..., Any]:
-    def run_below(keys: Any, args: Sequence[Any]) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
-            return overload.redispatch(keys & _AFTER_AUTOGRAD, *args)
-
+def make_kernel(overload: Any, schema: Schema) -> Callable[..., Any]:
     @never_compiled
     def kernel(keys: Any, *args: Any) -> Any:
-        may_record = torch.is_grad_enabled() and torch._C._any_requires_grad(*args)
-        if not may_record and forward_ad._current_level < 0:
-            return run_below(keys, args)
         call, inputs = schema.read(args)
-        flows = differentiable_inputs(call.binding)
-        if call.binding.ref_inputs:
-            _check_refs(call, inputs, flows)
-        results = run_below(keys, args)
-        if not any(flow and _varies(x) for x, flow in zip(inputs, flows, strict=True)):
-            return results
-        outputs = _Record.at_this_level(call, flows, schema.outputs(results), inputs)
+        varying = _varying(inputs)
+        if varying and call.binding.ref_inputs:
+            _check_refs(call, varying)
+        if keys.raw_repr() == _PLAIN_CPU:
+            outputs = compute_on_host(call, inputs)  # which saves a trip through the dispatcher
+        else:
+            _require_dense(call, inputs)
+            with torch._C._AutoDispatchBelowAutograd():
+                outputs = schema.outputs(overload.redispatch(keys & _AFTER_AUTOGRAD, *args))
+        if varying:
+            flows = _flows(call.binding)
+            if not flows.isdisjoint(varying):
+                outputs = _Record.at_this_level(call, flows, outputs, inputs)
         return schema.results(call.binding, outputs)
 
     return kernel
 
 
-def _varies(tensor: torch.Tensor) -> bool:
-    if tensor.requires_grad and torch.is_grad_enabled():
-        return True
-    return forward_ad.unpack_dual(tensor).tangent is not None
+def _require_dense(call: BoundCall, inputs: Sequence[torch.Tensor]) -> None:
+    for position, tensor in enumerate(inputs):
+        if tensor.layout is not torch.strided or tensor.is_nested:
+            name, _ = call.binding.inputs.slots()[position]
+            problem = f"input {name}: sparse and nested tensors are not supported"
+            raise ValidationError(problem).blame(call.op.name)
 
 
-def _check_refs(call: BoundCall, inputs: Sequence[torch.Tensor], flows: Sequence[bool]) -> None:
-    for (name, arg), tensor, flow in zip(call.binding.inputs.slots(), inputs, flows, strict=True):
-        if (flow or arg.is_ref) and _varies(tensor):
+def _varying(inputs: Sequence[torch.Tensor]) -> list[int]:
+    """The positions of the inputs that autograd is following, backward or forward."""
+    found = []
+    if torch._C._any_requires_grad(*inputs) and torch.is_grad_enabled():
+        found += [i for i, x in enumerate(inputs) if x.requires_grad]
+    if forward_ad._current_level >= 0:
+        found += [i for i, x in enumerate(inputs) if forward_ad.unpack_dual(x).tangent is not None]
+    return found
+
+
+@functools.lru_cache(maxsize=512)
+def _flows(binding: Binding) -> frozenset[int]:
+    """The positions of the inputs that a gradient can flow to."""
+    return frozenset(i for i, flow in enumerate(differentiable_inputs(binding)) if flow)
+
+
+def _check_refs(call: BoundCall, varying: Sequence[int]) -> None:
+    binding = call.binding
+    for position in varying:
+        if position in binding.ref_inputs or position in _flows(binding):
+            name, _ = binding.inputs.slots()[position]
             raise ValidationError(
                 f"an op that writes to a Ref input cannot be differentiated, but input {name} "
                 "requires a gradient. Call it under torch.no_grad(), or on detached tensors"
@@ -67,7 +92,7 @@ class _Record(torch.autograd.Function):
 
     @classmethod
     def at_this_level(
-        cls, call: BoundCall, flows: list[bool], outputs: list[Any], inputs: Sequence[Any]
+        cls, call: BoundCall, flows: frozenset[int], outputs: list[Any], inputs: Sequence[Any]
     ) -> Any:
         apply = super(torch.autograd.Function, cls).apply  # Function's own visits every level
         if not torch._C._are_functorch_transforms_active():
@@ -87,20 +112,24 @@ class _Record(torch.autograd.Function):
     @staticmethod
     @never_compiled
     def backward(ctx: Any, *gradients: Any) -> Any:
-        call, saved, count = ctx.call, ctx.saved_tensors, len(ctx.flows)
+        call, saved, count = ctx.call, ctx.saved_tensors, len(ctx.call.binding.input_types)
         inputs, outputs = saved[:count], saved[count:]
-        needs = [a and b for a, b in zip(ctx.flows, ctx.needs_input_grad[1:], strict=True)]
+        needs = [need and i in ctx.flows for i, need in enumerate(ctx.needs_input_grad[1:])]
         filled = [
             torch.zeros_like(y) if dy is None else dy.to_dense() if dy.is_sparse else dy
             for y, dy in zip(outputs, gradients, strict=True)
         ]
-        if are_traced(saved):
+        if derived := call.gradient_call(tuple(needs)):
+            native: Any = TORCH.bridge.native(derived.op, derived.label)
+            found = native.launch(derived, [*saved, *filled])
+            return None, *(dx if need else None for dx, need in zip(found, needs, strict=True))
+        if are_traced(outputs):
             return None, *derivatives.fused_gradients(call, inputs, outputs, filled, needs)
         return None, *map(_as_tensor, call.gradients(inputs, outputs, filled, needs), inputs)
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Any) -> Any:
-        flowing = [t if flow else None for t, flow in zip(tangents, ctx.flows, strict=True)]
+        flowing = [tangent if i in ctx.flows else None for i, tangent in enumerate(tangents)]
         # PyTorch turns forward mode off here, and an outer jvp would then get zeros.
         with forward_ad._set_fwd_grad_enabled(True):
             saved = [forward_ad.unpack_dual(tensor).primal for tensor in ctx.saved_tensors]

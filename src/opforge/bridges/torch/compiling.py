@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -32,26 +33,21 @@ def opforge_call(name: str, /, *args: Any, **keywords: Any) -> Any:
     return _functions[name](*args, **keywords)
 
 
-def stand_in(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+@functools.cache
+def stand_in(name: str, function: Callable[..., Any], handle: Op | None) -> Callable[..., Any]:
     """It passes the op by name, since the compiler tells functions apart only by their code."""
     _functions[name] = function
     torch.compiler.allow_in_graph(opforge_call)
+    on_plain_data = None
+    if handle:  # without a tensor among its arguments, it gives no tensors
+        never_compiled(Op._first_call)
+        on_plain_data = torch.compiler.disable(never_compiled(handle.using("")))
 
     def traced(*args: Any, **keywords: Any) -> Any:
+        if not _has_tensor([args, list(keywords.values())]) and on_plain_data is not None:
+            return on_plain_data(*args, **keywords)
         attrs = {keyword: _storable(value) for keyword, value in keywords.items()}
         return opforge_call(name, *_storable(args), **attrs)
-
-    return traced
-
-
-def handle_stand_in(op: Op, native: Callable[..., Any]) -> Callable[..., Any]:
-    """Without a tensor among its arguments, a handle does not give tensors."""
-    never_compiled(Op._first_call)
-    outside_the_graph = torch.compiler.disable(never_compiled(op.using("")))
-
-    def traced(*args: Any, **keywords: Any) -> Any:
-        has_tensor = _has_tensor([args, list(keywords.values())])
-        return (native if has_tensor else outside_the_graph)(*args, **keywords)
 
     return traced
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import threading
 from collections.abc import Callable, Sequence
@@ -13,12 +12,11 @@ from torch.library import CustomOpDef
 
 from opforge.bridges import batching, to_torch
 from opforge.bridges.bound import BoundCall
-from opforge.bridges.frameworks import hide_from_compilers
-from opforge.bridges.torch import autograd, compiling, fakes
+from opforge.bridges.frameworks import TORCH, hide_from_compilers
+from opforge.bridges.torch import autograd, compiling, cuda, fakes
 from opforge.bridges.torch.schema import Schema
-from opforge.bridges.torch.tensors import from_array, to_array
+from opforge.bridges.torch.tensors import compute_on_host
 from opforge.errors import ValidationError
-from opforge.runtime.call import Call, Outcome
 from opforge.runtime.op import Op
 from opforge.runtime.signature import docstring_of, signature_of
 from opforge.runtime.wrapper import make_wrapper
@@ -34,9 +32,9 @@ _lock = threading.RLock()
 class TorchOp(CustomOpDef):
     """A call takes all that the opforge op takes. `overload` takes only what its schema does."""
 
-    def __init__(self, op: Op, label: str, name: str, run: Callable[[Call], Outcome]) -> None:
+    def __init__(self, op: Op, label: str, name: str) -> None:
         self.op, self.label, self.schema = op, label, Schema(op, label)
-        self._function = compiling.never_compiled(make_wrapper(op, label, run))
+        self._function = compiling.never_compiled(make_wrapper(op, label, TORCH))
         super().__init__(NAMESPACE, name, str(self.schema), self._function)
         self.overload = self._opoverload
         self.__doc__, self.__signature__ = docstring_of(op.op_def), signature_of(op.op_def)
@@ -51,32 +49,31 @@ class TorchOp(CustomOpDef):
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         return self._function(*args, **keywords)
 
-    @functools.cached_property
-    def stand_in(self) -> Callable[..., Any]:
-        return compiling.stand_in(self._name, self._function)  # slow, as it imports the compiler
+    def stand_in(self, for_handle: bool) -> Callable[..., Any]:
+        """What `torch.compile` traces. It compiles again when it finds another name here.
 
-    @functools.cached_property
-    def handle_stand_in(self) -> Callable[..., Any]:
-        return compiling.handle_stand_in(self.op, self.stand_in)
+        A program calls the op of a gradient kernel directly, so it is outdated along with that.
+        """
+        name = f"{self._name} {id(None if self.op.gradient_rule else self.op.gradient_op)}"
+        return compiling.stand_in(name, self._function, self.op if for_handle else None)
 
     def launch(self, call: BoundCall, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         return self.schema.outputs(self.overload(*self.schema.write(call, inputs)))
 
     def _register_autograd_dispatcher_impl(self) -> None:
         # The inherited kernel fails under torch.func.grad, and drops forward-mode tangents.
-        kernel = autograd.make_kernel(self._opoverload, self.schema, self._compute)
+        kernel = autograd.make_kernel(self._opoverload, self.schema)
         self._lib.impl(self._name, kernel, "Autograd", with_keyset=True)
 
     @compiling.never_compiled
     def _compute(self, *args: Any) -> Any:
         call, inputs = self.schema.read(args)
-        binding = call.binding
-        arrays = call.compute(list(map(to_array, inputs)))
-        outputs = list(map(from_array, arrays, binding.output_types))
-        for tensor in inputs:
-            if not tensor.is_cpu:
-                return self.schema.results(binding, [y.to(tensor.device) for y in outputs])
-        return self.schema.results(binding, outputs)
+        if (gpu := cuda.gpu_of(inputs)) and cuda.has_kernel(call):
+            return self.schema.results(call.binding, cuda.compute(call, inputs, gpu))
+        outputs = compute_on_host(call, inputs)
+        if elsewhere := [tensor.device for tensor in inputs if not tensor.is_cpu]:
+            outputs = [output.to(elsewhere[0]) for output in outputs]
+        return self.schema.results(call.binding, outputs)
 
     def _infer(self, *args: Any) -> Any:
         call, inputs = self.schema.read(args)
@@ -117,14 +114,14 @@ class TorchOp(CustomOpDef):
         return _restore, (self.op, self.label)
 
 
-hide_from_compilers(TorchOp, lambda op: op.stand_in)
+hide_from_compilers(TorchOp, lambda op: op.stand_in(for_handle=False))
 
 
 def _restore(op: Op, label: str) -> Any:
     return to_torch(op, label=label)
 
 
-def torch_op(op: Op, label: str, run: Callable[[Call], Outcome]) -> TorchOp:
+def torch_op(op: Op, label: str) -> TorchOp:
     """The one TorchOp of an op. A later op of the same name gets a number after it."""
     found = _by_op.get((op, label))
     if found is None:
@@ -133,7 +130,7 @@ def torch_op(op: Op, label: str, run: Callable[[Call], Outcome]) -> TorchOp:
                 base = op.name.replace(">", "_").lstrip("_")
                 names = (f"{base}_{n}" if n > 1 else base for n in itertools.count(1))
                 name = next(name for name in names if name not in _by_name)
-                _by_name[name] = _by_op[op, label] = TorchOp(op, label, name, run)
+                _by_name[name] = _by_op[op, label] = TorchOp(op, label, name)
             found = _by_op[op, label]
     return found
 

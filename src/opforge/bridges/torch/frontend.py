@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,26 +12,44 @@ from opforge.binding.binder import Binding, Dims
 from opforge.bridges.bound import BoundCall
 from opforge.bridges.bridge import Bridge
 from opforge.bridges.frameworks import TORCH
-from opforge.bridges.torch import onnx_export
-from opforge.bridges.torch import cuda
+from opforge.bridges.torch import cuda, onnx_export
+from opforge.bridges.torch.compiling import never_compiled
 from opforge.bridges.torch.custom_op import TorchOp, torch_op
 from opforge.bridges.torch.tensors import are_traced, from_array, own_type, to_array, torch_type
 from opforge.dtypes import DType
-from opforge.errors import ValidationError
+from opforge.errors import OpForgeError, ValidationError
 from opforge.runtime.call import Call, Outcome
+from opforge.runtime.frontends import types_with_shortcuts
 from opforge.runtime.op import Op
+
+_PLAIN_TYPES = frozenset({torch.Tensor, torch.nn.Parameter})
+types_with_shortcuts.update(_PLAIN_TYPES)
 
 
 class _TorchBridge(Bridge):
     title, frontend = "PyTorch's tensors", TORCH
 
     def native(self, op: Op, label: str) -> TorchOp:
-        return torch_op(op, label, self.run)
+        return torch_op(op, label)
 
     def run(self, call: Call) -> Outcome:
         if torch.compiler.is_dynamo_compiling():  # it got here after a graph break
             return torch.compiler.disable(super().run)(call)  # type: ignore[no-any-return]
         return super().run(call)
+
+    @never_compiled
+    def shortcut(self, call: Call) -> Callable[..., Any] | None:
+        if not all(type(x) in _PLAIN_TYPES and x.is_cpu for x in call.inputs):
+            return None
+        try:
+            bound, inputs = self.bind(call)
+        except OpForgeError:
+            return None  # the general route reports it
+        if bound.binding.ref_inputs or bound.binding.outputs.lengths != (None,):
+            return None
+        native = torch_op(call.op, call.label)
+        overload, attrs = native.overload, native.schema.write(bound, inputs)[len(inputs) :]
+        return lambda *tensors: overload(*tensors, *attrs)
 
     def launch(self, call: BoundCall, inputs: list[Any]) -> Sequence[Any]:
         if gpu := cuda.gpu_of(inputs):
@@ -43,7 +61,7 @@ class _TorchBridge(Bridge):
                     inputs[position] = inputs[position].to(gpu)
         if onnx_export.is_active():
             return onnx_export.custom_node(call, inputs)
-        return torch_op(call.op, call.label, self.run).launch(call, inputs)
+        return torch_op(call.op, call.label).launch(call, inputs)
 
     def check_refs(self, binding: Binding, inputs: Sequence[Any]) -> None:
         for position in binding.ref_inputs:
@@ -58,8 +76,6 @@ class _TorchBridge(Bridge):
         torch_type(dtype)
 
     def dtype_of(self, tensor: torch.Tensor) -> DType:
-        if tensor.layout is not torch.strided or tensor.is_nested:
-            raise ValidationError("sparse and nested tensors are not supported")
         return own_type(tensor.dtype)
 
     def dims_of(self, tensor: torch.Tensor) -> Dims:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from opforge.binding.binder import Binding
+from opforge.binding.binder import MAX_KEY_BYTES, Binding
 from opforge.bridges.bound import BoundCall
 from opforge.bridges.torch.tensors import own_type, torch_type
 from opforge.caching import remember
@@ -68,6 +68,7 @@ class Schema:
         self._has_lists = any(map(op_def.is_list, op_def.inputs))
         self._plain_lengths = (None,) * len(op_def.inputs)
         self._encoded: dict[Binding, tuple[Any, ...]] = {}
+        self._decoded: dict[Hashable, BoundCall] = {}
 
     def __str__(self) -> str:
         op_def, arguments = self._op_def, []
@@ -107,14 +108,28 @@ class Schema:
 
     def read(self, args: Sequence[Any]) -> tuple[BoundCall, Sequence[torch.Tensor]]:
         """The reverse of `write`, for arguments that may have come from anywhere."""
-        inputs, count = self.inputs(args), len(self._plain_lengths)
+        count = len(self._plain_lengths)
+        inputs: Sequence[torch.Tensor] = args[:count]
         lengths: tuple[int | None, ...] = self._plain_lengths
         if self._has_lists:
-            lengths = tuple(len(x) if isinstance(x, list) else None for x in args[:count])
+            lengths = tuple(len(x) if isinstance(x, list | tuple) else None for x in inputs)
+            inputs = spread(inputs)
+        # Unlike ==, repr tells 0.0 from -0.0, and finds a NaN again.
+        key = repr(args[count:]), lengths, *[tensor.dtype for tensor in inputs]
+        call = self._decoded.get(key)
+        if call is None:
+            call = self._decode(inputs, lengths, args[count:])
+            if len(key[0]) <= MAX_KEY_BYTES:
+                remember(self._decoded, key, call)
+        return call, inputs
+
+    def _decode(
+        self, inputs: Sequence[torch.Tensor], lengths: tuple[int | None, ...], rest: Sequence[Any]
+    ) -> BoundCall:
         try:
             attrs = {
                 attr.name: coding.decode(value)
-                for (attr, coding), value in zip(self._attrs, args[count:], strict=False)
+                for (attr, coding), value in zip(self._attrs, rest, strict=False)
                 if value is not None
             }
             types = tuple([own_type(tensor.dtype) for tensor in inputs])
@@ -123,8 +138,8 @@ class Schema:
             raise error.blame(self._op.name)  # noqa: B904 (it keeps its cause)
         constants: tuple[Any, ...] = ()
         if binding.value_inputs:
-            constants = _read_constants(binding, *args[count + len(self._attrs) :])
-        return BoundCall(self._op, binding, self._label, constants), inputs
+            constants = _read_constants(binding, *rest[len(self._attrs) :])
+        return BoundCall(self._op, binding, self._label, constants)
 
     def results(self, binding: Binding, outputs: Sequence[Any]) -> Any:
         """A flat row of outputs in the form that the PyTorch op returns."""

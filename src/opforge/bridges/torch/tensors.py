@@ -10,11 +10,12 @@ from torch._subclasses.fake_tensor import is_fake
 
 from opforge import dtypes
 from opforge.arrays import Array
+from opforge.bridges.bound import BoundCall
 from opforge.dtypes import DType
 from opforge.errors import ValidationError
 
 _NUMPY_KINDS = ("bool", "int", "float", "complex")
-_ALIGNMENT = 16  # what compiled code assumes of an op's outputs
+ALIGNMENT = 16  # what compiled code assumes of an op's outputs
 
 # PyTorch's types of fewer than 8 bits are placeholders, or are packed in pairs.
 _TORCH_TYPES = {
@@ -61,11 +62,16 @@ def from_array(array: Array, dtype: DType) -> torch.Tensor:
     theirs = torch_type(dtype)
     if array.base is not None or not array.flags.c_contiguous:
         is_usable = array.flags.c_contiguous and min(array.strides, default=0) >= 0
-        if not is_usable or array.ctypes.data % _ALIGNMENT:
+        if not is_usable or array.ctypes.data % ALIGNMENT:
             array = array.copy()
     if theirs in _CARRIERS:
         return torch.from_numpy(array.view(f"i{theirs.itemsize}")).view(theirs)
     return torch.from_numpy(array)
+
+
+def compute_on_host(call: BoundCall, inputs: Iterable[torch.Tensor]) -> list[torch.Tensor]:
+    arrays = call.compute(list(map(to_array, inputs)))
+    return list(map(from_array, arrays, call.binding.output_types))
 
 
 def are_traced(tensors: Iterable[torch.Tensor]) -> bool:

@@ -8,10 +8,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from opforge.bridges.comparison import check_frameworks
 from opforge.bridges.frameworks import JAX, TENSORFLOW, TORCH
 from opforge.runtime.op import Op
+from opforge.testing import CHECKS
 
 __all__ = ["to_jax", "to_tensorflow", "to_torch"]
+
+CHECKS.append(check_frameworks)
 
 
 def to_torch(op: Op, *, label: str = "") -> Callable[..., Any]:

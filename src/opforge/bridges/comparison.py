@@ -1,0 +1,144 @@
+"""The part of `check_op` that compares an op's values and gradients across frameworks."""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from opforge.arrays import Array
+from opforge.bridges.frameworks import JAX, TENSORFLOW, TORCH, Framework
+from opforge.devices import CPU
+from opforge.errors import DispatchError, ValidationError
+from opforge.extras import require
+from opforge.messages import shorten
+from opforge.runtime.call import Call
+from opforge.testing.gradients import Point
+from opforge.testing.report import Fault
+from opforge.testing.trial import Trial
+
+CHECK = "frameworks"
+
+Function: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
+Weights: TypeAlias = dict[int, Array]
+"""By position, the gradients of the outputs that have one."""
+Results: TypeAlias = tuple[Sequence[Any], Sequence[Any]]
+"""The outputs, and the gradients of the inputs at some positions."""
+
+
+def check_frameworks(trial: Trial) -> None:
+    """Importing a framework takes seconds, so one that is not in use is left out unless asked."""
+    names = [f.name for f in _EVALUATORS if sys.modules.get(f.name)]
+    if trial.all_frameworks:
+        names = [f.name for f in _EVALUATORS if importlib.util.find_spec(f.name)]
+        if not names:
+            trial.note("none of PyTorch, JAX and TensorFlow is installed")
+    is_plain = trial.route.device is CPU and trial.route.is_chosen
+    if names and is_plain and trial.is_repeatable and not trial.case.binding.ref_inputs:
+        point, expected = _gradients(trial)
+        for framework in _EVALUATORS:
+            if framework.name in names:
+                with _with_64_bits(framework, trial):
+                    _compare(trial, framework, point, expected)
+
+
+def _gradients(trial: Trial) -> tuple[Point | None, list[Array]]:
+    point = Point(trial.case, trial.route, trial.seed)
+    if not point.positions or all(weight is None for weight in point.weights):
+        return None, []
+    try:
+        return point, point.gradients()
+    except (DispatchError, Fault):  # another check reports that
+        return None, []
+
+
+def _compare(
+    trial: Trial, framework: Framework, point: Point | None, expected: list[Array]
+) -> None:
+    case, bridge = trial.case, framework.bridge
+    binding, label = case.binding, trial.route.kernel.options.label
+    try:
+        for dtype in (*binding.input_types, *binding.output_types):
+            bridge.check_type(dtype)
+    except ValidationError:
+        return
+
+    def function(inputs: Sequence[Any]) -> Sequence[Any]:
+        return bridge.run(
+            Call(case.op, inputs, binding.inputs.lengths, binding.attrs, None, label)
+        ).outputs
+
+    weights = {i: w for i, w in enumerate(point.weights if point else ()) if w is not None}
+    try:
+        results = _EVALUATORS[framework](
+            function, case.inputs, point.positions if point else [], weights
+        )
+    except Exception as error:  # a rule is the user's code, and a framework may wrap what it raises
+        detail = f"{type(error).__name__}: {shorten(str(error), 600)}"
+        raise Fault(CHECK, f"a call works on arrays, but in {framework.name}: {detail}") from error
+    outputs, gradients = ([np.asarray(x) for x in row] for row in results)
+    trial.expect(outputs, CHECK, f"{framework.name} disagrees with a call on arrays")
+    if point:
+        point.expect(gradients, expected, f"{framework.name} disagrees with of.grad", CHECK)
+
+
+def _with_64_bits(framework: Framework, trial: Trial) -> AbstractContextManager[Any]:
+    binding = trial.case.binding
+    names = [dtype.name for dtype in (*binding.input_types, *binding.output_types)]
+    is_needed = framework is JAX and not _WIDE.isdisjoint(names)
+    return require("jax", "jax").enable_x64() if is_needed else nullcontext()
+
+
+def _in_torch(
+    function: Function, inputs: Sequence[Array], positions: list[int], weights: Weights
+) -> Results:
+    torch, tensors = require("torch", "torch"), require("opforge.bridges.torch.tensors", "torch")
+
+    def convert(array: Array) -> Any:
+        return tensors.from_array(array.copy(), CPU.dtype_of(array))
+
+    given = list(map(convert, inputs))
+    sources = [given[position].requires_grad_() for position in positions]
+    with torch.enable_grad():
+        outputs = function(given)
+    seeds = list(map(convert, weights.values()))
+    gradients = torch.autograd.grad([outputs[i] for i in weights], sources, seeds) if seeds else []
+    return list(map(tensors.to_array, outputs)), list(map(tensors.to_array, gradients))
+
+
+def _in_jax(
+    function: Function, inputs: Sequence[Array], positions: list[int], weights: Weights
+) -> Results:
+    jax = require("jax", "jax")
+    given = list(map(jax.device_put, inputs))
+
+    def weighted(sources: list[Any]) -> Any:
+        replaced = dict(zip(positions, sources, strict=True))
+        outputs = function([replaced.get(i, array) for i, array in enumerate(given)])
+        return [outputs[i] for i in weights], outputs
+
+    _, pull_back, outputs = jax.vjp(weighted, [given[i] for i in positions], has_aux=True)
+    return outputs, pull_back(list(map(jax.device_put, weights.values())))[0]
+
+
+def _in_tensorflow(
+    function: Function, inputs: Sequence[Array], positions: list[int], weights: Weights
+) -> Results:
+    tf = require("tensorflow", "tensorflow")
+    given = [tf.constant(x, tf.string if x.dtype.hasobject else None) for x in inputs]
+    sources = [given[position] for position in positions]
+    with tf.GradientTape() as tape:
+        tape.watch(sources)
+        outputs = function(given)
+    seeds = list(map(tf.constant, weights.values()))
+    gradients = tape.gradient([outputs[i] for i in weights], sources, seeds) if seeds else []
+    read = TENSORFLOW.constant_value
+    return list(map(read, outputs)), list(map(read, gradients))
+
+
+_WIDE = frozenset({"float64", "int64", "uint64", "complex128"})
+_EVALUATORS = {TORCH: _in_torch, JAX: _in_jax, TENSORFLOW: _in_tensorflow}

@@ -1,0 +1,62 @@
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import tensorflow as tf
+import torch
+from bridged_ops import pointwise, rms_norm, statistics
+
+import opforge as of
+
+EXAMPLE = Path(__file__).parents[3] / "examples" / "train_everywhere.py"
+
+
+@pytest.mark.parametrize("op", [rms_norm("kernel"), rms_norm("ops"), statistics(), "Add", "TopKV2"])
+def test_a_sound_op_agrees_everywhere(op):
+    assert of.check_op(op).ok
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("torch", torch.Tensor), ("jax", jax.Array), ("tensorflow", tf.Tensor)]
+)
+def test_a_gradient_that_differs_in_one_framework_is_found(name, kind):
+    op = pointwise(lambda x: x + x, types="{float, double}")
+    op.gradient(lambda ctx, dy: of.ops.mul(dy, 3 if isinstance(dy, kind) else 2))
+    with pytest.raises(AssertionError) as caught:
+        of.check_op(op)
+    (failure,) = caught.value.report.failures
+    assert failure.check == "frameworks"
+    assert failure.message.startswith(f"{name} disagrees with of.grad: the gradient of x")
+    assert failure.reproduction.endswith("all_frameworks=True)")
+
+
+PARTIAL = """
+import opforge as of
+
+My = of.register_op("My").input("x: float[n]").output("y: float[n]")
+My.kernel(lambda x: x + x)
+My.gradient(lambda ctx, dy: dy + dy if "torch" not in str(type(dy)) else dy)
+"""
+
+
+@pytest.mark.parametrize(("flags", "status"), [([], 0), (["--all-frameworks"], 1)])
+def test_frameworks_are_imported_only_on_request(tmp_path, flags, status):
+    (tmp_path / "my.py").write_text(PARTIAL)
+    command = [sys.executable, "-m", "opforge", "check", tmp_path / "my.py", *flags]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == status, result.stderr
+    assert ("torch disagrees with of.grad" in result.stdout) == bool(status)
+
+
+def test_one_declaration_trains_alike_everywhere():
+    example = runpy.run_path(str(EXAMPLE))
+    first, *others = (
+        list(example[f"train_in_{name}"]()) for name in ("torch", "jax", "tensorflow")
+    )
+    assert first == sorted(first, reverse=True)
+    assert first[-1] < 0.6 * first[0]
+    np.testing.assert_allclose(others, [first, first], rtol=1e-5)

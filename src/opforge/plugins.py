@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import warnings
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from opforge.scope import active_scope
 
@@ -18,13 +18,21 @@ _broken: set[str] = set()
 
 
 @functools.cache
-def _entry_points() -> tuple[tuple[str, str, str | None], ...]:
+def _installed() -> Any:
+    """Read once for all groups, since that opens files of every installed package."""
     from importlib.metadata import entry_points
+
+    return entry_points()
+
+
+@functools.cache
+def listed(group: str) -> tuple[tuple[str, str, str | None], ...]:
+    """The name, module and attribute of each entry point in a group, the standard one first."""
 
     def standard_first(entry: EntryPoint) -> tuple[bool, str]:
         return entry.name != STANDARD, entry.name
 
-    entries = sorted(entry_points(group="opforge.plugins"), key=standard_first)
+    entries = sorted(_installed().select(group=group), key=standard_first)
     return tuple((entry.name, entry.module, entry.attr) for entry in entries)
 
 
@@ -37,7 +45,7 @@ def load_plugins() -> dict[str, object]:
     loaded = {}
     token = active_scope.set(None)
     try:
-        for name, module_name, attribute in _entry_points():
+        for name, module_name, attribute in listed("opforge.plugins"):
             if module_name in _broken:
                 continue
             try:

@@ -1,5 +1,6 @@
 """A constant scale for each channel goes into the weights of the convolution or matmul before."""
 
+import io
 from typing import Any
 
 import numpy as np
@@ -71,6 +72,14 @@ def _scaled_weights(node: of.Node, scale: Any) -> Any:
     if weights is None or (readers(node.inputs[1]) > 1 and weights.nbytes > _SMALL_BYTES):
         return None
     if node.op is ops.depthwise_conv2d_native:
-        return weights * scale.reshape(weights.shape[2:])
+        return _product(weights, scale.reshape(weights.shape[2:]))
     is_transposed = node.attrs.get("transpose_b") or node.attrs.get("adj_y")
-    return weights * (scale[:, None] if is_transposed else scale)
+    return _product(weights, scale[:, None] if is_transposed else scale)
+
+
+def _product(weights: Any, scale: Any) -> Any:
+    """Written straight into a `bytes`, which a constant can keep without making a copy."""
+    stream = io.BytesIO(bytes(weights.nbytes))
+    with stream.getbuffer() as memory:
+        np.multiply(weights, scale, out=np.frombuffer(memory, weights.dtype).reshape(weights.shape))
+    return np.frombuffer(stream.getvalue(), weights.dtype).reshape(weights.shape)

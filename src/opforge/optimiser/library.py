@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import functools
 import importlib
-from importlib.metadata import entry_points
 
 from opforge.location import Origin
-from opforge.plugins import STANDARD
+from opforge.plugins import STANDARD, listed
 
 
 def is_standard(origin: Origin) -> bool:
@@ -16,17 +15,12 @@ def is_standard(origin: Origin) -> bool:
 
 def load_rewrites(*, with_standard: bool) -> None:
     """Import the modules under the entry point `opforge.rewrites`."""
-    for name, module in _modules("opforge.rewrites"):
+    for name, module, _ in listed("opforge.rewrites"):
         if with_standard or name != STANDARD:
             importlib.import_module(module)
 
 
 @functools.cache
-def _modules(group: str) -> list[tuple[str, str]]:
-    return sorted((entry.name, entry.module) for entry in entry_points(group=group))
-
-
-@functools.cache
 def _standard_packages() -> set[str]:
-    entries = _modules("opforge.plugins") + _modules("opforge.rewrites")
-    return {module.partition(".")[0] for name, module in entries if name == STANDARD}
+    entries = listed("opforge.plugins") + listed("opforge.rewrites")
+    return {module.partition(".")[0] for name, module, _ in entries if name == STANDARD}

@@ -6,7 +6,6 @@ import functools
 import importlib
 import inspect
 from collections.abc import Callable
-from importlib.metadata import entry_points
 from typing import Any, NamedTuple, TypeVar
 
 from opforge.binding import functions
@@ -14,7 +13,7 @@ from opforge.errors import RegistrationError
 from opforge.location import Origin, user_origin
 from opforge.messages import brief
 from opforge.ownership import check_replaceable
-from opforge.plugins import STANDARD, load_plugins
+from opforge.plugins import STANDARD, listed, load_plugins
 from opforge.runtime.op import Op
 from opforge.scope import entered
 
@@ -95,7 +94,7 @@ def load_converters() -> None:
 @functools.cache
 def _plugins() -> list[tuple[bool, str]]:
     """Whether each is a third party's, and its module. The standard converters come first."""
-    return sorted((e.name != STANDARD, e.module) for e in entry_points(group="opforge.onnx"))
+    return [(name != STANDARD, module) for name, module, _ in listed("opforge.onnx")]
 
 
 def _enter(table: dict[Any, Any], key: Any, converter: Any, what: str, replace: bool) -> None:

@@ -244,6 +244,9 @@ def test_random_placements_change_no_result():
     random = np.random.default_rng(0)
     recipes = [
         lambda a, b: a + b,
+        lambda a, b: of.ops.identity(a),
+        lambda a, b: of.ops.transpose(a, [1, 0]),
+        lambda a, b: b * b,
         lambda a, b: of.ops.tanh(a) * b,
         lambda a, b: a @ of.ops.transpose(b, [1, 0]) * 0.1,
         lambda a, b: of.ops.reshape(a, of.ops.shape(b)) - of.ops.cast(of.ops.size(a), "double"),
@@ -256,9 +259,11 @@ def test_random_placements_change_no_result():
                 with of.device(device):
                     values.append(recipes[recipe](values[a % len(values)], values[~b]))
         fetches = [*values[-3:], of.gradients(values[-1], values[0])]
-        return list(map(np.from_dlpack, of.Session(graph).run(fetches, {values[0]: np.tri(2)})))
+        results = list(map(of.Tensor, of.Session(graph).run(fetches, {values[0]: np.tri(2)})))
+        assert [x.device for x in results] == [value.node.device.name for value in fetches]
+        return [x.to("cpu").data for x in results]
 
-    for _ in range(15):
-        choices = random.integers([4, 99, 2], size=(8, 3)).tolist()
+    for _ in range(40):
+        choices = random.integers([len(recipes), 99, 2], size=(8, 3)).tolist()
         found = run(choices, random.choice(["cpu", "strict"], 8).tolist())
         np.testing.assert_allclose(found, run(choices, ["cpu"] * 8), 1e-9, 1e-12)

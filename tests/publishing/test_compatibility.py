@@ -167,6 +167,26 @@ def test_a_pattern_change_comes_with_an_example():
     ]
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("(n + 31) // 32", "(n + 63) // 64"),
+        ("n // 64", "n // 128"),
+        ("n // 1000 // 1000", "n // 1000 // 2000"),
+        ("n % 1000000000000000", "n"),
+        ("(n + 99999) // 100000", "(n + 100000) // 100000"),
+        ("n // (k + 500)", "n // (k + 501)"),
+    ],
+)
+def test_patterns_that_differ_only_at_large_sizes(old, new):
+    (message,) = changes(*(f"k: int >= 1 | x: half[n] -> y: half[{dim}]" for dim in (old, new)))
+    assert message.startswith("output y changed its shape")
+
+
+def test_equal_arithmetic_is_no_change_at_any_size():
+    assert changes(*(f"| x: half[n] -> y: half[{d}]" for d in ("n // 64", "n // 8 // 8"))) == []
+
+
 def test_every_change_is_reported():
     assert len(changes("a: int; b: int = 1 | x: half[_]", "b: int8 = 2; c: int | x: half[]")) == 5
 

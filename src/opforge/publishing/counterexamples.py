@@ -8,19 +8,21 @@ from __future__ import annotations
 
 import random
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from opforge.binding.matching import match_patterns
 from opforge.defs.arg_def import ArgDef
 from opforge.defs.attr_def import AttrDef
 from opforge.defs.op_def import Layout, OpDef, Resolved
-from opforge.defs.patterns import ANY_SIZE, BATCH, Pattern, names_in
+from opforge.defs.patterns import ANY_SIZE, BATCH, Arithmetic, Dim, Pattern, names_in
 from opforge.errors import ValidationError
 from opforge.messages import listing
 from opforge.shapes import Shape
 
-_TRIALS = 400
+_SMALL_TRIALS = _LARGE_TRIALS = 400
+_LARGEST_BITS = 40
+_LARGEST_SIZE = 2**63 - 1
 _LONGEST_LIST = 2
 """Two elements are enough to show whether they must agree."""
 
@@ -32,8 +34,10 @@ def pattern_changes(old: OpDef, new: OpDef, defaults: Mapping[str, Any]) -> list
         return []
     longest = max(len(pattern or ()) for _, pattern in _patterns(old) + _patterns(new))
     found: dict[str, str] = {}
-    for trial in range(_TRIALS):
-        sampler = _Sampler(trial, longest + 1)
+    dims = [dim for _, pattern in _patterns(old) + _patterns(new) for dim in pattern or ()]
+    constants = sorted(set(_constants(dims, defaults)))
+    for trial in range(_SMALL_TRIALS + _LARGE_TRIALS):
+        sampler = _Sampler(trial, longest + 1, constants)
         attrs = {attr.name: sampler.attr(attr) for attr in old.attrs if attr.type == "int"}
         before, after = _resolve(old, attrs, {}), _resolve(new, attrs, defaults)
         slots = before.inputs.slots()
@@ -52,6 +56,14 @@ def _patterns(op_def: OpDef) -> list[tuple[str, Pattern | None]]:
 
 def _size_names(op_def: OpDef) -> set[str]:
     return {name for _, pattern in _patterns(op_def) for name in names_in(*pattern or ())}
+
+
+def _constants(dims: Iterable[Dim], defaults: Mapping[str, Any]) -> Iterator[int]:
+    for dim in dims:
+        if isinstance(dim, Arithmetic):
+            yield from _constants((dim.left, dim.right), defaults)
+        elif isinstance(value := defaults.get(dim) if isinstance(dim, str) else dim, int):
+            yield abs(value)
 
 
 def _differences(
@@ -93,9 +105,12 @@ def _resolve(op_def: OpDef, attrs: Mapping[str, int], defaults: Mapping[str, Any
 class _Sampler:
     """The sizes of one trial. Early trials are small and not empty, to make plain examples."""
 
-    def __init__(self, trial: int, max_rank: int) -> None:
+    def __init__(self, trial: int, max_rank: int, constants: Sequence[int]) -> None:
         self._random = random.Random(trial)
-        self._sizes = range(2 if trial < _TRIALS // 4 else 0, 6 + trial // 16)
+        self._sizes = range(2 if trial < _SMALL_TRIALS // 4 else 0, 6 + trial // 16)
+        self._stage = (trial - _SMALL_TRIALS) / _LARGE_TRIALS
+        """Below 0 while sizes are small, and then rising to 1."""
+        self._constants = constants or [1]
         self._max_rank = max_rank
         self._named: dict[str, int] = defaultdict(self._size)
         self._batch = self._any_sizes()
@@ -123,7 +138,15 @@ class _Sampler:
         return Shape(sizes)
 
     def _size(self) -> int:
-        return self._random.choice(self._sizes)
+        draw = self._random
+        if self._stage < 0 or draw.random() < 0.2:
+            return draw.choice(self._sizes)
+        if draw.random() < self._stage:
+            return draw.getrandbits(draw.randint(1, _LARGEST_BITS))
+        # Rounding and remainders change at a constant, or at a sum or product of some.
+        a, b = draw.choices(self._constants, k=2)
+        edge = draw.choice([a, a, a + b, abs(a - b), a * b])
+        return min(max(edge + draw.randint(-1, 1), 0), _LARGEST_SIZE)
 
     def _any_sizes(self) -> list[int]:
         # Half are of the lowest or the highest rank, which most tightenings refuse.

@@ -99,3 +99,24 @@ def test_a_bad_window_is_refused_when_the_node_is_made(attrs, message):
             of.ops.conv2d(
                 x, np.ones((2, 2, 1, 1)), **{"strides": UNIT, "padding": "VALID", **attrs}
             )
+
+
+@pytest.mark.parametrize("convolve", [of.ops.conv2d, of.ops.depthwise_conv2d_native])
+def test_a_huge_dilation_is_not_padded_out(convolve):
+    x, filter = np.ones((1, 4, 4, 8), np.float32), np.ones((3, 3, 8, 1), np.float32)
+    y = convolve(x, filter, strides=UNIT, padding="SAME", dilations=[1, 2**30, 2**30, 1])
+    assert (y == 8 / y.shape[3]).all()
+
+
+@pytest.mark.parametrize("dilation", [3, 7, 8, 9, 20])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_far_apart_taps_read_what_they_would_of_a_padded_image(dilation, stride):
+    x, filter = row(1, 2, 3), np.float64([1, 10, 100]).reshape(1, 3, 1, 1)
+    attrs = {"strides": [1, 1, stride, 1], "dilations": [1, 1, dilation, 1]}
+    for before in range(2 * dilation + 2):
+        sides = [before, 2 * dilation + 1 - before]
+        padded = np.pad(x.ravel(), sides)
+        expected = sum(10**i * padded[i * dilation :][:4:stride] for i in range(3))
+        paddings = [0, 0, 0, 0, *sides, 0, 0]
+        y = of.ops.conv2d(x, filter, padding="EXPLICIT", explicit_paddings=paddings, **attrs)
+        assert y.ravel().tolist() == expected.tolist()

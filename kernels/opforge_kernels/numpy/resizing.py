@@ -1,5 +1,6 @@
 """Resizing. Positions are computed in float32, since TensorFlow's rounding decides some pixels."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ _HEIGHT, _WIDTH = 1, 2
 
 @ResizeNearestNeighbor.kernel
 def resize_nearest(images: Array, size: Array, **attrs: Any) -> Array:
-    for axis in (_WIDTH, _HEIGHT):
+    for axis in _in_leaner_order(images, size.tolist()):
         images = images.take(_nearest(images.shape[axis], size[axis - 1], attrs), axis)
     return images
 
@@ -27,7 +28,8 @@ def resize_nearest(images: Array, size: Array, **attrs: Any) -> Array:
 @quiet
 def resize_nearest_grad(grads: Array, size: Array, **attrs: Any) -> Array:
     dx = widen(grads)
-    for axis, old in enumerate(size.tolist(), _HEIGHT):
+    for axis in _in_leaner_order(grads, size.tolist()):
+        old = int(size[axis - 1])
         dx = _untake(dx, _nearest(old, dx.shape[axis], attrs), axis, old)
     return dx.astype(grads.dtype, copy=False)
 
@@ -48,13 +50,19 @@ def resize_bilinear(images: Array, size: Array, **attrs: Any) -> Array:
 @ResizeBilinearGrad.kernel
 @quiet
 def resize_bilinear_grad(grads: Array, original_image: Array, **attrs: Any) -> Array:
-    for axis in (_HEIGHT, _WIDTH):
+    for axis in _in_leaner_order(grads, original_image.shape[1:3]):
         old = original_image.shape[axis]
         lower, upper, fraction = _neighbours(old, grads.shape[axis], attrs)
         fraction = fraction.reshape(-1, *[1] * (3 - axis))
         to_lower = _untake(grads * (1 - fraction), lower, axis, old)
         grads = to_lower + _untake(grads * fraction, upper, axis, old)
     return grads.astype(original_image.dtype, copy=False)
+
+
+def _in_leaner_order(images: Array, size: Sequence[int]) -> tuple[int, int]:
+    """To grow one axis before shrinking the other would take the product of their long sides."""
+    is_width_first = images.shape[_HEIGHT] * size[1] <= size[0] * images.shape[_WIDTH]
+    return (_WIDTH, _HEIGHT) if is_width_first else (_HEIGHT, _WIDTH)
 
 
 def _positions(old: int, new: int, attrs: dict[str, Any]) -> Array:

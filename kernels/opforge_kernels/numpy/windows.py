@@ -15,6 +15,7 @@ def windows(x: Array, slides: Mapping[int, Slide], fill: Any = 0) -> Array:
 
     Each axis in `slides` now counts a window's steps, and adds an axis at the end for its taps.
     """
+    slides = {axis: _compact(slide) for axis, slide in slides.items()}
     if any(slide.before or slide.after for slide in slides.values()):
         padded, inside = _canvas(x.shape, x.dtype, slides, fill)
         inside[...] = x
@@ -26,8 +27,21 @@ def zeroed_windows(
     shape: tuple[int, ...], dtype: np.dtype[Any], slides: Mapping[int, Slide]
 ) -> tuple[Array, Array]:
     """An array of zeros, and its windows, through which a gradient can be added to it."""
+    slides = {axis: _compact(slide) for axis, slide in slides.items()}
     padded, inside = _canvas(shape, dtype, slides, 0)
     return inside, _view(padded, slides)
+
+
+def _compact(slide: Slide) -> Slide:
+    """The same windows with less padding, if taps are so far apart that at most one meets data."""
+    reach = (slide.steps - 1) * slide.stride + 1  # of one tap, over all steps
+    dilation = slide.size + reach
+    if slide.dilation <= dilation or not slide.steps:
+        return slide
+    # The first tap that gets past the leading padding keeps its place; the others move up to it.
+    tap = min(max((slide.before - reach) // slide.dilation + 1, 0), slide.taps - 1)
+    start = min(max(tap * slide.dilation - slide.before, -reach), slide.size)
+    return slide._replace(dilation=dilation, before=tap * dilation - start)
 
 
 def _canvas(

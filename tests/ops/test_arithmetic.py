@@ -87,3 +87,9 @@ def test_add_n_refuses_shapes_that_would_broadcast():
 def test_gradients_differentiate_again():
     second = of.grad(of.grad(lambda x: x**3 / (x - 1)))
     assert second(of.Tensor(2.0)).data == pytest.approx(4)
+
+
+@pytest.mark.parametrize(("dtype", "count"), [("bfloat16", 300), ("float16", 3000)])
+def test_add_n_of_many_narrow_floats_keeps_counting(dtype, count):
+    total = of.ops.add_n([np.ones(2, of.as_dtype(dtype).numpy)] * count)
+    assert (total.dtype.name, total.tolist()) == (dtype, [count, count])

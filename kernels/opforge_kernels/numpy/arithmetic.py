@@ -7,6 +7,7 @@ import numpy as np
 
 from opforge_kernels.numpy import strings
 from opforge_kernels.numpy.pointwise import Array, binary, dtypes, quiet
+from opforge_kernels.numpy.widening import widen
 from opforge_ops import arithmetic
 from opforge_ops.library import COMPLEX, FLOATS, INTEGERS, SIGNED
 
@@ -25,7 +26,11 @@ arithmetic.Minimum.kernel(binary(np.minimum))
 @arithmetic.AddN.kernel
 @quiet
 def add_n(inputs: list[Array]) -> Any:
-    return functools.reduce(np.add, inputs)
+    first, *others = inputs
+    if len(others) < 2:
+        return functools.reduce(np.add, inputs)
+    # A running total of 16 bits would soon be too coarse to take in another term.
+    return functools.reduce(np.add, others, widen(first)).astype(first.dtype, copy=False)
 
 
 @arithmetic.FloorDiv.kernel(T=dtypes(FLOATS))

@@ -27,6 +27,13 @@ def item_count(name: str, shape: of.Shape) -> int | None:
     return shape.size
 
 
+def require_one_item(**shapes: of.Shape) -> None:
+    """For scalars that old graphs give as vectors of one item, which TensorFlow still runs."""
+    for name, shape in shapes.items():
+        if shape.rank != 0 and not shape.is_compatible_with([1]):
+            raise ValueError(f"{name} must have shape [] or [1], but has shape {shape}")
+
+
 def one_per_axis(shape: of.Shape, **lengths: int | None) -> of.Shape:
     """`shape`, with the rank that follows from inputs that have an item for each of its axes."""
     for name, length in lengths.items():

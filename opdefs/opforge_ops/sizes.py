@@ -28,6 +28,11 @@ def as_int32(indices: Any) -> Any:
     return indices if of.dtype_of(indices) == "int32" else ops.cast(indices, "int32")
 
 
+def as_scalar(value: Any) -> Any:
+    """An input that may be a vector of one item."""
+    return value if of.shape_of(value).rank == 0 else ops.reshape(value, np.zeros(0, np.int32))
+
+
 def from_start(axes: Any, value: Any) -> Any:
     """Axes of `value`, with the negative ones counted from the start instead."""
     known, count = of.constant_value(axes), of.shape_of(value).rank

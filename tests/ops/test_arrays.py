@@ -177,3 +177,12 @@ class TestIndexing:
     def test_other_keys_are_refused(self, key, message):
         with of.Graph(), pytest.raises(of.ValidationError, match=message):
             of.constant(CUBE)[key]
+
+
+def test_a_vector_of_one_item_does_for_some_scalars():
+    assert ops.fill(np.int32([]), [7]).shape == ()
+    assert ops.range([1], [4], [2]).tolist() == [1, 3]
+    assert ops.concat_v2([[1], [2]], [0]).tolist() == [1, 2]
+    for wrong in ([1, 2], [[1]], np.int32([])):
+        with pytest.raises(of.ValidationError, match=r"value must have shape \[\] or \[1\]"):
+            ops.fill([2], wrong)

@@ -8,11 +8,19 @@ from numpy.typing import NDArray
 
 import opforge as of
 from opforge_ops.library import FLOATS, NUMBERS, SIGNED, declare, ops
-from opforge_ops.shape_rules import Constant, insert_axis, item_count, not_negative, of_rank
-from opforge_ops.sizes import sum_all
+from opforge_ops.shape_rules import (
+    Constant,
+    insert_axis,
+    item_count,
+    not_negative,
+    of_rank,
+    require_one_item,
+)
+from opforge_ops.sizes import reshape_like, sum_all
 
 
 def _fill_shape(dims: of.Shape, value: of.Shape, *, dims_value: Constant) -> of.Shape:
+    require_one_item(value=value)
     unknown = of_rank(item_count("dims", dims))
     return unknown if dims_value is None else of.Shape(not_negative("dims", dims_value.ravel()))
 
@@ -22,12 +30,13 @@ Fill = (
     .attr("T: type")
     .attr("index_type: {int32, int64} = int32")
     .input("dims: index_type")
-    .input("value: T[]")
+    .input("value: T")
     .output("output: T")
     .shape_fn(_fill_shape)
     .sample([2, 3], 7)
     .sample([2, 0], 7)
-    .doc("""A tensor of shape `dims` with `value` everywhere.
+    .sample([2], [7])
+    .doc("""A tensor of shape `dims` with the scalar `value` everywhere.
 
     >>> of.ops.fill([3], 0.5)
     Tensor([0.5, 0.5, 0.5], dtype=float32)
@@ -37,7 +46,8 @@ Fill = (
 
 @Fill.gradient
 def _fill_gradient(ctx: of.GradientContext, dy: Any) -> tuple[None, Any]:
-    return None, sum_all(dy)
+    value, total = ctx.inputs[1], sum_all(dy)
+    return None, total if of.shape_of(value).rank == 0 else reshape_like(total, value)
 
 
 ZerosLike = (
@@ -73,6 +83,7 @@ of.register_operator("ones_like", OnesLike)
 
 
 def range_length(start: NDArray[Any], limit: NDArray[Any], delta: NDArray[Any]) -> int:
+    start, limit, delta = (bound.reshape(()) for bound in (start, limit, delta))
     if delta == 0:
         raise ValueError("delta must not be 0")
     if not (start <= limit if delta > 0 else start >= limit):
@@ -95,6 +106,7 @@ def _range_shape(
     limit_value: Constant,
     delta_value: Constant,
 ) -> of.Shape:
+    require_one_item(start=start, limit=limit, delta=delta)
     if start_value is None or limit_value is None or delta_value is None:
         return of_rank(1)
     return of.Shape([range_length(start_value, limit_value, delta_value)])
@@ -103,14 +115,15 @@ def _range_shape(
 Range = (
     declare("Range")
     .attr(f"Tidx: {{{FLOATS}, {SIGNED}, uint16, uint32, uint64}} = int32")
-    .input("start: Tidx[]")
-    .input("limit: Tidx[]")
-    .input("delta: Tidx[]")
+    .input("start: Tidx")
+    .input("limit: Tidx")
+    .input("delta: Tidx")
     .output("output: Tidx[_]")
     .shape_fn(_range_shape)
     .not_differentiable()
     .sample(1, 8, 3)
     .sample(2, 2, 1)
+    .sample([1], [3], [1])
     .doc("""The numbers from `start` up to, and not including, `limit`, in steps of `delta`.
 
     >>> of.ops.range(5, 0, -2)

@@ -5,8 +5,8 @@ from typing import Any
 
 import opforge as of
 from opforge_ops.library import declare, ops
-from opforge_ops.shape_rules import Constant, exact_quotient, insert_axis, of_rank
-from opforge_ops.sizes import as_int32, from_start, shaped_like, sizes
+from opforge_ops.shape_rules import Constant, exact_quotient, insert_axis, of_rank, require_one_item
+from opforge_ops.sizes import as_int32, as_scalar, from_start, shaped_like, sizes
 
 
 def _pack_shape(values: list[of.Shape], *, axis: int) -> of.Shape:
@@ -67,6 +67,7 @@ def _unpack_gradient(ctx: of.GradientContext, dy: list[Any]) -> Any:
 
 
 def _concat_shape(values: list[of.Shape], axis: of.Shape, *, axis_value: Constant) -> of.Shape:
+    require_one_item(axis=axis)
     ranks = {shape.rank for shape in values if shape.rank is not None}
     if len(ranks) > 1:
         raise ValueError(f"the values must have one rank, but have ranks {sorted(ranks)}")
@@ -74,7 +75,7 @@ def _concat_shape(values: list[of.Shape], axis: of.Shape, *, axis_value: Constan
         raise ValueError("scalars have no axis to join along; Pack makes one")
     if axis_value is None:
         return of_rank(min(ranks, default=None))
-    along, joined = int(axis_value), of.Shape(None)
+    along, joined = axis_value.item(), of.Shape(None)
     for index, shape in enumerate(values):
         if not joined.is_compatible_with(shape.with_size(along, None)):
             raise ValueError(f"values[{index}] has shape {shape}, but must have shape {joined}")
@@ -89,11 +90,12 @@ ConcatV2 = (
     .attr("T: type")
     .attr("Tidx: {int32, int64} = int32")
     .input("values: N * T")
-    .input("axis: Tidx[]")
+    .input("axis: Tidx")
     .output("output: T")
     .shape_fn(_concat_shape)
     .sample([[[1], [2]], [[3, 4], [5, 6]]], -1)
     .sample([[1, 2], [], [3]], 0)
+    .sample([[1, 2], [3]], [0])
     .doc("""Joins tensors end to end along an axis. Their other sizes must agree.
 
     >>> of.ops.concat_v2([[1, 2], [3]], 0)
@@ -106,7 +108,8 @@ ConcatV2 = (
 def _concat_gradient(ctx: of.GradientContext, dy: Any) -> tuple[list[Any], None]:
     values, axis = ctx.inputs
     known = of.constant_value(axis)
-    lengths: Any = [None if known is None else of.shape_of(value)[int(known)] for value in values]
+    lengths: Any = [None if known is None else of.shape_of(value)[known.item()] for value in values]
+    axis = as_scalar(axis)
     if None in lengths:
         lengths = ops.gather_v2(ops.pack(list(map(sizes, values))), from_start(axis, dy), 1)
     parts = ops.split_v(dy, lengths, as_int32(axis), len(values))
@@ -166,9 +169,10 @@ def _split_v_shapes(
     size_splits_value: Constant,
     split_dim_value: Constant,
 ) -> list[of.Shape]:
+    require_one_item(split_dim=split_dim)
     if split_dim_value is None:
         return [of_rank(value.rank)] * num_split
-    axis = int(split_dim_value)
+    axis = split_dim_value.item()
     if size_splits_value is None:
         return [value.with_size(axis, None)] * num_split
     lengths = split_lengths(value[axis], size_splits_value.tolist())
@@ -182,11 +186,12 @@ SplitV = (
     .attr("Tlen: {int8, int32, int64} = int64")
     .input("value: T")
     .input("size_splits: Tlen[num_split]")
-    .input("split_dim: int32[]")
+    .input("split_dim: int32")
     .output("output: num_split * T")
     .shape_fn(_split_v_shapes)
     .sample([[1, 2, 3], [4, 5, 6]], [1, 0, -1], 1, num_split=3)
     .sample([], [0], 0, num_split=1)
+    .sample([1, 2, 3], [1, 2], [0], num_split=2)
     .doc("""Cuts a tensor along an axis into parts of given lengths. One may be -1, for the rest.
 
     >>> of.ops.split_v([1, 2, 3, 4], [1, -1], 0, num_split=2)

@@ -4,14 +4,14 @@ from typing import Any
 
 import opforge as of
 from opforge_ops.library import NUMBERS, REALS, declare, ops
-from opforge_ops.shape_rules import Constant, distinct_axes, item_count, of_rank
+from opforge_ops.shape_rules import Constant, distinct_axes, of_rank
 from opforge_ops.sizes import from_start, rank, reshape_like, shaped_like, sizes
 
 
 def _reduced_shape(
     input: of.Shape, axes: of.Shape, *, keep_dims: bool, reduction_indices_value: Constant
 ) -> of.Shape:
-    count = item_count("reduction_indices", axes)
+    count = axes.size
     if input.rank is None or count == 0:
         return input
     if reduction_indices_value is not None:
@@ -41,6 +41,7 @@ def _reduction(name: str, types: str | None) -> of.Op:
         .sample(values, 0)
         .sample(values, [-1], keep_dims=True)
         .sample(values, [1, 0])
+        .sample(values, [[1], [0]])
         .sample(values, [])
         .sample([[], []], 0)
     )

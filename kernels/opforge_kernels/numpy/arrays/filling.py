@@ -18,7 +18,7 @@ def zeros(shape: Sequence[int], like: Array) -> Array:
 
 @filling.Fill.kernel
 def fill(dims: Array, value: Array) -> Array:
-    return np.full(dims.tolist(), value, value.dtype)
+    return np.full(dims.tolist(), value.reshape(()), value.dtype)
 
 
 @filling.ZerosLike.kernel

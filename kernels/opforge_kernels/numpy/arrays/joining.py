@@ -19,7 +19,7 @@ def unpack(value: Array, *, num: int, axis: int) -> list[Array]:
 
 @joining.ConcatV2.kernel
 def concat(values: list[Array], axis: Array) -> Array:
-    return np.concatenate(values, int(axis))
+    return np.concatenate(values, axis.item())
 
 
 @joining.Split.kernel
@@ -29,5 +29,5 @@ def split(axis: Array, value: Array, *, num_split: int) -> list[Array]:
 
 @joining.SplitV.kernel
 def split_v(value: Array, size_splits: Array, axis: Array) -> list[Array]:
-    lengths = joining.split_lengths(value.shape[axis], size_splits.tolist())
-    return np.split(value, np.cumsum(lengths)[:-1], int(axis))
+    lengths = joining.split_lengths(value.shape[axis.item()], size_splits.tolist())
+    return np.split(value, np.cumsum(lengths)[:-1], axis.item())

@@ -8,6 +8,7 @@ import opforge as of
 from opforge.formats.onnx import Writer, exporter
 from opforge_ops.library import ops
 from opforge_ops.onnx.exporters.operands import (
+    cast,
     choose,
     fixed,
     int64,
@@ -19,9 +20,14 @@ from opforge_ops.onnx.exporters.operands import (
 )
 
 
+def _scalar(onnx: Writer, x: of.Value) -> Any:
+    """The standard op also takes a vector of one item."""
+    return x if x.shape.rank == 0 else onnx.Reshape(x, np.zeros(0, np.int64))
+
+
 @exporter(ops.fill)
 def fill(onnx: Writer, dims: of.Value, value: of.Value) -> Any:
-    return onnx.Expand(value, vector(onnx, dims))
+    return onnx.Expand(_scalar(onnx, value), vector(onnx, dims))
 
 
 @exporter(ops.zeros_like)
@@ -38,7 +44,13 @@ def ones_like(onnx: Writer, x: of.Value) -> Any:
 
 @exporter(ops.range)
 def range_(onnx: Writer, start: of.Value, limit: of.Value, delta: of.Value) -> Any:
-    return widely(onnx, start.dtype, onnx.Range, start, limit, delta)
+    first, last, step = (_scalar(onnx, x) for x in (start, limit, delta))
+    if start.dtype.kind == "int":
+        return widely(onnx, start.dtype, onnx.Range, first, last, step)
+    # ONNX's Range would divide in float64, and so might count one more step.
+    count = cast(onnx, onnx.Ceil(onnx.Div(onnx.Sub(last, first), step)), start.dtype, "int64")
+    steps = cast(onnx, onnx.Range(0, count, 1), "int64", start.dtype)
+    return onnx.Add(first, onnx.Mul(steps, step))
 
 
 @exporter(ops.one_hot)
@@ -74,13 +86,23 @@ def pads(onnx: Writer, paddings: of.Value) -> Any:
 @exporter(ops.pad)
 @exporter(ops.pad_v2)
 def pad(onnx: Writer, x: of.Value, paddings: of.Value, *value: of.Value) -> Any:
-    return x if x.shape.rank == 0 else onnx.Pad(x, pads(onnx, paddings), *value)
+    return _padded(onnx, x, paddings, *value)
+
+
+def _padded(onnx: Writer, x: of.Value, paddings: of.Value, *value: of.Value, **attrs: Any) -> Any:
+    def write(x: Any, *value: Any) -> Any:
+        return onnx.Pad(x, pads(onnx, paddings), *value, **attrs)
+
+    if x.shape.rank == 0:
+        return x
+    is_missing = x.dtype in ("int16", "uint16")  # from ONNX Runtime
+    return widely(onnx, x.dtype, write, x, *value) if is_missing else write(x, *value)
 
 
 @exporter(ops.mirror_pad)
 def mirror_pad(onnx: Writer, x: of.Value, paddings: of.Value, *, mode: str) -> Any:
     if mode == "REFLECT":
-        return x if x.shape.rank == 0 else onnx.Pad(x, pads(onnx, paddings), mode="reflect")
+        return _padded(onnx, x, paddings, mode="reflect")
     y = x
     for axis, (before, after) in enumerate(fixed("paddings", paddings)):
         if before or after:  # ONNX has no mode that repeats the edge in the mirror image

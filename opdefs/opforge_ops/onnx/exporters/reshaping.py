@@ -67,7 +67,7 @@ def unpack(onnx: Writer, x: of.Value, *, num: int, axis: int) -> Any:
 
 @exporter(ops.concat_v2)
 def concat(onnx: Writer, values: list[of.Value], axis: of.Value) -> Any:
-    return onnx.Concat(*values, axis=fixed("axis", axis))
+    return onnx.Concat(*values, axis=np.asarray(fixed("axis", axis)).item())
 
 
 @exporter(ops.split)
@@ -83,7 +83,7 @@ def split(onnx: Writer, axis: of.Value, x: of.Value, *, num_split: int) -> Any:
 def split_v(
     onnx: Writer, x: of.Value, sizes: of.Value, axis: of.Value, *, outputs: tuple[of.Value, ...]
 ) -> Any:
-    along = fixed("split_dim", axis)
+    along = np.asarray(fixed("split_dim", axis)).item()
     lengths: Any = [part.shape[along] for part in outputs]
     if None in lengths:  # one may be -1, for the rest
         given = vector(onnx, sizes)

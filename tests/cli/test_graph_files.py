@@ -65,6 +65,17 @@ def test_the_profile_has_a_row_for_each_op(opforge):
     assert table["total"][-1] == "100.0%"
 
 
+def test_the_plan_and_the_profile_show_what_is_run(opforge):
+    with of.Graph() as graph:
+        x = of.placeholder("float32", [None], name="x")
+        of.ops.relu(x * 2, name="y")
+    of.save_graph(graph, "chain.pb")
+    command = "run chain.pb --feed x=in.npy --plan --profile"
+    fused, plain = (opforge(command + option).stdout for option in ("", " --no-optimise"))
+    assert (fused.count("Elementwise"), fused.count("Relu")) == (2, 0)
+    assert (plain.count("Elementwise"), plain.count("Relu")) == (0, 2)
+
+
 def test_results_of_any_name_and_dtype_load_without_pickle(opforge):
     with of.Graph() as graph:
         of.constant(["é", "bc"], name="file")
@@ -79,6 +90,28 @@ def test_results_of_any_name_and_dtype_load_without_pickle(opforge):
     assert saved("result.npz") == expected
     assert "ends in NUL" in opforge("run odd.pb --fetch nul --out result.npz").stderr
     assert saved("result.npz") == expected
+
+
+@pytest.mark.parametrize("stored_as", ["float32", "bfloat16"])
+@pytest.mark.parametrize("fed", ["x", "y"])
+def test_a_feed_of_a_dtype_that_npy_cannot_name(opforge, fed, stored_as):
+    with of.Graph() as graph:
+        of.ops.abs(of.ops.neg(of.placeholder("bfloat16", name="x"), name="y"), name="z")
+    of.save_graph(graph, "narrow.pb")
+    np.save("in.npy", np.array([-1.5], of.as_dtype(stored_as).numpy))
+    assert opforge(f"run narrow.pb --feed {fed}=in.npy").stdout == "z: bfloat16[1]\n[1.5]\n"
+
+
+def test_run_checks_an_assertion_that_nothing_uses(opforge):
+    with of.Graph() as graph:
+        x = of.placeholder("float32", name="x")
+        of.ops.neg(x, name="y")
+        of.ops.assert_(of.ops.all(x > 1, 0), [x], name="check")  # noqa: PT009
+    of.save_graph(graph, "checked.pb")
+    result = opforge("run checked.pb --feed x=in.npy")
+    assert (result.exit_code, "assertion failed" in result.stderr) == (1, True)
+    np.save("in.npy", np.float32([2]))
+    assert opforge("run checked.pb --feed x=in.npy").stdout == "y: float32[1]\n[-2.]\n"
 
 
 def npy(array):

@@ -1,3 +1,4 @@
+import io
 import os
 import subprocess
 import sys
@@ -21,6 +22,10 @@ def graph():
         ({"m/saved_model.pb": b""}, "m", "SavedModel"),
         ({"a.pb": b"\x08\x01\x12\x85\x01\n\x03"}, "a.pb", "SavedModel"),
         ({"a.pbtxt": b"saved_model_schema_version: 1\n"}, "a.pbtxt", "SavedModel"),
+        ({"a.pb": b"\x08%b\x10%b\x18%b" % ((b"\x85" * 8 + b"\x01",) * 3)}, "a.pb", "fingerprint"),
+        ({"a.pb": b"\n\x04\x12\x02\n\0\x12\x0b\n\x09\n\x01a\x12\x04NoOp"}, "a.pb", "MetaGraph"),
+        ({"a.pbtxt": b"meta_info_def {\n}"}, "a.pbtxt", "MetaGraph"),
+        ({"a.pb": b"\x18\x05"}, "a.pb", "not a GraphDef"),
         ({"m/checkpoint": b""}, "m", "checkpoint"),
         ({"model-5.index": b""}, "model-5", "checkpoint"),
         ({"a.ckpt.meta": b"\n"}, "a.ckpt.meta", "checkpoint"),
@@ -56,6 +61,18 @@ def test_a_missing_file_or_folder_is_named(graph, tmp_path):
         of.load_graph(tmp_path / "absent.pb")
     with raises(FileNotFoundError, "absent/model.pb"):
         of.save_graph(graph, tmp_path / "absent" / "model.pb")
+
+
+def test_a_path_may_be_bytes(graph, tmp_path):
+    of.save_graph(graph, os.fsencode(tmp_path / "model.pb"))
+    assert "one" in of.load_graph(os.fsencode(tmp_path / "model.pb"))
+
+
+@pytest.mark.parametrize("path", [None, 3, io.BytesIO(), "a\0.pb"])
+def test_what_is_no_path_is_refused(graph, path):
+    for function in (of.load_graph, of.load_op_list, lambda path: of.save_graph(graph, path)):
+        with raises(of.ValidationError, "path must be the name of a file"):
+            function(path)
 
 
 def test_bad_arguments_to_save_graph_write_nothing(graph, tmp_path):

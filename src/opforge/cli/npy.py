@@ -13,6 +13,7 @@ from numpy.lib import format as npy
 from opforge import arrays
 from opforge.arrays import Array
 from opforge.defs.values import to_bytes
+from opforge.dtypes import DType
 from opforge.errors import FormatError
 from opforge.formats.atomic import replacing
 from opforge.messages import brief
@@ -33,6 +34,19 @@ def read_array(path: Path) -> Array:
             raise FormatError(f"{path} is not a .npy file of plain data: {error}") from None
 
 
+def restored(array: Array, dtype: DType | None) -> Array:
+    """Data for a value of `dtype`. Only one that .npy cannot name is converted to.
+
+    The file then has the type that `write_arrays` widens to, or the raw items that np.save writes.
+    """
+    stand_in = dtype and _stand_in(dtype)
+    if dtype is None or stand_in is None:
+        return array
+    if array.dtype == np.dtype((np.void, dtype.numpy.itemsize)):
+        return array.view(dtype.numpy)
+    return arrays.convert_values(array, dtype.kind, dtype) if array.dtype == stand_in else array
+
+
 def write_arrays(path: Path, named: Mapping[str, Array]) -> None:
     # np.savez takes names as keywords, and so would trip over a value called "file".
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
@@ -50,6 +64,10 @@ def _storable(name: str, array: Array) -> Array:
             raise FormatError(f"{brief(name)} has a string that ends in NUL, which .npz would drop")
         items = [item if is_text else to_bytes(item) for item in array.flat]
         return np.array(items, str if is_text else bytes).reshape(array.shape)
+    return array.astype(_stand_in(dtype) or array.dtype, copy=False)
+
+
+def _stand_in(dtype: DType) -> type[np.generic] | None:
     if dtype.kind in ("float", "int") and not hasattr(np, dtype.name):
-        return array.astype(np.float32 if dtype.kind == "float" else np.int8)
-    return array
+        return np.float32 if dtype.kind == "float" else np.int8
+    return None

@@ -67,6 +67,8 @@ class _Profile:
     help="Write the results here, and print only their types.",
 )
 @click.option("--profile", "shows_profile", is_flag=True, help="Print the time that each op took.")
+@click.option("--plan", "shows_plan", is_flag=True, help="Print the steps and their kernels.")
+@click.option("--no-optimise", is_flag=True, help="Run each node as the file has it.")
 @max_bytes_option
 def run(
     path: Path,
@@ -75,6 +77,8 @@ def run(
     sources: tuple[str, ...],
     out: Path | None,
     shows_profile: bool,
+    shows_plan: bool,
+    no_optimise: bool,
     max_bytes: int,
 ) -> None:
     """Run a graph file."""
@@ -82,14 +86,18 @@ def run(
         raise click.BadParameter("the name must end in .npz", param_hint="--out")
     load_all(sources)
     feeds = {name: npy.read_array(Path(file)) for name, file in feed_files.items()}
-    names = fetches or [output.name for output in summarize(path).outputs]
+    summary = summarize(path)
+    feeds = {name: npy.restored(array, summary.dtype_of(name)) for name, array in feeds.items()}
+    names = fetches or [output.name for output in summary.outputs]
     if not names:
         raise click.UsageError("the graph has no outputs of its own, so name one with --fetch")
     inputs = {name: array.dtype for name, array in feeds.items()}
     graph = load_graph(path, inputs=inputs, outputs=names, max_bytes=max_bytes)
 
-    profile = _Profile()
-    fetched = Session(graph)._run({name: name for name in names}, feeds, (), profile.watch)
+    session, profile = Session(graph, optimise=not no_optimise), _Profile()
+    if shows_plan:
+        echo(session.explain(list(names), feeds) + "\n")
+    fetched = session._run({name: name for name in names}, feeds, (), profile.watch)
     results = {
         name: graph.value(name).node.device.to_numpy(result)
         for name, result in fetched.items()

@@ -18,11 +18,13 @@ from opforge.registry import DEFAULT, Registry
 from opforge.runtime.graph import Graph
 from opforge.runtime.node import Node, Value, ancestors
 from opforge.runtime.op import Op, register_op
+from opforge.runtime.placing import place_loaded
+from opforge.scope import NO_DEVICE, entered_device
 
 if TYPE_CHECKING:
     from opforge.formats.summary import Summary
 
-PathLike: TypeAlias = str | os.PathLike[str]
+PathLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 _FORMATS = {
     ".pb": "opforge.formats.graphdef",
@@ -59,11 +61,13 @@ def load_graph(
     before it is validated, so ops outside the cut need not be known.
 
     Ops that are not standard are looked up in `registry`. A file whose constants would take
-    more than `max_bytes` is refused.
+    more than `max_bytes` is refused. Inside `with of.device(...)`, the nodes go on that device.
     """
-    path, request = Path(path), Request.of(inputs, outputs, registry, max_bytes)
-    with naming(path):
-        return _format_to_read(path).load(path, request)
+    path, request = _as_path(path), Request.of(inputs, outputs, registry, max_bytes)
+    with naming(path), entered_device(NO_DEVICE):  # loading computes constants, on the CPU
+        graph = _format_to_read(path).load(path, request)
+    place_loaded(graph)
+    return graph
 
 
 def save_graph(graph: Graph, path: PathLike, *, outputs: Any = None) -> None:
@@ -73,11 +77,11 @@ def save_graph(graph: Graph, path: PathLike, *, outputs: Any = None) -> None:
     """
     if not isinstance(graph, Graph):
         raise ValidationError(f"save_graph takes a Graph and then a path, not {brief(graph)}")
-    path, nodes = Path(path), list(graph.nodes)
+    path, nodes = _as_path(path), list(graph.nodes)
     named = None if outputs is None else dict(_find(graph, item) for item in as_list(outputs))
     if named is not None:
         nodes = ancestors(map(graph.own_node, named.values()), _parents)
-    with naming(path):
+    with naming(path), entered_device(NO_DEVICE):
         content = _format(path).dump(path, nodes, named)
     with replacing(path) as file:
         file.write(content)
@@ -90,7 +94,7 @@ def load_op_list(
 
     They go into `registry`, or else a new one, which is returned. They have no kernels yet.
     """
-    path, request = Path(path), Request.of(None, None, registry or Registry(), max_bytes)
+    path, request = _as_path(path), Request.of(None, None, registry or Registry(), max_bytes)
     with naming(path):
         op_defs = importlib.import_module(_FORMATS[".pb"]).read_op_defs(path, request.budget)
     declared: list[Op] = []
@@ -105,7 +109,7 @@ def load_op_list(
 
 
 def summarize(path: PathLike, registry: Registry = DEFAULT) -> Summary:
-    path = Path(path)
+    path = _as_path(path)
     with naming(path):
         return _format_to_read(path).summarize(path, registry)
 
@@ -117,6 +121,16 @@ def naming(path: Path) -> Iterator[None]:
         yield
     except FormatError as error:
         raise FormatError(f"{printable(str(path))}: {error}") from error.__cause__
+
+
+def _as_path(path: PathLike) -> Path:
+    if not isinstance(path, str | bytes | os.PathLike):
+        hint = ". Its suffix gives the format, so an open file will not do" * hasattr(path, "close")
+        raise ValidationError(f"path must be the name of a file, not {brief(path)}{hint}")
+    name = os.fsdecode(path)
+    if "\0" in name:
+        raise ValidationError(f"path must be the name of a file, but {brief(path)} holds a NUL")
+    return Path(name)
 
 
 def _format(path: Path) -> Format:

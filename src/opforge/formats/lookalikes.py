@@ -13,12 +13,19 @@ _FREEZE = (
 )
 _SAVED_MODEL = f"this is a SavedModel, not a frozen graph. {_FREEZE}"
 _CHECKPOINT = f"this is a checkpoint, not a frozen graph. Restore its model. {_FREEZE}"
+_FINGERPRINT = f"this is a SavedModel's fingerprint, not a graph. Load the model. {_FREEZE}"
+META_GRAPH = (
+    "this is a MetaGraph, not a frozen graph. Write its graph_def with tf.io.write_graph, "
+    "after freezing any variables"
+)
 
 _CHECKPOINT_NAME = re.compile(r"checkpoint|.*\.(ckpt(-\d+)?|index|meta|data-\d+-of-\d+)")
 _CHECKPOINT_END = bytes.fromhex("57fb808b247547db")
 _BY_START = {
     rb"\x08\x01\x12.{1,5}\n|\s*(saved_model_schema_version|meta_graphs) ?[:{]": _SAVED_MODEL,
-    rb"\s*(model_checkpoint_path|meta_info_def) ?[:{]": _CHECKPOINT,
+    rb"\x08[\x80-\xff]{4,9}[\0-\x7f]\x10[\x80-\xff]{4,9}[\0-\x7f]\x18": _FINGERPRINT,
+    rb"\s*model_checkpoint_path ?:": _CHECKPOINT,
+    rb"\s*meta_info_def ?[:{]": META_GRAPH,
     rb"\x89HDF": f"this is an HDF5 file, such as a Keras model, not a frozen graph. {_FREEZE}",
     rb"PK\x03\x04": "this is a zip archive, such as a Keras or PyTorch model, not a graph",
     rb"\x1f\x8b\x08": "this file is compressed with gzip. Unpack it first",

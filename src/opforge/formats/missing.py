@@ -12,6 +12,7 @@ from opforge.runtime.gradient_rules import GRADIENT_SUFFIX
 from opforge.runtime.op import Op
 
 _MAX_STARTERS = 20
+_IMPORT = "import opforge as of"
 
 
 class MissingOp(NamedTuple):
@@ -57,9 +58,17 @@ def find_op(name: str, registry: Registry, *, is_users: bool) -> Op | None:
 def missing_ops_error(missing: Sequence[MissingOp]) -> FormatError:
     lines = [f"the graph uses {plural(len(missing), 'op')} that this process lacks:"]
     lines += [f"    {op}" for op in missing]
-    lines.append(
-        "Import or declare each before loading (--ops), or cut it off with inputs and outputs."
-    )
+    lines.append(_advice(missing))
     if starters := [op.starter for op in missing if op.starter][:_MAX_STARTERS]:
-        lines.append("\n\n".join(["These declarations fit the nodes:", *starters]))
+        lines.append("\n\n".join(["These declarations fit the nodes:", _IMPORT, *starters]))
     return FormatError("\n".join(lines))
+
+
+def _advice(missing: Sequence[MissingOp]) -> str:
+    names = [printable(shorten(op.name, 200)) for op in missing if not op.remark]
+    if len(names) == len(missing):
+        return (
+            "Import or declare each before loading (--ops), or cut it off with inputs and outputs."
+        )
+    supply = f"Import or declare {listing(names)} before loading (--ops). " if names else ""
+    return f"{supply}An op that is not needed can be cut off with inputs and outputs."

@@ -4,20 +4,15 @@ from __future__ import annotations
 
 import itertools
 import json
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
+from opforge import dtypes
 from opforge.defs import naming
 from opforge.defs.printing import format_value
 from opforge.defs.values import kind_of
 from opforge.dtypes import DType
-
-_MOST = 64
-"""An op with more attrs, inputs or outputs than this gets no starter."""
-_GUESS = "float?"
-
-Types: TypeAlias = Sequence[DType | None]
-"""None stands for a type that the file does not show."""
+from opforge.formats.arg_layout import MOST_ARGS, Arg, Rows, Types, divide, fits, open_list, singles
 
 
 class Use(NamedTuple):
@@ -26,27 +21,34 @@ class Use(NamedTuple):
     input_types: Types
     output_types: Types
     attrs: Mapping[str, Any]
+    shows_all_outputs: bool = True
+    """If not, `output_types` stops at the last output that is read."""
 
 
-def starter(name: str, uses: Sequence[Use]) -> str:
-    """Python source that declares the op, or nothing if no declaration could fit its nodes."""
-    keys = sorted({key for use in uses for key in use.attrs})
-    if naming.op_name_fault(name) or any(map(naming.attr_name_fault, keys)) or len(keys) > _MOST:
+def starter(name: str, uses: Sequence[Use], guesses: Sequence[Use] | None = None) -> str:
+    """Python source that declares the op, or nothing if no declaration could fit its nodes.
+
+    `guesses` are the same uses, with the types filled in on which several starters must agree.
+    """
+    keys = _keys(uses)
+    if naming.op_name_fault(name) or any(map(naming.attr_name_fault, keys)):
         return ""
-    draft = _Draft({key: [use.attrs.get(key) for use in uses] for key in keys})
-    inputs = draft.args("x", [use.input_types for use in uses], draft.input_type)
-    outputs = draft.args("y", [use.output_types for use in uses], draft.output_type)
-    if max(len(inputs), len(outputs)) > _MOST:
+    draft = _Draft(uses, guesses or uses)
+    if max(len(keys), len(draft.outputs)) > MOST_ARGS:
         return ""
+    inputs, outputs = (
+        dict(zip(_names(stem, specs, draft.attrs), specs, strict=True))
+        for stem, specs in (("x", draft.inputs), ("y", draft.outputs))
+    )
     handle = naming.field_name(name.replace(">", "_"))
-    inferred = {word for spec in inputs.values() for word in spec.split()}
-    keywords = [naming.parameter_name(key) for key in keys if key not in inferred]
+    keywords = [naming.parameter_name(key) for key in keys if key not in draft.inferred]
     parameters = ", ".join([*inputs, *(["*", *keywords] if keywords else [])])
-    groups = {"attr": draft.specs, "input": inputs, "output": outputs}
     lines = [
         f"{handle} = (",
         f'    of.register_op("{name}")',
-        *(_call(role, key, spec) for role, group in groups.items() for key, spec in group.items()),
+        *(_call("attr", key, draft.attr_spec(key)) for key in draft.attrs),
+        *(_call("input", key, str(spec)) for key, spec in inputs.items()),
+        *(_call("output", key, str(spec), spec.doubt) for key, spec in outputs.items()),
         ")",
         "",
         f"@{handle}.kernel",
@@ -56,81 +58,146 @@ def starter(name: str, uses: Sequence[Use]) -> str:
     return "\n".join(lines)
 
 
+def guess_outputs(uses: Sequence[Use]) -> list[Types]:
+    """The `output_types` of each use, as the op's starter would have them."""
+    draft = _Draft(uses, uses)
+    rows = [list(use.output_types) for use in uses]
+    for spec in draft.outputs:
+        values = draft.values[spec.type] if isinstance(spec.type, str) else [spec.type] * len(uses)
+        for row, span, value in zip(rows, spec.arg.spans, values, strict=True):
+            types = value if isinstance(value, tuple) else itertools.repeat(value)
+            row[span] = [seen or dtype for seen, dtype in zip(row[span], types, strict=False)]
+    return list(rows)
+
+
+class _Spec(NamedTuple):
+    arg: Arg
+    type: DType | str
+    doubt: str = ""
+
+    def __str__(self) -> str:
+        element = self.type if isinstance(self.type, str) else self.type.spec_name
+        is_counted = self.arg.length_attr not in (None, element)
+        return f"{self.arg.length_attr} * {element}" if is_counted else element
+
+
 class _Draft:
     """In a column, each node has a row with the types that one spec must cover."""
 
-    def __init__(self, attrs: dict[str, list[Any]]) -> None:
-        self._values = attrs
-        """For each attr its value in each node, or None where that leaves it out."""
-        self._from_file = set(attrs)
-        self.specs = {key: _attr_spec(values) for key, values in attrs.items()}
+    def __init__(self, uses: Sequence[Use], guesses: Sequence[Use]) -> None:
+        self._from_file = _keys(uses)[: MOST_ARGS + 1]
+        self.values: dict[str, list[Any]] = {}
+        self.attrs: dict[str, str] = {}
+        self.defaults: dict[str, Any] = {}
+        for key in self._from_file:
+            given = [use.attrs[key] for use in uses if key in use.attrs]
+            self.values[key] = [use.attrs.get(key, given[0]) for use in uses]
+            self.attrs[key] = _attr_type(given)
+            if len(given) < len(uses):
+                self.defaults[key] = given[0]
+        self.inferred: set[object] = set()
+        """The attrs that the inputs decide."""
+        self.inputs = self._inputs([u.input_types for u in uses], [u.input_types for u in guesses])
+        self.outputs = self._outputs(uses, [use.output_types for use in guesses])
 
-    def args(
-        self, stem: str, rows: Sequence[Types], type_of: Callable[[Sequence[Types]], str]
-    ) -> dict[str, str]:
-        counts = list(map(len, rows))
-        for key, values in self._values.items():
-            if self.specs[key] == "list(type)" and all(map(_fits, values, rows)):
-                return {_unused(f"{stem}s", self.specs): key}
-            # An int that happens to equal a count that never varies is likely a plain attr.
-            may_be_count = self.specs[key] == "int" and (key == "N" or len(set(counts)) > 1)
-            if may_be_count and all(map(_is_count, values, counts)):
-                return {_unused(f"{stem}s", self.specs): f"{key} * {type_of(rows)}"}
-        count = min(max(counts), _MOST + 1)
-        names = [stem] if count == 1 else [f"{stem}{index}" for index in range(count)]
-        return {
-            _unused(name, self.specs): type_of([row[index : index + 1] for row in rows])
-            for index, name in enumerate(names)
-        }
+    def attr_spec(self, key: str) -> str:
+        spec = self.attrs[key]
+        is_length = any(arg.length_attr == key for arg, *_ in (*self.inputs, *self.outputs))
+        if is_length and not all(self.values[key]):
+            spec += " >= 0"  # a list has at least one tensor unless it says so
+        if key in self.defaults:
+            return f"{spec} = {format_value(self.defaults[key])}"
+        # Beside a list, which may be empty, a type that no node states needs a default.
+        has_list = any(arg.length_attr for arg, *_ in self.inputs)
+        is_unstated = spec == "type" and key not in self._from_file
+        return f"{spec} = float" if has_list and is_unstated else spec
 
-    def input_type(self, column: Sequence[Types]) -> str:
-        if spec := self._shown_type(column):
-            return spec
-        key = next(key for n in itertools.count() if (key := f"T{n or ''}") not in self.specs)
-        self.specs[key] = "type"
-        self._values[key] = [row[0] if row else None for row in column]
+    def _inputs(self, shown: Rows, rows: Rows) -> list[_Spec]:
+        args = divide(rows, self.values)
+        if args is None:
+            key = self._invent("list(type)", [tuple(row) for row in rows])
+            args = [Arg([slice(None)] * len(rows), key)]
+        specs = []
+        for arg in args:
+            specs.append(self._input(arg, _seen(arg.column(shown)), arg.column(rows)))
+            self.inferred |= {arg.length_attr, specs[-1].type}
+        return specs
+
+    def _input(self, arg: Arg, seen: Collection[DType], column: Rows) -> _Spec:
+        if keys := self._type_attrs(arg, column, self.attrs if seen else self._from_file):
+            return _Spec(arg, keys[0])
+        if seen and len(_seen(column)) == 1:
+            return _Spec(arg, next(iter(seen)))
+        return _Spec(arg, self._invent("type", [row[0] if row else None for row in column]))
+
+    def _outputs(self, uses: Sequence[Use], rows: Rows) -> list[_Spec]:
+        shown = [use.output_types for use in uses]
+        attrs = {key: self.values[key] for key in self._from_file}
+        is_open = not all(use.shows_all_outputs for use in uses)
+        if is_open:
+            found = open_list(rows, attrs, {key for key in attrs if key in self.inferred})
+            args = [found] if found else None
+        else:
+            args = divide(rows, attrs) if any(len(row) != 1 for row in rows) else None
+        specs = [self._output(arg, arg.column(shown), rows) for arg in args or singles(rows)]
+        if is_open and args:
+            return [specs[0]._replace(doubt="a guess: the file does not show all the outputs")]
+        if is_open and len(specs) == 1 and "N" in self.inferred:
+            doubt = f"a guess: the file does not show if this is a list, N * {specs[0]}"
+            return [specs[0]._replace(doubt=doubt)]
+        return specs
+
+    def _output(self, arg: Arg, shown: Rows, rows: Rows) -> _Spec:
+        column, seen = arg.column(rows), _seen(shown)
+        keys = self._type_attrs(arg, column, self.attrs if seen else self._from_file)
+        doubt = "" if seen else "a guess: the file does not show this type"
+        if keys:
+            # An attr that no input uses can only be there for an output.
+            key = min(keys, key=lambda key: key in self.inferred)
+            return _Spec(arg, key, doubt or ("a guess: several attrs fit" if keys[1:] else ""))
+        types = sorted(_seen(column), key=str)
+        doubt = "a guess: the nodes disagree" if types[1:] else doubt
+        return _Spec(arg, types[0] if types else dtypes.FLOAT32, doubt)
+
+    def _type_attrs(self, arg: Arg, column: Rows, keys: Iterable[str]) -> list[str]:
+        if arg.length_attr and self.attrs[arg.length_attr].startswith("list"):
+            return [arg.length_attr]
+        return [
+            key
+            for key in keys
+            if self.attrs[key] == "type"
+            and all(fits([v] * len(r), r) for v, r in zip(self.values[key], column, strict=True))
+        ]
+
+    def _invent(self, spec: str, values: list[Any]) -> str:
+        key = next(key for n in itertools.count() if (key := f"T{n or ''}") not in self.attrs)
+        self.attrs[key], self.values[key] = spec, values
         return key
 
-    def output_type(self, column: Sequence[Types]) -> str:
-        return self._shown_type(column) or _GUESS
 
-    def _shown_type(self, column: Sequence[Types]) -> str | None:
-        seen = {dtype for row in column for dtype in row if dtype}
-        for key, values in self._values.items():
-            is_candidate = self.specs[key].startswith("type") and (seen or key in self._from_file)
-            pairs = zip(values, column, strict=True)
-            if is_candidate and all(_fits((value,) * len(row), row) for value, row in pairs):
-                return key
-        return seen.pop().spec_name if len(seen) == 1 else None
+def _keys(uses: Sequence[Use]) -> list[str]:
+    return sorted({key for use in uses for key in use.attrs})
 
 
-def _call(role: str, name: str, spec: str) -> str:
-    comment = "  # the file does not show this type" if spec.endswith(_GUESS) else ""
-    text = f"{name}: {spec.removesuffix('?')}"
-    return f"    .{role}({json.dumps(text, ensure_ascii=False)}){comment}"
+def _seen(column: Rows) -> set[DType]:
+    return {dtype for row in column for dtype in row if dtype}
 
 
-def _attr_spec(values: Sequence[Any]) -> str:
-    given = [value for value in values if value is not None]
+def _names(stem: str, specs: Sequence[_Spec], taken: Collection[str]) -> Iterable[str]:
+    for index, spec in enumerate(specs):
+        name = stem + ("s" if spec.arg.length_attr else "") + (str(index) if specs[1:] else "")
+        while name in taken:
+            name += "_"
+        yield name
+
+
+def _call(role: str, name: str, spec: str, comment: str = "") -> str:
+    text = json.dumps(f"{name}: {spec}", ensure_ascii=False)
+    return f"    .{role}({text})" + (f"  # {comment}" if comment else "")
+
+
+def _attr_type(given: Sequence[Any]) -> str:
     if isinstance(given[0], tuple):
         kinds = (kind_of(value[0]) for value in given if isinstance(value, tuple) and value)
-        spec = f"list({next(kinds, 'int')})"
-    else:
-        spec = kind_of(given[0])
-    return spec if len(given) == len(values) else f"{spec} = {format_value(given[0])}"
-
-
-def _is_count(value: object, count: int) -> bool:
-    return type(value) is int and value == count
-
-
-def _fits(declared: object, types: Types) -> bool:
-    if not isinstance(declared, tuple) or len(declared) != len(types):
-        return False
-    return all(seen is None or seen is dtype for dtype, seen in zip(declared, types, strict=True))
-
-
-def _unused(name: str, taken: Collection[str]) -> str:
-    while name in taken:
-        name += "_"
-    return name
+        return f"list({next(kinds, 'int')})"
+    return kind_of(given[0])

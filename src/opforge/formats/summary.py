@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from opforge.dtypes import DType
 from opforge.formats.missing import MissingOp
 
 
@@ -23,3 +24,5 @@ class Summary(NamedTuple):
     outputs: Sequence[Terminal]
     op_counts: Mapping[str, int]
     missing: Sequence[MissingOp]
+    dtype_of: Callable[[str], DType | None] = lambda name: None
+    """The dtype of a named value, if the file shows it."""

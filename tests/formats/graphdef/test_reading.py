@@ -1,5 +1,4 @@
 import codecs
-import sys
 
 import numpy as np
 import pytest
@@ -131,6 +130,30 @@ class TestCutting:
         with raises(of.ValidationError, "'split:1' is int32, but the file has float32"):
             load(*SPLIT, inputs={"split:1": "int32"})
 
+    @pytest.mark.parametrize(
+        ("name", "message"),
+        [
+            ("z", "input 'z' is int32, but the file has float32"),
+            ("optional", "input 'optional' is int32, but the file has float32"),
+            ("unknown", "input 'unknown:0' is int32, but the file has float32"),
+            ("effect", "input 'effect' is not in the file: that NoOp node has 0 outputs"),
+            ("split:5", "input 'split:5' is not in the file: that Split node has 2 outputs"),
+        ],
+    )
+    def test_a_cut_that_contradicts_the_file_is_blamed(self, load, name, message):
+        parts = [
+            node("optional", "PlaceholderWithDefault", "x", dtype=FLOAT, shape="shape {}"),
+            node("effect", "NoOp"),
+            node("unknown", "Unknown"),
+            node("reader", "Neg", "unknown", T=FLOAT),
+        ]
+        with raises(of.ValidationError, message):
+            load(*SPLIT, *parts, inputs={name: "int32"})
+
+    def test_a_cut_far_down_a_long_list(self, load):
+        parts = [*SPLIT[:2], node("split", "Split", "axis", "x", T=FLOAT, num_split="i: 3000")]
+        assert names(load(*parts, inputs={"split:2999": "float32"})) == ["split_2999"]
+
     def test_an_input_may_be_an_output_or_unused(self, load):
         graph = load(NEGATION, inputs={"y": "float32", "x": "float32"}, outputs=["y"])
         assert run(graph, "y", {"x": 1, "y": 2}) == 2
@@ -153,76 +176,3 @@ class TestCutting:
     def test_a_bad_request(self, load, options, message):
         with raises(of.ValidationError, message):
             load(*SPLIT, **options)
-
-
-class TestMissingOps:
-    def test_one_error_lists_them_all_and_nothing_is_imported(self, load, tmp_path, monkeypatch):
-        (tmp_path / "named_by_file.py").write_text("")
-        monkeypatch.syspath_prepend(tmp_path)
-        parts = [
-            node("a", "Warp"),
-            node("b", "Warp"),
-            node("c", "Blur", "a", _opforge_module='s: "named_by_file"'),
-        ]
-        with raises(
-            of.FormatError,
-            "model.pbtxt: the graph uses 2 ops",
-            "Blur (1 node: 'c'), declared by the module 'named_by_file'",
-            "Warp (2 nodes: 'a', 'b')",
-        ):
-            load(*parts)
-        assert "named_by_file" not in sys.modules
-
-    @pytest.mark.parametrize(
-        ("parts", "specs"),
-        [
-            (
-                [node("a", "My", "x", "i", T=FLOAT, axis="i: 2"), node("b", "Neg", "a:1", T=INT32)],
-                ["T: type", "axis: int", "x0: T", "x1: int32", "y0: T", "y1: int32"],
-            ),
-            (
-                [node("a", "My", "x", "x", N="i: 2"), node("b", "My", "x", N="i: 1")],
-                ["N: int", "xs: N * float", "does not show"],
-            ),
-            (
-                [node("a", "My", "x", "i", Tin="list { type: [DT_FLOAT, DT_INT32] }")],
-                ["Tin: list(type)", "xs: Tin"],
-            ),
-            (
-                [node("a", "My", "x"), node("b", "My", "i"), node("c", "Neg", "b", T=INT32)],
-                ["T: type", "x: T", "y: T"],
-            ),
-            (
-                [node("a", "My", mode=r's: "\")\nexit()"', pads="list {}"), node("b", "My")],
-                ["mode: string = ", "pads: list(int) = []"],
-            ),
-            (
-                [node("a", "Ns>None", "x", **{"from": "f: 1", "x": "b: true"})],
-                ["x_: float", "(x_, *, from_, x)"],
-            ),
-            (
-                [node("a", "My", table="tensor { dtype: DT_BOOL }"), node("b", "Other", "a")],
-                ["table: tensor", "Other", "x: T"],
-            ),
-        ],
-    )
-    def test_the_starter_declarations_make_the_file_load(self, load, parts, specs):
-        parts = [placeholder("x"), placeholder("i", INT32), *parts]
-        with raises(of.FormatError, *specs) as caught:
-            load(*parts)
-        exec(str(caught.value).partition("fit the nodes:")[2], {"of": of})
-        assert len(load(*parts)) == len(parts)
-
-    def test_a_name_that_no_op_could_have_stays_text(self, load):
-        with raises(of.FormatError, r"x\x1b[2J (1 node") as caught:
-            load(node("a", r"x\033[2J"))
-        assert "register_op" not in str(caught.value)
-
-    @pytest.mark.parametrize(
-        ("op", "remark"),
-        [("VariableV2", "freeze it"), ("While", "Control flow"), ("body", "Functions")],
-    )
-    def test_an_op_that_declaring_would_not_supply_is_explained(self, load, op, remark):
-        with raises(of.FormatError, op, remark) as caught:
-            load(node("a", op), 'library { function { signature { name: "body" } } }')
-        assert "register_op" not in str(caught.value)

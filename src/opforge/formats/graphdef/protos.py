@@ -49,6 +49,16 @@ def read(path: Path, message: Message) -> Message:
     return message
 
 
+def is_meta_graph(path: Path) -> bool:
+    """Its first bytes are too like a GraphDef's to tell by."""
+    message = require("tensorboard.compat.proto.meta_graph_pb2", "graphdef").MetaGraphDef()
+    try:
+        nodes = [] if _is_text(path) else read(path, message).graph_def.node
+    except FormatError:
+        return False
+    return bool(nodes) and all(node.name and node.op for node in nodes)
+
+
 def serialize(path: Path, message: Message) -> bytes:
     try:
         content: bytes = (

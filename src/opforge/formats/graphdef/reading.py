@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from opforge.defs.attr_def import AttrDef
+from opforge.dtypes import DType
 from opforge.errors import FormatError, NodeLookupError, ValidationError
 from opforge.formats.graphdef import marks
 from opforge.formats.graphdef.cutting import needed_nodes
@@ -31,10 +32,11 @@ _BYTES_PER_LISTED_OUTPUT = 1024
 
 def load(path: Path, request: Request) -> Graph:
     stored = StoredGraph(path)
-    cuts = _cut_ports(stored, request.inputs)
+    survey = Survey(stored, request.registry)
+    cuts = _cut_ports(stored, survey, request.inputs)
     outputs = None if request.outputs is None else list(map(stored.port, request.outputs))
     nodes = needed_nodes(stored, cuts, outputs)
-    survey = Survey(stored, request.registry)
+    _check_readers(survey, nodes, cuts)
     if missing := survey.missing(nodes):
         raise missing_ops_error(missing)
     ops = {node: op for node in nodes if (op := survey.op_of(node))}
@@ -74,6 +76,8 @@ class _Reader:
             if name in declared and declared[name].kind == "float":
                 attrs[name] = _within_bounds(value, declared[name])
         inputs = [self._input(stored, port) for port in stored.inputs]
+        if key := _sole_type_list(op):
+            attrs.setdefault(key, [value.dtype for value in inputs])
         controls = [node for name in stored.controls for node in self._nodes[name]]
         node = self._add(stored, op, inputs, attrs, stored.name, dict.fromkeys(controls))
         self._values.update({Port(stored.name, value.index): value for value in node.outputs})
@@ -113,7 +117,7 @@ class _Reader:
                 name,
                 control_inputs=controls,
                 label="" if op is Placeholder else stored.text(marks.LABEL),
-                device=stored.text(marks.DEVICE),
+                device=stored.text(marks.DEVICE) or "cpu",
                 made_at=self._made_at,
             )
         except ValidationError as error:
@@ -132,19 +136,40 @@ class _Reader:
         return self._values[port]
 
 
-def _cut_ports(stored: StoredGraph, inputs: Mapping[str, Cut]) -> dict[Port, Cut]:
+def _sole_type_list(op: Op) -> str | None:
+    """The attr that lists the types of all inputs, and that a node may therefore leave out."""
+    args = op.op_def.inputs
+    is_one = len(args) == 1 and op.op_def.is_list(args[0]) and not args[0].number_attr
+    return args[0].type_attr if is_one else None
+
+
+def _cut_ports(stored: StoredGraph, survey: Survey, inputs: Mapping[str, Cut]) -> dict[Port, Cut]:
     cuts: dict[Port, Cut] = {}
     for name, cut in inputs.items():
         port = stored.port(name)
         if port in cuts:
             raise ValidationError(f"input {brief(str(port))} is given twice")
         node = stored.nodes[port.node]
-        if node.op == "Placeholder" and "dtype" in node.attr_names:
-            if port.output:
-                raise NodeLookupError(f"there is no {brief(name)}: a placeholder has 1 output")
-            _check_dtype(name, cut, stored.attrs(node, ["dtype"])["dtype"])
+        if (types := survey.declared_types(node, "outputs")) is not None:
+            if port.output >= len(types):
+                what = "a placeholder" if node.op == "Placeholder" else f"that {node.op} node"
+                raise NodeLookupError(
+                    f"input {brief(name)} is not in the file: "
+                    f"{what} has {plural(len(types), 'output')}"
+                )
+            _check_dtype(name, cut, types[port.output])
         cuts[port] = cut
     return cuts
+
+
+def _check_readers(survey: Survey, nodes: Iterable[StoredNode], cuts: Mapping[Port, Cut]) -> None:
+    """Where a missing op makes a value, the nodes that read it may still show its type."""
+    for node in nodes:
+        if any(port in cuts for port in node.inputs):
+            types = survey.declared_types(node, "inputs", len(node.inputs)) or ()
+            for port, dtype in zip(node.inputs, types, strict=False):
+                if port in cuts:
+                    _check_dtype(str(port), cuts[port], dtype)
 
 
 def _check_cut(value: Value, cut: Cut) -> None:
@@ -156,10 +181,10 @@ def _check_cut(value: Value, cut: Cut) -> None:
         )
 
 
-def _check_dtype(name: str, cut: Cut, dtype: object) -> None:
-    if cut.dtype is not dtype:
+def _check_dtype(name: str, cut: Cut, dtype: DType | None) -> None:
+    if dtype and cut.dtype is not dtype:
         raise ValidationError(
-            f"input {brief(name)} is {cut.dtype}, but the file has {brief(dtype)}. "
+            f"input {brief(name)} is {cut.dtype}, but the file has {dtype}. "
             "Arrays are never cast silently"
         )
 

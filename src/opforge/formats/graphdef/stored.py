@@ -14,6 +14,7 @@ from opforge.defs.values import to_text
 from opforge.errors import FormatError, NodeLookupError
 from opforge.formats.graphdef import marks, protos, values
 from opforge.formats.graphdef.protos import Message
+from opforge.formats.lookalikes import META_GRAPH
 from opforge.messages import brief, suggest
 from opforge.shapes import UNKNOWN, Shape
 
@@ -88,14 +89,20 @@ class StoredNode:
 
 class StoredGraph:
     def __init__(self, path: Path) -> None:
-        message = protos.read(path, protos.GraphDef())
+        try:
+            message = protos.read(path, protos.GraphDef())
+            names = _real_names(message.node)
+        except FormatError:
+            if protos.is_meta_graph(path):
+                raise FormatError(META_GRAPH) from None
+            raise
         self.producer: int = message.versions.producer or message.version
         self.version = _format_version(message)
         """None if opforge did not write the file."""
         self.functions = {function.signature.name for function in message.library.function}
-        if not message.node and not self.producer:
+        # Protobuf skips fields that it does not know, so many a message reads as an empty graph.
+        if not message.node and not message.versions.producer:
             raise FormatError("the file holds no nodes, so it is not a GraphDef")
-        names = _real_names(message.node)
         self.nodes = {names[node.name]: _stored_node(node, names) for node in message.node}
         self.aliases = dict(pair for node in self.nodes.values() for pair in _aliases(node))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from opforge.defs.arg_def import ArgDef
+from opforge.defs.arg_def import MAX_LIST_LENGTH, ArgDef
 from opforge.defs.values import Func
 from opforge.dtypes import DType
 from opforge.errors import OpForgeError
+from opforge.formats.arg_layout import Types
 from opforge.formats.graphdef.cutting import is_control_flow
 from opforge.formats.graphdef.stored import Port, StoredGraph, StoredNode
 from opforge.formats.missing import MissingOp, find_op
-from opforge.formats.starter import Use, starter
+from opforge.formats.starter import Use, guess_outputs, starter
 from opforge.formats.summary import Summary, Terminal
 from opforge.registry import Registry
 from opforge.runtime.builtins import Const, Placeholder
@@ -30,8 +31,13 @@ _MAX_GUESSED_TENSORS = 1024
 
 _NOT_FROZEN = "The graph has variables: freeze it first"
 _NO_FUNCTIONS = "Functions are not supported: inline them when freezing"
+_VARIABLE_OPS = (
+    *("Variable", "VariableV2", "VarHandleOp", "ReadVariableOp", "ResourceGather"),
+    *("IsVariableInitialized", "VarIsInitializedOp", "SaveV2", "RestoreV2"),
+    *(f"Assign{how}{kind}" for how in ("", "Add", "Sub") for kind in ("", "VariableOp")),
+)
 _REMARKS = {
-    **dict.fromkeys(("Variable", "VariableV2", "VarHandleOp", "ReadVariableOp"), _NOT_FROZEN),
+    **dict.fromkeys(_VARIABLE_OPS, _NOT_FROZEN),
     **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall"), _NO_FUNCTIONS),
     **{
         prefix + name: "Control flow is not supported"
@@ -51,6 +57,7 @@ def summarize(path: Path, registry: Registry) -> Summary:
         list(survey.outputs()),
         Counter(node.op for node in nodes),
         survey.missing(nodes),
+        lambda name: survey.type_of(stored.port(name)),
     )
 
 
@@ -72,7 +79,37 @@ class Survey:
         for node in nodes:
             if self.op_of(node) is None:
                 by_op[node.op].append(node)
-        return [self._missing_op(by_op[name]) for name in sorted(by_op)]
+        uses = {
+            name: list(map(self._use, group))
+            for name, group in by_op.items()
+            if not self._remark(group[0])
+        }
+        # One missing op may feed another, and then their starters must make the same guess.
+        guessed = {
+            node.name: types
+            for name in uses
+            for node, types in zip(by_op[name], guess_outputs(uses[name]), strict=True)
+        }
+        return [self._missing_op(by_op[name], uses.get(name), guessed) for name in sorted(by_op)]
+
+    def declared_types(
+        self, node: StoredNode, side: str, most: int = MAX_LIST_LENGTH
+    ) -> list[DType | None] | None:
+        """Of the node's "inputs" or "outputs", with at most `most` for each list.
+
+        None if the op is missing, or the node's attrs do not tell how many there are.
+        """
+        if op := self.op_of(node):
+            with suppress(OpForgeError):
+                args = getattr(op.op_def, side)
+                return [dtype for arg in args for dtype in _arg_types(op, arg, node, most)]
+        return None
+
+    def type_of(self, port: Port) -> DType | None:
+        """As the node that makes a value declares it, or else one that reads it."""
+        source = self._stored.nodes.get(port.node)
+        types = (source and self.declared_types(source, "outputs", _MAX_GUESSED_TENSORS)) or ()
+        return _at(types, port.output) or self._wanted_types[port.node].get(port.output)
 
     def inputs(self) -> Iterator[Terminal]:
         for node in self._stored.nodes.values():
@@ -83,22 +120,33 @@ class Survey:
                 yield Terminal(node.output_name(), type_ + optional)
 
     def outputs(self) -> Iterator[Terminal]:
-        """The values of the nodes that nothing uses. Stray constants count only if that is all."""
+        """The nodes that nothing uses, or their values. Stray constants count if that is all."""
         used = {name for node in self._stored.nodes.values() for name in node.parents}
         last = [node for node in self._stored.nodes.values() if node.name not in used]
         for node in [node for node in last if self.op_of(node) not in (Const, Placeholder)] or last:
-            types = self._declared_types(node, "outputs")
+            types = self.declared_types(node, "outputs", _MAX_GUESSED_TENSORS)
             if types is None:
                 yield Terminal(node.output_name(), f"from {node.op}")
+            elif not types:
+                yield Terminal(node.name, f"no value, from {node.op}")
             for index, dtype in enumerate(types or ()):
                 name = node.output_name(None if len(types or ()) == 1 else index)
-                yield Terminal(name, f"{dtype} from {node.op}")
+                yield Terminal(name, f"{dtype} from {node.op}" if dtype else f"from {node.op}")
 
-    def _missing_op(self, nodes: Sequence[StoredNode]) -> MissingOp:
-        first = nodes[0]
-        remark = self._remark(first)
-        source = "" if remark else starter(first.op, list(map(self._use, nodes)))
-        return MissingOp(first.op, [node.name for node in nodes], first.module, source, remark)
+    def _missing_op(
+        self, nodes: Sequence[StoredNode], uses: Sequence[Use] | None, guessed: Mapping[str, Types]
+    ) -> MissingOp:
+        first, names = nodes[0], [node.name for node in nodes]
+        if uses is None:
+            return MissingOp(first.op, names, first.module, remark=self._remark(first))
+        guesses = []
+        for node, use in zip(nodes, uses, strict=True):
+            inputs = [
+                shown or _at(guessed.get(port.node, ()), port.output)
+                for shown, port in zip(use.input_types, node.inputs, strict=True)
+            ]
+            guesses.append(use._replace(input_types=inputs, output_types=guessed[node.name]))
+        return MissingOp(first.op, names, first.module, starter(first.op, uses, guesses))
 
     def _remark(self, node: StoredNode) -> str:
         if is_control_flow(node):
@@ -114,47 +162,42 @@ class Survey:
         shapes = node.message.attr.get("_output_shapes")
         count = max(max(wanted, default=0) + 1, len(shapes.list.shape) if shapes else 0)
         return Use(
-            [self._type_of(port) for port in node.inputs],
+            [self.type_of(port) for port in node.inputs],
             [wanted.get(index) for index in range(min(count, _MAX_GUESSED_TENSORS))],
             {name: _sample(node, name) for name in node.attr_names},
+            shows_all_outputs=shapes is not None,
         )
-
-    def _type_of(self, port: Port) -> DType | None:
-        source = self._stored.nodes.get(port.node)
-        types = (source and self._declared_types(source, "outputs")) or ()
-        if port.output < len(types):
-            return types[port.output]
-        return self._wanted_types[port.node].get(port.output)
 
     @cached_property
     def _wanted_types(self) -> defaultdict[str, dict[int, DType | None]]:
         """For each node, the outputs that others read, and as what type if that is known."""
         wanted: defaultdict[str, dict[int, DType | None]] = defaultdict(dict)
         for node in self._stored.nodes.values():
-            types = self._declared_types(node, "inputs") or ()
+            types = self.declared_types(node, "inputs", len(node.inputs)) or ()
             for index, (source, output) in enumerate(node.inputs):
-                dtype = types[index] if index < len(types) else None
-                wanted[source][output] = wanted[source].get(output) or dtype
+                wanted[source][output] = wanted[source].get(output) or _at(types, index)
         return wanted
 
-    def _declared_types(self, node: StoredNode, side: str) -> list[DType] | None:
-        """None if the op is missing, or the node's attrs do not tell."""
-        if op := self.op_of(node):
-            with suppress(OpForgeError):
-                args = getattr(op.op_def, side)
-                return [dtype for arg in args for dtype in _arg_types(op, arg, node)]
-        return None
+
+def _arg_types(op: Op, arg: ArgDef, node: StoredNode, most: int) -> Types:
+    def value(name: str) -> Any:
+        attr = op.op_def.attr(name)
+        return attr.convert(_sample(node, name) if name in node.message.attr else attr.default)
+
+    count = min(value(arg.number_attr), most) if arg.number_attr else 1
+    if not isinstance(arg.type, str):
+        return [arg.type] * count
+    is_inferred = arg.type not in node.message.attr and any(
+        other.type_attr == arg.type for other in op.op_def.inputs
+    )
+    if is_inferred and op.op_def.attr(arg.type).type == "type":
+        return [None] * count
+    types = value(arg.type)
+    return types if isinstance(types, tuple) else [types] * count
 
 
-def _arg_types(op: Op, arg: ArgDef, node: StoredNode) -> tuple[DType, ...]:
-    attrs = {}
-    for attr in map(op.op_def.attr, filter(None, (arg.type_attr, arg.number_attr))):
-        is_given = attr.name in node.message.attr
-        attrs[attr.name] = attr.convert(_sample(node, attr.name) if is_given else attr.default)
-    if arg.number_attr:
-        attrs[arg.number_attr] = min(attrs[arg.number_attr], _MAX_GUESSED_TENSORS)
-    types = arg.types(attrs)
-    return types if isinstance(types, tuple) else (types,)
+def _at(types: Types, index: int) -> DType | None:
+    return types[index] if index < len(types) else None
 
 
 def _sample(node: StoredNode, name: str) -> Any:

@@ -183,8 +183,8 @@ def is_integer(value: object) -> bool:
 
 
 def _size(size: Any) -> Size:
-    if size is None:
-        return None
+    if size is None or (type(size) is int and 0 <= size < 2**63):
+        return size
     if type(size) in symbolic_sizes and size >= 0:
         return size  # type: ignore[no-any-return]
     if not is_integer(size) or not 0 <= size < 2**63:

@@ -91,6 +91,8 @@ def construct(kernel: type[OpKernel], binding: Binding, device: Device) -> Calla
 
 
 def _position(role: str, key: int | str, args: Sequence[ArgDef]) -> int:
+    if type(key) is int and 0 <= key < len(args):
+        return key
     names = [arg.name for arg in args]
     if key in names:
         return names.index(str(key))

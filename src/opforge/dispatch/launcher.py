@@ -58,6 +58,12 @@ class Launcher:
 
     @property
     def simple_dtype(self) -> np.dtype[Any] | None:
+        """`plain_dtype`, if moreover no input is a list."""
+        has_lists = any(length is not None for length in self.binding.inputs.lengths)
+        return None if has_lists else self.plain_dtype
+
+    @property
+    def plain_dtype(self) -> np.dtype[Any] | None:
         """The output's dtype, if the op is simple enough for callers to unroll `run`.
 
         That means ndarrays in and one out, whose shape follows from the inputs' shapes. Such a
@@ -68,7 +74,6 @@ class Launcher:
             self.device is CPU
             and not (binding.ref_inputs or binding.value_inputs)
             and binding.outputs.lengths == (None,)
-            and all(length is None for length in binding.inputs.lengths)
             and binding.output_types[0].kind not in ("string", "opaque")
         )
         return binding.output_types[0].numpy if is_simple else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from itertools import islice
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -57,19 +58,20 @@ def run_isolated(step: Step, slots: list[Any]) -> None:
 
 def quickest(launcher: Launcher) -> Runner:
     """`run_in_full` for steps with no results, unrolled if the op is simple enough."""
-    if launcher.simple_dtype is None:
-        return run_in_full
     binding = launcher.binding
+    if launcher.plain_dtype is None or len(binding.input_types) > _MAX_UNROLLED:
+        return run_in_full
     expected: dict[Any, Shape] = {}
-    runner: Runner = _unroller(len(binding.input_types))(
+    runner: Runner = _unroller(binding.inputs.lengths)(
         function=launcher.function,
-        dtype=launcher.simple_dtype,
+        dtype=launcher.plain_dtype,
         expected=expected,
         infer=lambda dims: remember(expected, dims, binding.output_shapes(dims)[0]),
     )
     return runner
 
 
+_MAX_UNROLLED = 16
 _UNROLLED = """
 def unroll(function, dtype, expected, infer):
     def run(step, slots):
@@ -96,7 +98,11 @@ def unroll(function, dtype, expected, infer):
 
 
 @functools.lru_cache(maxsize=64)
-def _unroller(arity: int) -> Callable[..., Any]:
+def _unroller(lengths: tuple[int | None, ...]) -> Callable[..., Any]:
+    arity = sum(1 if length is None else length for length in lengths)
+    names = (f"x{position}" for position in range(arity))
+    args = [next(names) if n is None else f"[{', '.join(islice(names, n))}]" for n in lengths]
+
     def each(template: str) -> str:
         return "".join(template.format(i=position) for position in range(arity))
 
@@ -104,6 +110,6 @@ def _unroller(arity: int) -> Callable[..., Any]:
         slots=each("slot{i}, "),
         reads=each("x{i} = slots[slot{i}]; "),
         shapes=each("x{i}.shape, "),
-        arrays=each("x{i}, "),
+        arrays=", ".join(args),
     )
     return define("unroll", source, {"ndarray": np.ndarray})

@@ -169,6 +169,19 @@ def test_a_target_is_checked_though_nothing_reads_it():
         of.Session(graph).run([], {x: noise(2)}, targets=target)
 
 
+def test_a_value_that_is_passed_on_to_nobody_is_still_computed():
+    calls = []
+    spy = unary(lambda x: calls.append(1) or x)
+    with of.Graph() as graph:
+        x = of.placeholder("int32")
+        unread = spy(x)
+        y, *_ = ops.identity_n([x, unread, unread])
+        z, *_ = ops.identity_n([-x, x, 1])
+    session = of.Session(graph)
+    assert (session.run(y, {x: 3}), calls) == (3, [1])
+    assert planned(session, z) == ["Neg"]
+
+
 def test_a_value_that_is_only_measured_is_still_checked():
     with of.Graph() as graph:
         x = of.placeholder("float64", [None])

@@ -1,16 +1,26 @@
 """Nodes that only pass a value on."""
 
+from collections import Counter
 from typing import Any
 
 import opforge as of
-from opforge.optimiser import rewrite
+from opforge.optimiser import readers, rewrite
 from opforge_ops.library import ops
 from opforge_ops.rewrites.operands import is_fusable, number
 
 
-@rewrite(ops.identity, ops.identity_n, ops.stop_gradient, stage="identities")
+@rewrite(ops.identity, ops.stop_gradient, stage="identities")
 def pass_on(node: of.Node) -> Any:
     return node.inputs
+
+
+@rewrite(ops.identity_n, stage="identities")
+def pass_on_all(node: of.Node) -> Any:
+    """Unless it is the only reason why one of its inputs is computed."""
+    uses = Counter(node.inputs)
+    unread = (x for x, y in zip(node.inputs, node.outputs, strict=True) if not readers(y))
+    is_spare = all(x.constant is not None or readers(x) > uses[x] for x in unread)
+    return node.inputs if is_spare else None
 
 
 @rewrite(ops.cast, stage="identities")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
+from opforge.errors import DispatchError
 from opforge.optimiser import library, rewrites
 from opforge.optimiser.folding import Folder
 from opforge.optimiser.merging import Merger
@@ -75,5 +76,8 @@ def _run_pass(name: str, workspace: Workspace, table: Sequence[rewrites.Rewrite]
 def _is_pure(node: Node) -> bool:
     if node.op is Const:
         return True
-    kernel = node.op.select(node.binding, node.device, node.label)
+    try:
+        kernel = node.op.select(node.binding, node.device, node.label)
+    except DispatchError:  # it ran on the host instead
+        return False
     return library.is_standard(kernel.origin) and not node.op.op_def.is_stateful

@@ -88,6 +88,11 @@ def test_importing_opforge_imports_nothing_heavy():
     assert python(f"import sys, opforge; print({heavy} & set(sys.modules))").stdout == "set()\n"
 
 
+def test_every_public_name_is_there():
+    assert all(getattr(of, name) is not None and name in dir(of) for name in of.__all__)
+    assert not hasattr(of, "absent")
+
+
 def test_plugins_load_on_first_look_up_and_a_broken_one_only_warns(tmp_path):
     (tmp_path / "extra-1.dist-info").mkdir()
     (tmp_path / "extra-1.dist-info/METADATA").write_text("Name: extra\nVersion: 1\n")

@@ -1,7 +1,9 @@
 """Declare a tensor op once, and get validation, dispatch, graphs, gradients, tests and docs."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from opforge import bridges as bridges
-from opforge.autodiff import grad, gradients, value_and_grad
 from opforge.defs.op_def import OpDef
 from opforge.devices import register_device
 from opforge.dispatch.class_kernels import KernelContext, OpKernel
@@ -15,9 +17,7 @@ from opforge.errors import (
     SpecError,
     ValidationError,
 )
-from opforge.formats import load_graph, load_op_list, save_graph
 from opforge.operators import register_operator
-from opforge.publishing.compatibility import breaking_changes
 from opforge.registry import Registry, get_op, ops
 from opforge.runtime.building import constant, control_dependencies, name_scope, placeholder
 from opforge.runtime.frontends import constant_value, dtype_of, shape_of
@@ -30,7 +30,31 @@ from opforge.runtime.placing import device
 from opforge.runtime.session import Session
 from opforge.shapes import Shape
 from opforge.tensor import Tensor
-from opforge.testing import check_op
+
+# The upper layers are imported at first use, which keeps `import opforge` quick.
+_DEFERRED = {
+    **dict.fromkeys(("grad", "gradients", "value_and_grad"), ("autodiff",)),
+    **dict.fromkeys(("load_graph", "load_op_list", "save_graph"), ("formats",)),
+    "breaking_changes": ("publishing.compatibility",),
+    "check_op": ("bridges.comparison", "testing"),  # the first adds a check to the second
+}
+
+if TYPE_CHECKING:
+    from opforge.autodiff import grad, gradients, value_and_grad
+    from opforge.formats import load_graph, load_op_list, save_graph
+    from opforge.publishing.compatibility import breaking_changes
+    from opforge.testing import check_op
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _DEFERRED:
+            raise AttributeError(f"module 'opforge' has no attribute {name!r}")
+        *_, home = (importlib.import_module(f"opforge.{module}") for module in _DEFERRED[name])
+        return globals().setdefault(name, getattr(home, name))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_DEFERRED})
+
 
 __all__ = [
     "DType",

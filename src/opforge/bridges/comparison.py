@@ -17,6 +17,7 @@ from opforge.errors import DispatchError, ValidationError
 from opforge.extras import require
 from opforge.messages import shorten
 from opforge.runtime.call import Call
+from opforge.testing import CHECKS
 from opforge.testing.gradients import Point
 from opforge.testing.report import Fault
 from opforge.testing.trial import Trial
@@ -142,3 +143,5 @@ def _in_tensorflow(
 
 _WIDE = frozenset({"float64", "int64", "uint64", "complex128"})
 _EVALUATORS = {TORCH: _in_torch, JAX: _in_jax, TENSORFLOW: _in_tensorflow}
+
+CHECKS.append(check_frameworks)

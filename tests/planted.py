@@ -32,7 +32,7 @@ def failures(op, **options):
         assert len(failure.reproduction) < 2000
         with pytest.raises(of.OpForgeError) as again:
             eval(failure.reproduction, {"of": of, "np": np, op.name: op, **options})
-        if isinstance(again.value, of.KernelError):
+        if isinstance(again.value, of.KernelError | of.ValidationError):
             assert failure.message.splitlines()[0] in str(again.value)
         else:
             assert failure.check in [each.check for each in again.value.report.failures]

@@ -52,6 +52,14 @@ def test_what_kernels_print_stays_out_of_the_table(check):
     assert "chatter" not in result.stdout
 
 
+def test_a_kernel_that_exits_does_not_end_the_run(check, tmp_path):
+    with (tmp_path / "checked_ops.py").open("a") as file:
+        file.write('import sys\ndeclare("Exits").kernel(lambda x: sys.exit(0))\n')
+    result = check("Exits", "Good")
+    assert result.stdout.endswith("1 op passed, 1 failed\n")
+    assert result.exit_code == 1
+
+
 def test_an_unknown_op_is_refused(check):
     result = check("Goood")
     assert "has no op 'Goood'. Did you mean 'Good'?" in result.stderr

@@ -103,7 +103,7 @@ def test_a_reference_gets_attrs_and_may_return_any_dtype():
 
 def test_a_reference_may_say_that_dtypes_differ():
     op = with_kernel(lambda x: np.full_like(x, x.itemsize), types="float, double")
-    only_failure(op, "dtypes")
+    assert "give check_op a reference" in only_failure(op, "dtypes").message
     assert of.check_op(op, reference=lambda x: np.full(x.shape, x.itemsize)).ok
 
 
@@ -155,3 +155,17 @@ def test_a_kernel_for_any_number_is_not_given_quantized_ones():
     op = of.register_op("Twice").attr("T: numbertype").input("x: T").output("y: T")
     op.kernel(lambda x: x + x)
     assert of.check_op(op).notes[0].startswith("no case had T = qint8")
+
+
+def test_a_kernel_is_named_with_its_label():
+    op = with_kernel(np.sin)
+    op.kernel(np.cos, label="fast")
+    assert "(label 'fast') disagrees" in only_failure(op, "kernels").message
+
+
+def test_the_unchecked_gradient_of_a_stateful_op_is_noted():
+    op = declare().stateful()
+    op.kernel(lambda x: x)
+    op.gradient(lambda ctx, dy: dy)
+    (note,) = of.check_op(op).notes
+    assert note == "the gradient's values were not checked, since the op is stateful"

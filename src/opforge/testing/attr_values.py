@@ -28,7 +28,7 @@ _USUAL_TYPES = (
 )
 _USUAL: dict[str, tuple[Any, ...]] = {
     "int": (2, 1, 3, 0, 4, -1),
-    "float": (0.5, 1.5, 2.0, -0.5),
+    "float": (0.75, 1.5, 2.0, -0.5),  # not 0.5 first, which cannot be told from 1 - 0.5
     "bool": (False, True),
     "string": ("a", ""),
     "shape": ((2, 3), (3,), ()),
@@ -119,6 +119,26 @@ def edge_settings(op: Op, attrs: Sequence[AttrDef]) -> list[dict[str, Any]]:
     edges = {attr.name: values for attr in attrs if (values := edge_values(op, attr))}
     singles = [{name: value} for name, values in edges.items() for value in values]
     return unique([{}, *singles, *combinations(edges)])
+
+
+def probe_settings(op: Op, attrs: Sequence[AttrDef]) -> list[dict[str, Any]]:
+    """For each number with a default, another value, which shows code that forgets the attr.
+
+    These are guesses: `mode: int = 0` does not say which other modes there are.
+    """
+    settings = []
+    for attr in attrs:
+        if not attr.has_default or attr.allowed or attr.type not in ("int", "float"):
+            continue
+        if attr.kind == "float":  # its edges, such as 0, are too special to show much
+            guesses = usual_values(attr)
+        elif all(edge == attr.default for edge in edge_values(op, attr)):
+            guesses = _admitted(attr, [attr.default + 1, attr.default - 1])
+        else:
+            continue
+        others = [value for value in guesses if value != attr.default]
+        settings += [{attr.name: value} for value in others[:1]]
+    return settings
 
 
 def unique(settings: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:

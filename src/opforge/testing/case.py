@@ -29,6 +29,8 @@ class Case(NamedTuple):
     """An expression for the sample that the case came from, if any."""
     is_brief: bool = False
     """Whether to do no more than run it. Most combinations of attrs and shapes get only that."""
+    guessed: str = ""
+    """The name of an attr whose value is a guess, which a kernel may therefore refuse."""
 
     @staticmethod
     def of(op: Op, attrs: Mapping[str, Any], inputs: Sequence[Array]) -> Case:
@@ -128,7 +130,9 @@ class Route(NamedTuple):
         return fetched + [after[i] for i in refs]
 
     def __str__(self) -> str:
-        return str(self.kernel) + ("" if self.device is CPU else f" on {self.device}")
+        label = self.kernel.options.label
+        place = "" if self.device is CPU else f" on {self.device}"
+        return f"{self.kernel}{place}" + (f" (label {label!r})" if label else "")
 
 
 def _is_unchanged(before: Array, after: Array) -> bool:

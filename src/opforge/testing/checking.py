@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from opforge.defs.printing import format_value
 from opforge.errors import ValidationError
 from opforge.messages import brief, listing
 from opforge.plugins import load_plugins
@@ -26,7 +27,7 @@ from opforge.testing.kernels import check_kernels_agree, check_layouts, start_tr
 from opforge.testing.laws import check_batched, check_commutative
 from opforge.testing.precision import check_dtypes_agree
 from opforge.testing.reference import Reference
-from opforge.testing.report import CRASH, CheckError, Failure, Fault, Report
+from opforge.testing.report import CRASH, CheckError, Failure, Fault, Report, place_raised
 from opforge.testing.samples import cases_from, read_samples
 from opforge.testing.trial import Check
 
@@ -46,6 +47,7 @@ _NARROWING = (
     "If the op is not meant to take these inputs, say so with a pattern or a .check(), "
     "or give samples"
 )
+_OWN_RESULTS = "If the result is meant to depend on the dtype, give check_op a reference"
 
 
 def check_op(
@@ -94,6 +96,15 @@ def examine(
             return _Examination(op, reference, int(seed), all_frameworks).run(samples)
         except ValidationError as error:
             raise error.blame(op.name)  # noqa: B904 (it keeps its cause)
+        except SystemExit as error:  # a test run that ended here would seem to have passed
+            message = f"the op's code raised {error!r}{_raised_at(error)}"
+            failure = Failure(CRASH, message, reproduction.recheck(op, None, seed, CRASH))
+            return Report(op.name, 0, (), (failure,), ())
+
+
+def _raised_at(error: BaseException) -> str:
+    place = place_raised(error)
+    return f"\nRaised at {place}" if place else ""
 
 
 class _Examination:
@@ -122,6 +133,8 @@ class _Examination:
         for case in cases:
             for fault in self._check(case, coverage):
                 self._record(fault, case)
+        if generator.accident:
+            self._record(*generator.accident)
         if not (coverage.cases or self._faults):
             self._record(Fault("coverage", f"nothing could be run: {self._why_not(generator)}"))
         elif self._reference and self._reference.first_error and not self._reference.has_answered:
@@ -138,7 +151,11 @@ class _Examination:
             coverage.add(case, routes)
             trial = start_trial(case, routes, self._seed, self._note)
         except Fault as fault:
-            yield fault
+            if case.guessed and fault.check == CRASH:
+                value = format_value(case.binding.attrs[case.guessed])
+                self._note(f"{case.guessed} = {value} was not checked, since {fault}")
+            else:
+                yield fault
             return
         for check in () if case.is_brief else self._checks:
             try:
@@ -165,13 +182,15 @@ class _Examination:
             self._faults[key] = fault, case
 
     def _failure(self, fault: Fault, case: Case | None) -> Failure:
-        message = str(fault)
+        message = f"{fault}{_raised_at(fault)}"
         if case and case.inputs:
             inputs = zip(case.input_names, case.binding.input_types, case.inputs, strict=True)
             shown = [f"{name}: {dtype}{list(array.shape)}" for name, dtype, array in inputs]
             message += f"\nInputs: {listing(shown)}"
         if fault.check == CRASH and case and not case.sample:
             message += f"\n{_NARROWING}"
+        if fault.check == "dtypes":
+            message += f"\n{_OWN_RESULTS}"
         call = reproduction.direct_call(case) if case and fault.is_direct else None
         call = call or reproduction.recheck(self._op, case, self._seed, fault.check)
         return Failure(fault.check, message, call)

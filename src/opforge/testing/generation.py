@@ -13,9 +13,15 @@ from opforge.dispatch.kernel import Kernel
 from opforge.errors import ValidationError
 from opforge.runtime.op import Op
 from opforge.shapes import Size
-from opforge.testing.attr_values import edge_settings, type_settings, usual_values
+from opforge.testing.attr_values import (
+    edge_settings,
+    probe_settings,
+    type_settings,
+    usual_values,
+)
 from opforge.testing.case import Case, bind
 from opforge.testing.inputs import Guess, Recipe, make_inputs, make_shapes, recipes
+from opforge.testing.report import CRASH, Fault
 
 T = TypeVar("T")
 Attrs: TypeAlias = Mapping[str, Any]
@@ -24,7 +30,10 @@ _MAX_ELEMENTS = 2**20
 """A bound such as `k <= 1000000000` is left untried if it makes a tensor larger than this."""
 
 _FIRST_ATTEMPTS, _FULL_ATTEMPTS, _BRIEF_ATTEMPTS = 3000, 40, 3
-_MAX_MIXED, _MAX_BRIEF = 60, 400
+_MAX_MIXED, _MAX_BRIEF, _MAX_PROBED = 60, 400, 16
+
+_ACCIDENTS = (ArithmeticError, AttributeError, NameError)
+"""No shape function or check raises one of these in order to refuse a call."""
 
 
 class Generator:
@@ -39,6 +48,8 @@ class Generator:
         self._guess = Guess()
         self.refusal: str | None = None
         """Why the op refused the first call that it did."""
+        self.accident: tuple[Fault, Case] | None = None
+        """The first call on which a shape function or a check broke down."""
 
     def __iter__(self) -> Iterator[Case]:
         """Each dtype, attr value and recipe in full, and as many of their mixtures as is quick."""
@@ -54,6 +65,8 @@ class Generator:
         full = [*itertools.product(main, plans), *itertools.product(others, plans[:2])]
         full += [(types[0] | edge, plan) for edge in edges for plan in plans[:2]]
         full += self._some([(t | e, plans[0]) for t in types[1:] for e in edges], _MAX_MIXED)
+        for plan in plans:
+            self.accident = self.accident or self._accident_in(self._base | types[0], plan)
         for attrs, plan in full:
             if case := self._make(attrs, plan, _FULL_ATTEMPTS):
                 # In half precision, a long sum is far out however it is written.
@@ -64,6 +77,12 @@ class Generator:
         for attrs, plan in brief:
             if case := self._make(attrs, plan, _BRIEF_ATTEMPTS):
                 yield case._replace(is_brief=True)
+
+        for probe in probe_settings(op, self._attrs):
+            (name,) = probe
+            for setting in types[:_MAX_PROBED]:
+                if case := self._make(setting | probe, Recipe(), _FULL_ATTEMPTS):
+                    yield case._replace(guessed=name)
 
     def _accepted(self, types: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """Search for a first valid call, and then keep the types for which there is one."""
@@ -106,6 +125,23 @@ class Generator:
             self.refusal = self.refusal or str(error)
             return None
         return Case(self._op, binding, tuple(inputs))
+
+    def _accident_in(self, attrs: Attrs, recipe: Recipe) -> tuple[Fault, Case] | None:
+        """Tells a shape function that breaks down, as on an empty input, from one that refuses."""
+        case = None
+        try:
+            binding = bind(self._op, attrs)
+            shapes = make_shapes(binding, recipe, self._guess)
+            _require_small(shapes)
+            inputs = make_inputs(binding, shapes, recipe.values, np.random.default_rng(0))
+            case = Case(self._op, binding, tuple(inputs))
+            binding.shapes_from(inputs)
+        except ValidationError as error:
+            if case and isinstance(error.__cause__, _ACCIDENTS):
+                fault = Fault(CRASH, str(error))
+                fault.__cause__, fault.is_direct = error, True
+                return fault, case
+        return None
 
     def _some(self, items: list[T], limit: int) -> list[T]:
         return [items[i] for i in sorted(self._random.permutation(len(items))[:limit])]

@@ -85,6 +85,8 @@ def check_gradient(trial: Trial) -> None:
             _check_values(point, found)
             _check_each_alone(point, found)
             _check_in_graph(trial, point, found)
+        else:
+            trial.note("the gradient's values were not checked, since the op is stateful")
     except DispatchError as error:
         trial.note(f"some gradients were not checked, since {str(error).splitlines()[0]}")
 

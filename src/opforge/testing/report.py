@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import linecache
+import os
 import textwrap
+import traceback
 from typing import Any, NamedTuple
 
 from opforge.dispatch.kernel import Kernel
 from opforge.errors import OpForgeError
-from opforge.messages import plural, printable
+from opforge.messages import plural, printable, shorten
 
 CRASH, OUTPUTS, WRITES = "crash", "outputs", "writes"
 
@@ -21,6 +24,22 @@ class Fault(Exception):
     def __init__(self, check: str, message: str, kernel: Kernel | None = None) -> None:
         super().__init__(message)
         self.check, self.kernel = check, kernel
+
+
+def place_raised(error: BaseException) -> str | None:
+    """The line of the user's code that first raised, and not one of a library that it called."""
+    while error.__cause__:
+        error = error.__cause__
+    lines = [
+        (frame.f_code.co_filename, number)
+        for frame, number in traceback.walk_tb(error.__traceback__)
+        if not frame.f_globals.get("__name__", "").startswith("opforge.")
+    ]
+    if not lines:
+        return None
+    file, number = [line for line in lines if line[0] == lines[0][0]][-1]
+    source = shorten(linecache.getline(file, number).strip(), 200)
+    return f"{os.path.basename(file)}:{number}" + (f": {source}" if source else "")
 
 
 class Failure(NamedTuple):

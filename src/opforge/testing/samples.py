@@ -23,6 +23,7 @@ from opforge.tensor import unwrap
 from opforge.testing.attr_values import (
     declared_types,
     edge_settings,
+    probe_settings,
     type_settings,
     unique,
     usual_values,
@@ -84,6 +85,8 @@ def cases_from(op: Op, samples: list[Sample], source: str) -> Iterator[Case]:
     set_somewhere = {name for call, _ in calls for name in call.attrs} | op_def.inferred_attrs
     free = [a for a in op_def.attrs if a.kind != "type" and a.name not in set_somewhere]
     edges = edge_settings(op, free)
+    # Another int, such as an axis, may well not suit a sample's values.
+    probes = probe_settings(op, [attr for attr in free if attr.kind == "float"])
     for index, (call, given) in enumerate(calls):
         operands = [call.operand(position) for position in range(len(call.inputs))]
         attrs = dict(given.binding.attrs)
@@ -94,6 +97,10 @@ def cases_from(op: Op, samples: list[Sample], source: str) -> Iterator[Case]:
             (case for case in typed if case.eps and not case.is_half_precision), given
         ).binding.attrs
         varied = _variants(op, operands, [{**base, **edge} for edge in edges])[1:]
+        for probe in probes:
+            (name,) = probe
+            probed = _variants(op, operands, [{**base, **probe}])
+            varied += [case._replace(guessed=name) for case in probed]
         yield from (case._replace(sample=f"{source}[{index}]") for case in (*typed, *varied))
 
 

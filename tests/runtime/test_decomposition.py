@@ -157,3 +157,11 @@ def test_travels_with_a_pickled_op(rms_norm):
         [sys.executable, "-c", code], input=cloudpickle.dumps(rms_norm), capture_output=True
     )
     assert process.stdout.split() == [b"0.75", b"1.5"], process.stderr
+
+
+def test_a_decomposition_that_calls_itself_says_so_once():
+    op = of.register_op("Endless").input("x: float[...]").output("y: float[...]")
+    op.decomposition(lambda x: op(x))
+    with pytest.raises(of.KernelError, match="call each other without end") as caught:
+        op(np.float32([1]))
+    assert "KernelError" not in str(caught.value)

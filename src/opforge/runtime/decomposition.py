@@ -13,7 +13,7 @@ from opforge.defs.op_def import OpDef
 from opforge.devices import Device
 from opforge.dispatch.kernel import Kernel, KernelOptions
 from opforge.dispatch.outputs import flatten
-from opforge.errors import OpForgeError, RegistrationError, ValidationError
+from opforge.errors import KernelError, OpForgeError, RegistrationError, ValidationError
 from opforge.location import Origin
 from opforge.runtime.frontends import dtype_of, shape_of
 from opforge.scope import DeviceScope, entered_device
@@ -86,4 +86,9 @@ class _OnTensors:
     def __call__(self, /, *arrays: Any, **attrs: Any) -> Any:
         tensors = [list(map(wrap, x)) if type(x) is list else wrap(x) for x in arrays]
         with entered_device(DeviceScope(host_data_follows=True)):  # it knows nothing of devices
-            return self._function(*tensors, **attrs)
+            try:
+                return self._function(*tensors, **attrs)
+            except KernelError as error:
+                if isinstance(error.__cause__, RecursionError):  # or each level would wrap it
+                    raise RecursionError("decompositions call each other without end") from None
+                raise

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
+from onnx import inliner
 from onnx.reference import ReferenceEvaluator
 
 import opforge as of
@@ -221,6 +222,44 @@ def test_loading_runs_no_custom_kernel(save, tmp_path):
     op = of.register_op("Loud").input("x: float[...]").output("y: float[...]")
     op.kernel(lambda x: pytest.fail("it ran"))
     assert op in [node.op for node in load(save(lambda x: x * op(W)), tmp_path)]
+
+
+def test_the_file_gives_the_rank_that_a_declaration_lacks(save, tmp_path):
+    op = of.register_op("Vague").input("x: float").output("y: float")
+    op.kernel(lambda x: x + 1)
+    model = save(lambda x: of.ops.neg(of.ops.ensure_shape(op(x), [None, 2]), name="y"))
+    model.graph.node[-1].op_type = "Flatten"  # its converter needs the rank
+    graph = load(model, tmp_path)
+    assert_same(of.Session(graph).run(["y"], {"x": X}), [X + 1])
+    of.save_graph(load(foreign("custom.Vague(x)"), tmp_path), tmp_path / "again.onnx")
+    assert of.load_graph(tmp_path / "again.onnx").value("y").shape == [None, None]
+
+
+def test_a_custom_node_may_lie_in_a_function(rms_norm, save, tmp_path):
+    op = of.register_op("Outer").input("x: float[n, 2]").output("y: float[n, 2]")
+    op.decomposition(lambda x: -rms_norm(x, W))
+    model, expected = save(lambda x: op(x, name="y")), [-formula(X, W, eps=1e-6)]
+    assert_same(of.Session(load(model, tmp_path)).run(["y"], {"x": X}), expected)
+    model = inliner.inline_local_functions(model)
+    evaluator = ReferenceEvaluator(model, new_ops=reference_ops(model))
+    assert_same(evaluator.run(None, {"x": X}), expected)
+
+
+def test_a_node_cannot_claim_far_more_outputs_than_it_lists():
+    of.register_op("Many").attr("n: int").input("x: float").output("ys: n * float")
+    with pytest.raises(of.FormatError, match="it has 1 output, but the op has 900000"):
+        Backend.prepare(foreign("custom.Many<n = 900000>(x)"))
+
+
+def test_an_effect_that_a_node_waits_for_is_not_dropped(save):
+    op = of.register_op("Note").input("x: float[...]").output("y: float[...]").stateful()
+
+    def build(x):
+        with of.control_dependencies([op(x, name="note")]):
+            return -x
+
+    with pytest.raises(of.FormatError, match=r"control dependency on stateful Note \(node 'note'"):
+        save(build)
 
 
 def test_a_ref_input_is_refused(save):

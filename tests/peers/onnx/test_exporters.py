@@ -1,6 +1,7 @@
 """Each standard op, saved and then run both by ONNX Runtime and by opforge."""
 
 import collections
+import functools
 import itertools
 
 import numpy as np
@@ -174,9 +175,40 @@ def test_signs_and_precision(check):
     check(lambda x: [ops.all(x, 0), ops.any(x, 0)], np.zeros((0, 2), bool))
     check(lambda x: ops.mean(ops.ensure_shape(x, [0, 2]), 0), floats(0, 2))
     check(lambda x: [ops.sum(x, 0), ops.cumsum(x, 0)], np.int8([100, 100, 100]))
+    check(lambda x: ops.unsorted_segment_sum(x, [1, -1, 1], 2), np.float16([1, 2, 4]))
     check(lambda i: ops.one_hot(i, 3, 1.0, 0.0), np.int64([-1, 2, 3]))
     check(lambda x, i: ops.gather_v2(x, i, 2, 1), floats(2, 3, 4, 2), np.int32([[3, 0], [1, 1]]))
     check(lambda x: ops.einsum([x, x], "...ij,...kj->...ik"), floats(2, 3, 4))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_range_of_floats_keeps_its_length(dtype, check):
+    for bounds in (0, 0.3, 0.1), (1, -2, -0.7), (1, 1, 1):
+        check(ops.range, *(np.array(bound, dtype) for bound in bounds), tolerance=2e-3)
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.int32, np.uint64])
+def test_integers_that_the_runtime_has_few_kernels_for(dtype, check):
+    x = np.iinfo(dtype).max - np.arange(128, dtype=dtype).reshape(1, 4, 4, 8)
+    pads = [[0, 0], [1, 2], [0, 1], [0, 0]]
+    for layout in "NHWC", "NCHW":
+        for move in ops.depth_to_space, ops.space_to_depth:
+            check(functools.partial(move, block_size=2, data_format=layout), x)
+    check(lambda x: [ops.pad_v2(x, pads, 7), ops.mirror_pad(x, pads, "REFLECT")], x)
+    check(ops.select_v2, x % 2 == 0, x, x // 3)
+
+
+def test_a_chain_of_computed_axes_is_walked_once(tmp_path, monkeypatch):
+    with of.Graph() as graph:
+        x, order = of.placeholder("float32", [2, 3], "x"), of.constant([0, 1])
+        for _ in range(6):
+            order = 1 - order
+            x = ops.transpose(x, order)
+    fed, run = [], of.Session.run
+    monkeypatch.setattr(of.Session, "run", lambda *args: fed.append(len(args[2])) or run(*args))
+    of.save_graph(graph, tmp_path / "model.onnx", outputs=x)
+    assert fed == [0, 1, 1, 1, 1, 1]
+    assert_same(runtime(tmp_path / "model.onnx").run(None, {"x": floats(2, 3)}), [floats(2, 3).T])
 
 
 def test_ops_without_a_counterpart_are_listed_in_one_error(tmp_path):
@@ -193,6 +225,7 @@ def test_ops_without_a_counterpart_are_listed_in_one_error(tmp_path):
     ("build", "message"),
     [
         (lambda x: ops.transpose(x, ops.shape(x) - 1), "input perm, unless it is a constant"),
+        (lambda x: ops.arg_max(x, ops.placeholder_with_default(0, [])), "unless it is a constant"),
         (lambda x: ops.cast(x, "float16", Truncate=True), "Truncate=True cannot be saved"),
         (lambda x: ops.not_equal(x, x[1:], False), "incompatible_shape_error=False"),
         (lambda x: ops.squeeze(x), "needs the rank of output"),

@@ -7,10 +7,10 @@ import numpy as np
 import onnx
 import pytest
 from click.testing import CliRunner
-from onnx import helper
+from onnx import helper, numpy_helper
 
 import opforge as of
-from onnx_models import load, parse, runtime
+from onnx_models import assert_same, load, parse, runtime
 from opforge.cli import main
 from opforge.formats.onnx import Backend
 
@@ -73,8 +73,27 @@ def test_an_input_with_an_initializer_has_a_default(tmp_path):
     model = parse("""g (float[2] x, float[2] w = {3, 4}) => (float[2] y) {
         negated = Neg(w) y = Mul(x, negated)
     }""")
+    model.graph.input[1].type.tensor_type.shape.dim[0].dim_param = "n"
     graph = load(model, tmp_path)
-    assert (run(graph, "y", x=X), run(graph, "y", x=X, w=X)) == ([-3, 8], [-1, -4])
+    assert (run(graph, "y", x=X), run(graph, "y", x=X, w=X[1:])) == ([-3, 8], [2, -4])
+    of.save_graph(graph, tmp_path / "again.onnx")
+    session = runtime(tmp_path / "again.onnx")
+    assert session.run(None, {"x": X})[0].tolist() == [-3, 8]
+    assert session.run(None, {"x": X, "w": X[1:]})[0].tolist() == [2, -4]
+    assert "(optional)" in CliRunner().invoke(main, ["inspect", f"{tmp_path}/again.onnx"]).output
+
+
+def test_a_shared_weight_is_held_and_saved_once(tmp_path):
+    layers = " ".join(f"v{i + 1} = Conv(v{i}, w)" for i in range(8))
+    model = parse(f"g (float[1, 64, 1, 1] v0) => (float[1, 64, 1, 1] v8) {{ {layers} }}")
+    weight = np.eye(64, k=1, dtype=np.float32)[..., None, None]
+    model.graph.initializer.append(numpy_helper.from_array(weight, "w"))
+    graph = load(model, tmp_path)
+    assert len({n.inputs[1].constant.ctypes.data for n in graph if n.op.name == "Conv2D"}) == 1
+    of.save_graph(graph, tmp_path / "again.onnx")
+    assert len(onnx.load(tmp_path / "again.onnx").graph.initializer) == 1
+    feeds = {"v0": np.arange(64, dtype=np.float32).reshape(1, 64, 1, 1)}
+    assert_same(runtime(tmp_path / "again.onnx").run(None, feeds), runtime(model).run(None, feeds))
 
 
 def test_a_cut_leaves_out_unknown_ops_and_can_free_a_weight(tmp_path):
@@ -198,6 +217,7 @@ def test_bad_external_data(entries, message, folder):
         ("y = Neg(z)", "reads 'z', which nothing defines"),
         ("y = Neg(x) y = Abs(x)", "'y', which is already defined"),
         ("z = Neg(x)", "no value 'y'"),
+        ("y = Shape(x)", "'y' is int64, but is declared as float32"),
     ],
 )
 def test_a_malformed_graph(body, message, tmp_path):
@@ -241,7 +261,7 @@ def test_folding_does_not_inflate_a_small_file(tmp_path):
 
 def test_a_damaged_file_loads_or_gives_a_format_error(tmp_path):
     model = parse(
-        """g (float[n, 1, 4, 4] x) => (float[n, m] y)
+        """g (float[n, 1, 4, 4] x) => (double[n, m] y)
         <float[1, 1, 1, 2] w = {1, 2}, float[4] s = {1, 1, 2, 2}, int64[2] to = {0, -1}> {
         a = Conv<pads = [0, 1, 0, 1], auto_pad = "NOTSET">(x, w) b = Resize<mode = "linear">(a, , s)
         c = MaxPool<kernel_shape = [2, 2]>(b) d = Reshape(c, to) e = Cast<to = 11>(d) y = local.F(e)

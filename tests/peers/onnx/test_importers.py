@@ -164,6 +164,28 @@ def test_edges():
     compare("ScatterND", floats(4, 2), ints([-1], [1]), floats(2, 2) + 5, dynamic=[1, 2])
 
 
+@pytest.mark.parametrize("rows", [[0, 0], [1, 0, 1, -2, 2, 0, 0], []], ids=str)
+def test_the_last_update_of_a_row_wins(rows, tmp_path):
+    inputs = floats(3, 2), ints(*rows)[:, None], floats(len(rows), 2) + 5
+    compare("ScatterND", *inputs, dynamic=[1, 2])
+    model, feeds = one_node("ScatterND", inputs, {}, fed=(0, 1, 2))
+    of.save_graph(load(model, tmp_path), tmp_path / "again.onnx")
+    assert_same(runtime(tmp_path / "again.onnx").run(None, feeds), runtime(model).run(None, feeds))
+
+
+@pytest.mark.parametrize("bounds", [(0, 0.3, 0.1), (0, -0.3, -0.1), (1, 2, 0.25), (2, 1, 0.5)])
+def test_a_range_of_floats_has_as_many_steps_as_in_onnx(bounds):
+    compare("Range", *np.float32(bounds), dynamic=[1, 2])
+
+
+@pytest.mark.parametrize("types", ["float[] x, int64[3] s", "float[2, 1, 3] x, int64[n] s"])
+@pytest.mark.parametrize(("op_type", "shape"), [("Reshape", [0, -1, 1]), ("Expand", [1, 4, 3])])
+def test_a_new_shape_needs_no_known_rank(op_type, shape, types):
+    model = parse(f"g ({types}) => (float[] y) {{ y = {op_type}(x, s) }}")
+    feeds = {"x": floats(2, 1, 3), "s": ints(*shape)}
+    assert_same(Backend.run_model(model, feeds), runtime(model).run(None, feeds))
+
+
 def test_log_sum_exp_keeps_infinities_and_gradients(tmp_path):
     model = parse("""g (double[n, 2] x) => (double[n] y) {
         e = Exp(x) axes = Constant<value_ints = [1]>()
@@ -219,6 +241,7 @@ def test_conv_lies_between_transposes_with_its_weight_laid_out(tmp_path):
             {},
             "2 axes of a tensor of rank 1",
         ),
+        ("Gather", [floats(2), np.float32(0.5)], {}, "must be integers, not float32"),
         ("Add", [floats(1)], {}, "cannot have 1 input"),
         ("Add", [None, floats(1)], {}, "input A is left out"),
         ("Add", [floats(2), floats(3)], {}, "broadcast"),

@@ -55,14 +55,33 @@ def resize_nearest(
 
 @exporter(ops.depth_to_space)
 def depth_to_space(onnx: Writer, x: of.Value, *, block_size: int, data_format: str) -> Any:
-    y = onnx.DepthToSpace(to_nchw(onnx, x, data_format), blocksize=block_size)
+    images = to_nchw(onnx, x, data_format)
+    if x.dtype.kind == "float":
+        return from_nchw(onnx, onnx.DepthToSpace(images, blocksize=block_size), data_format)
+    n, c, h, w = _sizes(onnx, images)
+    block, depth = [block_size], onnx.Div(c, block_size**2)
+    y = reshape(onnx, images, onnx.Concat(n, block, block, depth, h, w, axis=0))
+    shape = onnx.Concat(n, depth, onnx.Mul(h, block), onnx.Mul(w, block), axis=0)
+    y = reshape(onnx, onnx.Transpose(y, perm=[0, 3, 4, 1, 5, 2]), shape)
     return from_nchw(onnx, y, data_format)
 
 
 @exporter(ops.space_to_depth)
 def space_to_depth(onnx: Writer, x: of.Value, *, block_size: int, data_format: str) -> Any:
-    y = onnx.SpaceToDepth(to_nchw(onnx, x, data_format), blocksize=block_size)
+    images = to_nchw(onnx, x, data_format)
+    if x.dtype.kind == "float":
+        return from_nchw(onnx, onnx.SpaceToDepth(images, blocksize=block_size), data_format)
+    n, c, h, w = _sizes(onnx, images)
+    block, rows, columns = [block_size], onnx.Div(h, block_size), onnx.Div(w, block_size)
+    y = reshape(onnx, images, onnx.Concat(n, c, rows, block, columns, block, axis=0))
+    shape = onnx.Concat(n, onnx.Mul(c, block_size**2), rows, columns, axis=0)
+    y = reshape(onnx, onnx.Transpose(y, perm=[0, 3, 5, 1, 2, 4]), shape)
     return from_nchw(onnx, y, data_format)
+
+
+def _sizes(onnx: Writer, images: Any) -> list[Any]:
+    """For moving blocks with reshapes, since ONNX Runtime's own kernels lack most integers."""
+    return [onnx.Shape(images, start=axis, end=axis + 1) for axis in range(4)]
 
 
 @exporter(ops.space_to_batch_nd)

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from opforge.formats.onnx import Writer
 from opforge_ops.library import ops, registry
 
 _WIDER = {**dict.fromkeys(("bool", "int8", "int16", "uint8", "uint16"), "int32"), "uint32": "int64"}
+
+_computed: WeakKeyDictionary[of.Graph, dict[str, Any]] = WeakKeyDictionary()
+"""What `fixed` has worked out, by the values' names, so that no chain is walked twice."""
 
 
 def rank(x: of.Value) -> int:
@@ -25,20 +29,27 @@ def fixed(name: str, value: of.Value) -> Any:
         return value.constant.tolist()
     # TensorFlow often computes such a list from a rank or a shape that is known all along.
     feeds: dict[of.Value, Any] = {}
-    seen, pending = {value}, [value]
+    seen, pending, computed = {value}, [value], _computed.setdefault(value.graph, {})
     while pending:
         item = pending.pop()
         op, inputs = item.node.op, item.node.inputs
-        if op is ops.rank and inputs[0].shape.rank is not None:
+        if item.name in computed:
+            feeds[item] = computed[item.name]
+        elif op is ops.rank and inputs[0].shape.rank is not None:
             feeds[item] = inputs[0].shape.rank
         elif op is ops.shape and inputs[0].shape.is_known:
             feeds[item] = np.array(inputs[0].shape.dims, item.dtype.numpy)
-        elif op.name in registry and registry.get(op.name) is op:
+        elif _is_standard(op) and op is not ops.placeholder_with_default:
             pending += set(inputs) - seen
             seen.update(inputs)
         elif item.constant is None:
             raise NotImplementedError(f"input {name}, unless it is a constant,")
-    return of.Session(value.graph).run(value, feeds).tolist()
+    computed[value.name] = of.Session(value.graph, optimise=False).run(value, feeds)
+    return computed[value.name].tolist()
+
+
+def _is_standard(op: of.Op) -> bool:
+    return op.name in registry and registry.get(op.name) is op
 
 
 def number(value: float, dtype: of.DType) -> Any:
@@ -61,12 +72,15 @@ def widely(onnx: Writer, dtype: of.DType, write: Callable[..., Any], *tensors: A
 
 
 def choose(onnx: Writer, dtype: of.DType, condition: Any, x: Any, y: Any) -> Any:
+    if dtype == "uint64":  # ONNX Runtime has no Where for it, and the casts keep every bit
+        signed = (cast(onnx, z, dtype, "int64") for z in (x, y))
+        return cast(onnx, onnx.Where(condition, *signed), "int64", dtype)
     return widely(onnx, dtype, functools.partial(onnx.Where, condition), x, y)
 
 
 def int64(onnx: Writer, x: of.Value) -> Any:
     if x.constant is not None:
-        return x.constant.astype(np.int64)
+        return x.constant.astype(np.int64, copy=False)
     return cast(onnx, x, x.dtype, "int64")
 
 

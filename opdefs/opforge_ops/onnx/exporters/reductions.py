@@ -89,6 +89,8 @@ def segment_sum(onnx: Writer, data: of.Value, ids: of.Value, count: of.Value) ->
     rows, segments = vector(onnx, count), int64(onnx, ids)
     shape = onnx.Concat(onnx.Add(rows, 1), onnx.Shape(data, start=rank(ids)), axis=0)
     places = onnx.Where(onnx.Less(segments, 0), int64(onnx, count), segments)
-    zeros = onnx.Expand(number(0, data.dtype), shape)
-    sums = onnx.ScatterND(zeros, onnx.Unsqueeze(places, [-1]), data, reduction="add")
-    return onnx.Slice(sums, [0], rows, [0])
+    # ONNX Runtime has no such sum for floats of 16 bits.
+    wide = of.as_dtype("float32") if data.dtype in ("float16", "bfloat16") else data.dtype
+    zeros, terms = onnx.Expand(number(0, wide), shape), cast(onnx, data, data.dtype, wide)
+    sums = onnx.ScatterND(zeros, onnx.Unsqueeze(places, [-1]), terms, reduction="add")
+    return cast(onnx, onnx.Slice(sums, [0], rows, [0]), wide, data.dtype)

@@ -104,7 +104,7 @@ def _floor_is_not_truncation(a: Any, b: Any) -> Any:
 
 @importer("Pow")
 def pow_(x: Any, y: Any) -> Any:
-    if x.dtype.kind == "float" and known(y) == 2:
+    if x.dtype.kind == "float" and y.shape.rank == 0 and known(y) == 2:
         return ops.square(x)
     common = x.dtype if x.dtype == y.dtype else "float64"
     if x.dtype.kind == y.dtype.kind == "int":

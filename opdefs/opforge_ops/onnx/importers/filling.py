@@ -41,16 +41,22 @@ def constant_of_shape(shape: Any, *, value: Any = None) -> Any:
 @importer("Range")
 def range_(start: Any, limit: Any, delta: Any, *, stash_type: of.DType | None = None) -> Any:
     first, last, step = (widened(scalar(bound)) for bound in (start, limit, delta))
+    if first.dtype.kind == "float":
+        # ONNX divides in float64, and so may count one more step than the standard op.
+        count = ops.maximum(ops.ceil(cast(last - first, "float64") / cast(step, "float64")), 0)
+        return cast(first + cast(ops.range(0, count, 1), first.dtype) * step, start.dtype)
     # Where the limit lies behind the start, ONNX's Range is empty, and the standard op refuses.
     if known(step) is None:
         last = ops.select_v2(step > 0, ops.maximum(last, first), ops.minimum(last, first))
     else:
         last = ops.maximum(last, first) if known(step) > 0 else ops.minimum(last, first)
-    return cast(ops.range(first, last, step), start.dtype)
+    return ops.range(first, last, step)
 
 
 @importer("Expand")
 def expand(x: Any, shape: Any) -> Any:
+    if None in (x.shape.rank, shape.shape.size):
+        return ops.select_v2(ops.fill(shape, True), x, x)
     own, wanted = sizes(x), items(shape)
     missing = len(wanted) - len(own)
     pairs = zip([integers(1)] * missing + own, [integers(1)] * -missing + wanted, strict=True)

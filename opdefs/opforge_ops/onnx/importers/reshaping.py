@@ -37,10 +37,14 @@ def size_(x: Any) -> Any:
 
 @importer("Reshape")
 def reshape(x: Any, shape: Any, *, allowzero: int = 0) -> Any:
-    if allowzero and shape.shape.size is None:
+    """Unless `allowzero` is set, 0 stands for the input's size."""
+    if shape.shape.size is None or (x.shape.rank is None and shape.constant is None):
+        if not allowzero:
+            own = ops.concat_v2([ops.shape(x, "int64"), shape], 0)[: size(shape, 0)]
+            shape = ops.select_v2(ops.equal(shape, 0), own, shape)
         return ops.reshape(x, shape)
     wanted = items(shape)
-    for axis, item in enumerate(() if allowzero else wanted):  # 0 stands for the input's size
+    for axis, item in enumerate(() if allowzero else wanted):
         if known(item) == 0:
             wanted[axis] = size(x, axis)
         elif known(item) is None and axis < rank(x) and not is_size_of(item, x, axis):

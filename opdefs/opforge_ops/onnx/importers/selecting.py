@@ -6,6 +6,7 @@ from opforge.formats.onnx import importer
 from opforge_ops.library import ops
 from opforge_ops.onnx.importers.sizes import (
     LARGEST,
+    count_to,
     integers,
     is_packed,
     items,
@@ -68,14 +69,26 @@ def scatter_nd(x: Any, indices: Any, updates: Any, *, reduction: str = "none") -
         return reshaped(rows + ops.unsorted_segment_sum(updates, offsets, count), sizes(x))
     if reduction != "none":
         raise NotImplementedError(f"reduction={reduction!r}")
-    # Each row is taken from behind the old rows if an update names it. None may be named twice.
+    # Each row is taken from behind the old rows if an update names it.
     offsets = ops.reshape(offsets, [-1])
     new_rows = reshaped(updates, [size(offsets, 0), *sizes(rows)[1:]])
-    places = ops.range(count, count + size(offsets, 0), 1)
-    sources = ops.unsorted_segment_sum(places, offsets, count)
-    is_named = ops.unsorted_segment_sum(ops.ones_like(offsets), offsets, count) > 0
-    sources = ops.select_v2(is_named, sources, ops.range(integers(0), count, 1))
+    last = _last_mentions(offsets, count)
+    sources = ops.select_v2(last < 0, count_to(count), last + count)
     return reshaped(ops.gather_v2(ops.concat_v2([rows, new_rows], 0), sources, 0), sizes(x))
+
+
+def _last_mentions(offsets: Any, count: Any) -> Any:
+    """For each of `count` rows, the last position in `offsets` that names it, or -1.
+
+    ONNX forbids naming a row twice, but PyTorch exports that, and runtimes let the last one win.
+    """
+    # A stable sort of the reversed list starts each run of equal offsets with the last of them.
+    length, no_row = size(offsets, 0), integers([-1])
+    backwards = ops.concat_v2([ops.reverse_v2(offsets, [0]), no_row], 0)
+    ordered, places = ops.top_k_v2(backwards, length + 1, index_type="int64")
+    is_repeat = ops.equal(ordered, ops.concat_v2([no_row, ordered[:-1]], 0))
+    rows = ops.select_v2(is_repeat, -1, ordered)
+    return ops.unsorted_segment_sum(length - places, rows, count) - 1
 
 
 def _as_rows(x: Any, indices: Any, batch_dims: int) -> tuple[Any, Any]:

@@ -34,9 +34,11 @@ def position(axis: int, count: int) -> int:
 
 def integers(given: Any) -> Any:
     """An int64 value, from an input or from the attribute that older opsets have for it."""
-    if isinstance(given, of.Value):
-        return cast(given, "int64")
-    return of.constant(np.array(given, np.int64))
+    if not isinstance(given, of.Value):
+        return of.constant(np.array(given, np.int64))
+    if given.dtype.kind != "int":
+        raise ValueError(f"sizes, axes and indices must be integers, not {given.dtype}")
+    return cast(given, "int64")
 
 
 def cast(x: Any, dtype: Any) -> Any:

@@ -8,11 +8,12 @@ from typing import Any
 
 from onnx import FunctionProto, helper
 
+from opforge.arrays import Array
 from opforge.binding import functions
 from opforge.dispatch.outputs import flatten
 from opforge.errors import FormatError, OpForgeError
 from opforge.formats.missing import module_of
-from opforge.formats.onnx import custom
+from opforge.formats.onnx import custom, tensors
 from opforge.formats.onnx.converters import EXPORTERS, Exporter
 from opforge.formats.onnx.functions import MAX_DEPTH
 from opforge.formats.onnx.naming import Names
@@ -31,6 +32,12 @@ def name_of(value: Value) -> str:
     """The name that it had in a file, or else its node's, with `:1` for a second output."""
     aliases = [name for name, index in value.node.aliases if index == value.index]
     return aliases[0] if aliases else value.name if value.index else value.node.name
+
+
+def default_of(node: Node) -> Array | None:
+    """What stands in for an input that is not fed, if ONNX can hold that as an initializer."""
+    is_optional = node.op.name == "PlaceholderWithDefault" and not module_of(node.op)
+    return node.inputs[0].constant if is_optional else None
 
 
 def opsets_for(nodes: Sequence[Any]) -> list[Any]:
@@ -58,15 +65,23 @@ class Translator:
                 if self._depth and isinstance(error, FormatError):
                     raise
                 raise FormatError(f"{_subject(node)}: {error}") from error
+            lacks_rank = any(x.shape.rank is None for x in node.inputs)
             for value, wire in zip(node.outputs, wires, strict=True):
                 if wire and wire.source and wire.stem.startswith(f"{node.name}/"):
                     wire.stem = name_of(value)
+                if wire and wire.source and value.shape.rank is not None and lacks_rank:
+                    wire.hint = value
                 writer._wires[value] = wire
         return writer
 
     def _node(self, writer: Writer, node: Node) -> Sequence[Wire | None]:
+        for earlier in node.control_inputs:
+            if earlier.op.op_def.is_stateful:
+                raise NotImplementedError(f"a control dependency on stateful {_subject(earlier)}")
         if node.op in (Const, Placeholder):
-            return [Wire(name_of(node.outputs[0]), data=node.outputs[0].constant)]
+            return [_source(writer, node.outputs[0])]
+        if not self._depth and (default := default_of(node)) is not None:
+            return [Wire(name_of(node.outputs[0]), data=default)]
         if node.op in EXPORTERS:
             return _export(EXPORTERS[node.op], writer, node)
         if node.op.decomposed and node.outputs:
@@ -124,6 +139,14 @@ class Translator:
             opset_import=opsets_for(body.nodes),
             doc_string=node.op.op_def.doc,
         )
+
+
+def _source(writer: Writer, value: Value) -> Wire:
+    """Small constants stay apart, under their own names."""
+    name, array = name_of(value), value.constant
+    if array is not None and array.nbytes > tensors.MAX_COMPARED_BYTES:
+        return writer._constant(name, array)
+    return Wire(name, data=array)
 
 
 def _export(exporter: Exporter, writer: Writer, node: Node) -> list[Wire | None]:

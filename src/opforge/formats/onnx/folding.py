@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 
 from opforge import arrays
 from opforge.arrays import Array
+from opforge.defs.values import fingerprint
 from opforge.devices import Device
 from opforge.errors import DispatchError, KernelError
 from opforge.formats.missing import module_of
+from opforge.formats.onnx import tensors
 from opforge.runtime.builtins import Const
 from opforge.runtime.call import Call, Outcome
 from opforge.runtime.graph import Graph
@@ -33,6 +35,8 @@ class FoldingGraph(Graph):
         super().__init__()
         self._allowance = 16 * _SMALL + 4 * tensor_bytes
         self._is_folding = True
+        self._folded: dict[Hashable, list[Array]] = {}
+        """So that a weight which many nodes share is laid out once."""
 
     def constant(self, array: Array) -> Value:
         attrs = {"value": array, "dtype": arrays.dtype_of(array)}
@@ -43,8 +47,7 @@ class FoldingGraph(Graph):
         results = self._fold(outcome.node) if outcome.node and self._is_folding else None
         if results is None:
             return outcome
-        # In C order, so that a transposed weight is laid out once and not on every run.
-        return outcome._replace(outputs=[self.constant(np.asarray(x, order="C")) for x in results])
+        return outcome._replace(outputs=list(map(self.constant, results)))
 
     def added_since(self, count: int) -> Iterator[Node]:
         """The nodes after the first `count`, last first."""
@@ -66,12 +69,19 @@ class FoldingGraph(Graph):
             return None
         if not all(value.shape.is_known for value in node.outputs):
             return None
+        attrs = tuple(map(fingerprint, node.attrs.values()))
+        key = node.op, attrs, tuple(map(tensors.identity, inputs))
+        if key in self._folded:
+            return self._folded[key]
         size = sum((v.shape.size or 0) * v.dtype.numpy.itemsize for v in node.outputs)
         if size > min(self._allowance, max(_SMALL, 2 * sum(array.nbytes for array in inputs))):
             return None
         self._allowance -= size
         try:
             with entered(None):
-                return node.op.launcher(node.binding, node.device, node.label).run(inputs)
+                results = node.op.launcher(node.binding, node.device, node.label).run(inputs)
         except (DispatchError, KernelError):  # it will be reported if the node is ever run
             return None
+        # In C order, so that a transposed weight is not laid out again on every run.
+        self._folded[key] = [arrays.snapshot(np.asarray(x, order="C")) for x in results]
+        return self._folded[key]

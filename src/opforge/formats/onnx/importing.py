@@ -20,6 +20,8 @@ from opforge.runtime.node import Value
 _TYPE_ATTRIBUTES = ("to", "stash_type", "dtype")
 """In ONNX's own ops these hold an element type, which converters get as a DType."""
 
+_MAX_UNLISTED = 64
+
 
 def is_known(step: Step, registry: Registry) -> bool:
     has_converter = (step.domain, step.op_type) in IMPORTERS
@@ -49,11 +51,15 @@ def _bind(
     if None in inputs:
         raise FormatError(f"its input {inputs.index(None)} is left out, but an op needs them all")
     label = custom.metadata(step.proto, custom.LABEL) or ""
-    outputs = list(frontends.run(custom.call_of(op, inputs, values, label)).outputs)
-    if len(outputs) < len(step.outputs):
-        count = plural(len(step.outputs), "output")
-        raise FormatError(f"it has {count}, but the op has {len(outputs)}")
-    return outputs
+    call = custom.call_of(op, inputs, values, label)
+    # Trailing outputs may be left out, but no list can be far longer than the file says.
+    listed, count = (
+        len(step.outputs),
+        len(call.bind([x.dtype for x in inputs if x is not None]).output_types),
+    )
+    if not listed <= count <= listed + _MAX_UNLISTED:
+        raise FormatError(f"it has {plural(listed, 'output')}, but the op has {count}")
+    return list(frontends.run(call).outputs)
 
 
 def _convert(

@@ -31,7 +31,7 @@ def summarize(path: Path, registry: Registry) -> Summary:
     opset = f", opset {model.opsets['']}" if "" in model.opsets else ""
     return Summary(
         f"ONNX, IR version {model.ir_version}{opset}",
-        [_terminal(model, name) for name in model.inputs],
+        [_terminal(model, name, name in model.initializers) for name in model.inputs],
         [_terminal(model, name) for name in model.outputs],
         Counter(step.title for step in model.steps),
         missing_ops(model, model.steps, registry),
@@ -80,9 +80,9 @@ def _dtype(model: Model, name: str) -> DType | None:
     return None
 
 
-def _terminal(model: Model, name: str) -> Terminal:
+def _terminal(model: Model, name: str, is_optional: bool = False) -> Terminal:
     try:
         dtype, shape = tensors.read_type(model.types[name])
     except FormatError as error:
         return Terminal(name, str(error))
-    return Terminal(name, f"{dtype}{shape}")
+    return Terminal(name, f"{dtype}{shape}" + " (optional)" * is_optional)

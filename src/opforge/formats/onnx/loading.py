@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from opforge.errors import FormatError, ValidationError
-from opforge.formats.missing import missing_ops_error
+from opforge.formats.missing import find_op, missing_ops_error
 from opforge.formats.onnx import attributes, importing, tensors
-from opforge.formats.onnx.converters import IMPORTERS, load_converters
+from opforge.formats.onnx.converters import load_converters
 from opforge.formats.onnx.folding import FoldingGraph
 from opforge.formats.onnx.inspection import missing_ops
 from opforge.formats.onnx.model import Model, Step
@@ -21,6 +22,7 @@ from opforge.messages import brief
 from opforge.runtime.building import placeholder
 from opforge.runtime.graph import Graph
 from opforge.runtime.node import Node, Value
+from opforge.shapes import Shape
 
 
 def load(path: Path, request: Request) -> Graph:
@@ -78,7 +80,7 @@ def _about(subject: str) -> Iterator[None]:
 
 class _Loader:
     def __init__(self, model: Model, request: Request, tensor_bytes: int) -> None:
-        self._model, self._request = model, request
+        self._model, self._request, self._outputs = model, request, set(model.outputs)
         self.graph = FoldingGraph(tensor_bytes)
         self.values: dict[str, Value] = {}
         self.stems: dict[Node, str] = {}
@@ -93,7 +95,10 @@ class _Loader:
         declared, cut = self._model.types.get(name), self._request.inputs.get(name)
         with _about(f"input {brief(name)}"):
             if name in self.values:  # it has a default, which must not be folded into others
-                self.values[name] = self._identity(self.values[name])
+                default = self.values[name]
+                shape = self._declared_shape(name)
+                shape = default.shape if shape.rank is None else shape
+                self.values[name] = self._unfolded("PlaceholderWithDefault", default, shape)
             elif cut is None:
                 self.values[name] = placeholder(*tensors.read_type(declared))
             elif cut.shape is None and name in self._model.initializers:
@@ -108,8 +113,9 @@ class _Loader:
         inputs = [self.values[name] if name else None for name in step.inputs]
         outputs = importing.translate(step, inputs, self._model, self._request.registry)
         for name, value in zip(step.outputs, outputs, strict=False):
-            if name:
-                self.values.setdefault(name, value)  # unless the graph was cut here
+            if name and name not in self.values:  # unless the graph was cut here
+                with _about(str(step)):
+                    self.values[name] = self._as_declared(name, value)
         self.stems.update(dict.fromkeys(self.graph.added_since(start), step.name))
 
     def terminals(self, inputs: Sequence[str], outputs: Sequence[str]) -> dict[str, Value]:
@@ -122,11 +128,28 @@ class _Loader:
             if name not in terminals:
                 value = self.values[name]
                 if value in taken or len(value.node.outputs) > 1:
-                    value = self._identity(value)
+                    value = self._unfolded("Identity", value)
                 terminals[name] = value
         return terminals
 
-    def _identity(self, value: Value) -> Value:
+    def _as_declared(self, name: str, value: Value) -> Value:
+        """Where inference has no rank, the file may. Its sizes are too often stale to use."""
+        if name in self._outputs and not self._request.inputs:  # a cut may change types
+            code = self._model.types[name].tensor_type.elem_type
+            if code and (declared := tensors.read_dtype(code)) != value.dtype:
+                raise FormatError(f"{brief(name)} is {value.dtype}, but is declared as {declared}")
+        if value.shape.rank is None and (rank := self._declared_shape(name).rank) is not None:
+            return self._unfolded("EnsureShape", value, [None] * rank)
+        return value
+
+    def _declared_shape(self, name: str) -> Shape:
+        declared = self._model.types.get(name)
+        return Shape(None) if declared is None else tensors.read_shape(declared)
+
+    def _unfolded(self, op_name: str, *arguments: Any) -> Value:
+        """A node of one of the standard ops that pass a value on."""
+        op = find_op(op_name, self._request.registry, is_users=False)
+        assert op
         with self.graph.without_folding():
-            copy: Value = IMPORTERS["", "Identity"].function(value)
-        return copy
+            result: Value = op(*arguments)
+        return result

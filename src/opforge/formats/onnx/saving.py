@@ -12,12 +12,13 @@ from onnx import ModelProto, ValueInfoProto, helper
 from opforge.errors import FormatError
 from opforge.formats.onnx import tensors
 from opforge.formats.onnx.converters import load_converters
-from opforge.formats.onnx.exporting import Translator, name_of, opsets_for
+from opforge.formats.onnx.exporting import Translator, default_of, name_of, opsets_for
 from opforge.formats.onnx.writer import IR_VERSION, Writer
 from opforge.messages import brief, printable, shorten
 from opforge.runtime.builtins import Placeholder
 from opforge.runtime.node import Node, Value
 
+_MAX_BYTES = onnx.checker.MAXIMUM_PROTOBUF
 _TOO_LARGE = "the model would pass the 2 GiB that an ONNX file can hold"
 
 
@@ -30,8 +31,10 @@ def dump(path: Path, nodes: Sequence[Node], outputs: Mapping[str, Value | Node] 
                 f"ONNX needs the rank of input {brief(name)}. Give its placeholder a shape, "
                 f"or load the graph with inputs={{{brief(name)}: ('{value.dtype}', [None, ...])}}"
             )
-    constants = [value.constant for node in nodes for value in node.outputs]
-    if sum(x.nbytes for x in constants if x is not None) > onnx.checker.MAXIMUM_PROTOBUF:
+    defaults = {n.outputs[0]: array for n in nodes if (array := default_of(n)) is not None}
+    inputs |= {name_of(value): value for value in defaults}
+    constants = [v.constant for node in nodes for v in node.outputs if v.constant is not None]
+    if sum({tensors.identity(x): x.nbytes for x in constants}.values()) > _MAX_BYTES:
         raise FormatError(_TOO_LARGE)
     translator = Translator()
     writer = translator.write(nodes)
@@ -51,6 +54,9 @@ def dump(path: Path, nodes: Sequence[Node], outputs: Mapping[str, Value | Node] 
     graph.node.extend(body.nodes)
     graph.input.extend(map(_info, inputs, inputs.values()))
     graph.output.extend(map(_info, results, results.values()))
+    graph.value_info.extend(map(_info, body.hints, body.hints.values()))
+    for value, array in defaults.items():
+        graph.initializer.append(tensors.write_tensor(array, name_of(value)))
     while body.constants:  # one at a time, so that the weights are not held twice
         graph.initializer.append(body.constants.pop())
     return _checked(model)
@@ -70,19 +76,23 @@ def _named(outputs: Mapping[str, Value | Node]) -> dict[str, Value]:
 def _unread(nodes: Sequence[Node], writer: Writer) -> dict[str, Value]:
     """The outputs of the nodes that nothing reads."""
     read = {value.node for node in nodes for value in node.inputs}
-    sinks = [node for node in nodes if node not in read and node.op is not Placeholder]
+    unread = [node for node in nodes if node not in read]
+    sinks = [node for node in unread if node.op is not Placeholder and default_of(node) is None]
     return {name_of(v): v for node in sinks for v in node.outputs if writer._wires[v]}
 
 
 def _info(name: str, value: Value) -> ValueInfoProto:
-    return helper.make_value_info(name, tensors.write_type(value.dtype, value.shape))
+    shape, default = value.shape, default_of(value.node)
+    if default is not None:  # ONNX needs a rank
+        shape = shape.with_rank(default.ndim)
+    return helper.make_value_info(name, tensors.write_type(value.dtype, shape))
 
 
 def _checked(model: ModelProto) -> bytes:
     try:
         _infer_ranks(model)
         content: bytes = model.SerializeToString()
-        if len(content) > onnx.checker.MAXIMUM_PROTOBUF:
+        if len(content) > _MAX_BYTES:
             raise FormatError(_TOO_LARGE)
         onnx.checker.check_model(content, full_check=True)
     except EncodeError:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from onnx import TensorProto, TypeProto, helper, numpy_helper
 
 from opforge import arrays
 from opforge.arrays import Array
-from opforge.defs.values import to_bytes, to_text
+from opforge.defs.values import fingerprint, to_bytes, to_text
 from opforge.dtypes import BY_NAME, STRING, DType
 from opforge.errors import FormatError
 from opforge.messages import brief
@@ -20,6 +21,8 @@ from opforge.shapes import Shape
 
 MAX_RANK = 64
 """NumPy's limit."""
+
+MAX_COMPARED_BYTES = 1024
 
 _NAMES = {
     "float32": "FLOAT",
@@ -110,6 +113,13 @@ def write_tensor(array: Array, name: str = "") -> TensorProto:
     else:
         proto.raw_data = array.tobytes()
     return proto
+
+
+def identity(array: Array) -> Hashable:
+    """Equal only for equal arrays. A large one is known by its memory, so keep it alive."""
+    if array.nbytes <= MAX_COMPARED_BYTES:
+        return fingerprint(array)
+    return array.ctypes.data, array.shape, array.strides, array.dtype
 
 
 def _check_rank(rank: int) -> None:

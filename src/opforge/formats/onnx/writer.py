@@ -11,7 +11,6 @@ import onnx
 from onnx import AttributeProto, NodeProto, TensorProto, helper
 
 from opforge.arrays import Array
-from opforge.defs.values import fingerprint
 from opforge.dtypes import DType
 from opforge.errors import FormatError
 from opforge.formats.onnx import tensors
@@ -23,8 +22,6 @@ from opforge.runtime.node import Value
 OPSET = 21
 IR_VERSION = 10
 
-_MAX_SHARED_BYTES = 1024
-
 
 class Wire:
     """A value in the ONNX graph. It gets its name last, when the graph's own have been given."""
@@ -32,6 +29,8 @@ class Wire:
     def __init__(self, stem: str, source: Draft | None = None, data: Array | None = None) -> None:
         self.stem, self.source, self.data = stem, source, data
         self.name: str | None = None
+        self.hint: Value | None = None
+        """A value whose shape is worth recording, since a reader might not infer it."""
 
 
 class Draft:
@@ -45,6 +44,7 @@ class Draft:
 class Body(NamedTuple):
     nodes: list[NodeProto]
     constants: list[TensorProto]
+    hints: dict[str, Value]
 
 
 class Writer:
@@ -99,10 +99,11 @@ class Writer:
         array = np.asarray(item)
         if isinstance(item, list | tuple | range) and not array.size:
             array = array.astype(np.int64)
-        if array.nbytes > _MAX_SHARED_BYTES:
-            return Wire(f"{self._stem}/constant", data=array)
-        key = fingerprint(array)
-        return self._shared.setdefault(key, Wire(f"{self._stem}/constant", data=array))
+        return self._constant(f"{self._stem}/constant", array)
+
+    def _constant(self, stem: str, array: Array) -> Wire:
+        """A weight that many nodes use is written once."""
+        return self._shared.setdefault(tensors.identity(array), Wire(stem, data=array))
 
     def _finish(self, inputs: Mapping[str, Wire], outputs: Mapping[str, Any]) -> Body:
         """Name every value, and give just what the outputs need."""
@@ -116,13 +117,15 @@ class Writer:
             wire.name = name
             results.append(wire)
         drafts = in_order(_sources(results), lambda draft: _sources(draft.inputs))
-        value_names, node_names, body = Names([*inputs, *outputs]), Names([]), Body([], [])
+        value_names, node_names, body = Names([*inputs, *outputs]), Names([]), Body([], [], {})
         for draft in drafts:
             for wire in filter(None, [*draft.inputs, *draft.outputs]):
                 if wire.name is None:
                     wire.name = value_names.fresh(shorten(wire.stem, 300))
                     if wire.data is not None:
                         body.constants.append(tensors.write_tensor(wire.data, wire.name))
+                    elif wire.hint is not None:
+                        body.hints[wire.name] = wire.hint
             draft.proto.name = node_names.fresh(draft.proto.name)
             draft.proto.input.extend(wire.name if wire else "" for wire in draft.inputs)
             draft.proto.output.extend(wire.name for wire in draft.outputs)

@@ -118,3 +118,14 @@ def test_intermediates_are_freed_after_their_last_use():
             y = op(y)
     assert of.Session(graph).run(y, targets=unused) == [5]
     assert max(alive) == 1
+
+
+def test_a_shape_that_follows_from_a_fed_value_is_checked_on_every_run():
+    with of.Graph() as graph:
+        x, sizes = of.placeholder("int32", [None]), of.placeholder("int32", [None])
+        y = of.ops.shape(of.ops.reshape(x, sizes) + 1)
+    session = of.Session(graph, optimise=False)
+    for wanted in ([2, 3], [3, 2], [2, 3]):
+        assert session.run(y, {x: [0] * 6, sizes: wanted}).tolist() == wanted
+    with pytest.raises(of.ValidationError, match="Reshape"):
+        session.run(y, {x: [0] * 6, sizes: [2, 2]})

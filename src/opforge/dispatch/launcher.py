@@ -58,21 +58,21 @@ class Launcher:
 
     @property
     def simple_dtype(self) -> np.dtype[Any] | None:
-        """`plain_dtype`, if moreover no input is a list."""
+        """`plain_dtype`, if moreover no input is a list, nor decides a shape by its value."""
         has_lists = any(length is not None for length in self.binding.inputs.lengths)
-        return None if has_lists else self.plain_dtype
+        return None if has_lists or self.binding.value_inputs else self.plain_dtype
 
     @property
     def plain_dtype(self) -> np.dtype[Any] | None:
         """The output's dtype, if the op is simple enough for callers to unroll `run`.
 
-        That means ndarrays in and one out, whose shape follows from the inputs' shapes. Such a
-        caller passes to `check` any result that is not plainly right.
+        That means ndarrays in and one out. Such a caller passes to `check` any result that is not
+        plainly right.
         """
         binding = self.binding
         is_simple = (
             self.device is CPU
-            and not (binding.ref_inputs or binding.value_inputs)
+            and not binding.ref_inputs
             and binding.outputs.lengths == (None,)
             and binding.output_types[0].kind not in ("string", "opaque")
         )

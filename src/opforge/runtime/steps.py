@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from attrs import frozen
 
+from opforge.binding.binder import MAX_KEY_BYTES
 from opforge.caching import remember
 from opforge.codegen import define
 from opforge.devices import CPU
@@ -59,14 +60,18 @@ def run_isolated(step: Step, slots: list[Any]) -> None:
 def quickest(launcher: Launcher) -> Runner:
     """`run_in_full` for steps with no results, unrolled if the op is simple enough."""
     binding = launcher.binding
-    if launcher.plain_dtype is None or len(binding.input_types) > _MAX_UNROLLED:
+    if (
+        launcher.plain_dtype is None
+        or len(binding.input_types) > _MAX_UNROLLED
+        or any(binding.input_types[i].kind in ("string", "opaque") for i in binding.value_inputs)
+    ):
         return run_in_full
     expected: dict[Any, Shape] = {}
-    runner: Runner = _unroller(binding.inputs.lengths)(
+    runner: Runner = _unroller(binding.inputs.lengths, binding.value_inputs)(
         function=launcher.function,
         dtype=launcher.plain_dtype,
         expected=expected,
-        infer=lambda dims: remember(expected, dims, binding.output_shapes(dims)[0]),
+        infer=lambda key, inputs: remember(expected, key, binding.shapes_from(inputs)[0]),
     )
     return runner
 
@@ -77,10 +82,11 @@ def unroll(function, dtype, expected, infer):
     def run(step, slots):
         [{slots}] = step.inputs
         {reads}
-        dims = ({shapes})
-        shape = expected.get(dims)
+        {guards}
+        key = ({shapes}{values})
+        shape = expected.get(key)
         if shape is None:
-            shape = infer(dims)
+            shape = infer(key, [{flat}])
         try:
             result = function({arrays})
         except Exception as error:
@@ -98,7 +104,7 @@ def unroll(function, dtype, expected, infer):
 
 
 @functools.lru_cache(maxsize=64)
-def _unroller(lengths: tuple[int | None, ...]) -> Callable[..., Any]:
+def _unroller(lengths: tuple[int | None, ...], value_inputs: tuple[int, ...]) -> Callable[..., Any]:
     arity = sum(1 if length is None else length for length in lengths)
     names = (f"x{position}" for position in range(arity))
     args = [next(names) if n is None else f"[{', '.join(islice(names, n))}]" for n in lengths]
@@ -109,7 +115,13 @@ def _unroller(lengths: tuple[int | None, ...]) -> Callable[..., Any]:
     source = _UNROLLED.format(
         slots=each("slot{i}, "),
         reads=each("x{i} = slots[slot{i}]; "),
+        guards="\n        ".join(
+            f"if x{i}.nbytes > {MAX_KEY_BYTES}: return run_in_full(step, slots)"
+            for i in value_inputs
+        ),
         shapes=each("x{i}.shape, "),
+        values="".join(f"x{i}.tobytes(), " for i in value_inputs),
+        flat=each("x{i}, "),
         arrays=", ".join(args),
     )
-    return define("unroll", source, {"ndarray": np.ndarray})
+    return define("unroll", source, {"ndarray": np.ndarray, "run_in_full": run_in_full})

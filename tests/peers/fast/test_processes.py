@@ -24,6 +24,16 @@ y = of.ops.softmax(np.zeros((int(sys.argv[1]), 4), np.float32))
 print(set(y.ravel().tolist()), [name for name in ("llvmlite", "numba") if name in sys.modules])
 """
 
+DIGEST = """
+import hashlib, sys
+import numpy as np
+import opforge as of
+session = of.Session(of.load_graph(sys.argv[1]))
+x = np.random.default_rng(0).standard_normal((3, 32, 32, 16), np.float32)
+(digest,) = {hashlib.sha256(session.run("y", {"x": x})).hexdigest() for _ in range(50)}
+print(digest)
+"""
+
 FORKS = """
 import os, threading
 import numpy as np
@@ -120,6 +130,14 @@ def test_eight_threads_share_a_session():
         results = threads.map(lambda x: [shared.run("y", {"x": x}) for _ in range(40)], inputs)
     for found, right in zip(results, expected, strict=True):
         np.testing.assert_array_equal(found, [right] * 40)
+
+
+def test_results_do_not_depend_on_the_number_of_threads(tmp_path):
+    of.save_graph(network(), tmp_path / "network.pb")
+    digests = {
+        python("-c", DIGEST, tmp_path / "network.pb", NUMBA_NUM_THREADS=n) for n in (1, 2, 7)
+    }
+    assert len(digests) == 1
 
 
 def test_memory_stays_flat():

@@ -1,13 +1,24 @@
 """Attention, a few queries at a time, so that their scores never leave the cache."""
 
+import numpy as np
 from numba import types
 
 from opforge_kernels.fast.jobs import LANES, PANEL, Attention, Floats, Strided
-from opforge_kernels.fast.loops.normalisation import softmax_row
+from opforge_kernels.fast.loops.functions import at_least, exp
 from opforge_kernels.fast.loops.pointers import address_of, next_line, stack
 from opforge_kernels.fast.loops.products import pack_panel
 from opforge_kernels.fast.loops.tiles import ROWS, Rows, multiply
-from opforge_kernels.fast.loops.vectors import load, load_some, store, store_some
+from opforge_kernels.fast.loops.vectors import (
+    first,
+    greatest,
+    load,
+    load_some,
+    splat,
+    store,
+    store_some,
+    total,
+    where,
+)
 from opforge_kernels.fast.native.compiler import inline
 
 _new_starts, _new_sums = stack(types.int64, ROWS), stack(types.float32, ROWS * PANEL)
@@ -21,7 +32,7 @@ def attend(job: Attention, task: int, thread: int) -> None:
     scores = _pack(job, job.values, head, length, width, values)
     step = -(-length // PANEL) * PANEL
     starts, offset, sums = _new_starts(), _new_starts(), _new_sums()
-    offset[0] = 0
+    offset[0], shares = 0, _new_sums()
     stop = min((block + 1) * job.block, job.rows)
     for top in range(block * job.block, stop, ROWS):
         count = min(stop - top, ROWS)
@@ -31,7 +42,7 @@ def attend(job: Attention, task: int, thread: int) -> None:
         for left in range(0, length, PANEL):
             multiply(queries, 0, count, keys + left * depth, length - left, scores + left, step)
         for i in range(count):
-            _weigh(job, scores + i * step, _row(job, job.mask, head, top + i))
+            shares[i] = 1 / _weigh(job, scores + i * step, _row(job, job.mask, head, top + i))
 
         for i in range(ROWS):
             starts[i] = min(i, count - 1) * step
@@ -41,7 +52,7 @@ def attend(job: Attention, task: int, thread: int) -> None:
             for i in range(count):
                 y = _row(job, job.y, head, top + i) + left
                 for j in range(0, min(width - left, PANEL), LANES):
-                    store_some(y + j, load(sums + (i * PANEL + j)), width - left - j)
+                    store_some(y + j, load(sums + (i * PANEL + j)) * shares[i], width - left - j)
 
 
 @inline
@@ -63,10 +74,20 @@ def _pack(
 
 
 @inline
-def _weigh(job: Attention, scores: Floats, mask: Floats) -> None:
+def _weigh(job: Attention, scores: Floats, mask: Floats) -> float:
+    """Turn scores into a softmax that is yet to be divided by its sum, and give that sum."""
+    peaks, sums = splat(-np.inf), splat(0)
     for i in range(0, job.length, LANES):
         scaled = load(scores + i) * job.scale
         if address_of(job.mask.data):
             scaled += load_some(mask + i, job.length - i)
+        if job.length - i < LANES:
+            scaled = where(first(job.length - i), scaled, -np.inf)
         store(scores + i, scaled)
-    softmax_row(scores, job.length, scores)
+        peaks = at_least(peaks, scaled)
+    peak = greatest(peaks)
+    for i in range(0, job.length, LANES):
+        weights = exp(load(scores + i) - peak)
+        store(scores + i, weights)
+        sums += weights
+    return float(total(sums))

@@ -24,7 +24,7 @@ _RUN = 64 * LANES
 
 
 @inline
-def exponentiate(x: Floats, count: int, y: Floats) -> tuple[Vector, Vector]:
+def _exponentiate(x: Floats, count: int, y: Floats) -> tuple[Vector, Vector]:
     """Set `y` to `exp(x - max(x))`. Gives `max(x)` and `sum(y)`, which is NaN if any `x` is."""
     peaks = splat(-np.inf)
     for i in range(0, count, LANES):
@@ -40,24 +40,18 @@ def exponentiate(x: Floats, count: int, y: Floats) -> tuple[Vector, Vector]:
     return peak, splat(whole)
 
 
-@inline
-def softmax_row(x: Floats, count: int, y: Floats) -> None:
-    share = 1 / exponentiate(x, count, y)[1]
-    for i in range(0, count, LANES):
-        store_some(y + i, load_some(y + i, count - i) * share, count - i)
-
-
 def softmax(job: Softmax, task: int, thread: int) -> None:
     count = job.columns
     for row in range(task * job.block, min((task + 1) * job.block, job.rows)):
         x, y = job.x + row * count, job.y + row * count
+        peak, whole = _exponentiate(x, count, y)
         if job.logarithm:
-            peak, whole = exponentiate(x, count, y)
             shift = log(whole)
             for i in range(0, count, LANES):
                 store_some(y + i, load_some(x + i, count - i) - peak - shift, count - i)
         else:
-            softmax_row(x, count, y)
+            for i in range(0, count, LANES):
+                store_some(y + i, load_some(y + i, count - i) * (1 / whole), count - i)
 
 
 @inline

@@ -20,6 +20,8 @@ _OPEN, _HELPERS = 0, LINE
 _NUMBER, _LOOP, _JOB, _TASKS = range(2 * LINE, 2 * LINE + 4)
 _PATIENCE = 1000
 """The times that an idle worker yields before it sleeps, which takes about half a millisecond."""
+_EAGER_POLLS = 500_000
+"""The leader waits this long for a last task before it yields, which can cost it a time slice."""
 
 
 @primitive(types.int64, None)
@@ -73,8 +75,11 @@ def _lead(order: Order) -> None:
     _write(words + _OPEN, words[_NUMBER])
     _work(order.board, 0)
     _write(words + _OPEN, 0)
+    polls = 0
     while _read(words + _HELPERS):
-        _yield()
+        polls += 1
+        if polls > _EAGER_POLLS:
+            _yield()
 
 
 @inline

@@ -22,6 +22,8 @@ LINE = 16
 """Words that different threads write are this far apart, so as not to share a cache line."""
 HEADER_LINES = 3
 """The board's lines before those that count off each thread's tasks."""
+_MAX_DEFAULT_THREADS = 16
+"""A layer of a network has too little work to keep more busy."""
 
 
 class Board(NamedTuple):
@@ -41,12 +43,9 @@ class Order(NamedTuple):
 def _thread_count() -> int:
     for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"):
         if (text := os.environ.get(name, "")).isdecimal() and int(text):
-            return min(int(text), _cpu_count())
-    return _cpu_count()
-
-
-def _cpu_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+            return int(text)
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cpus or 1, _MAX_DEFAULT_THREADS)
 
 
 THREADS = _thread_count()
@@ -57,7 +56,7 @@ class _Pool:
     def __init__(self) -> None:
         self._board = np.zeros((HEADER_LINES + THREADS) * LINE, np.int64)
         self._loop: Any = None
-        self._busy = threading.Lock()
+        self._busy = threading.RLock()  # so that Ctrl-C cannot lock the main thread out
         self._workers: dict[threading.Thread, threading.Lock] = {}
         self._stopping = False
 

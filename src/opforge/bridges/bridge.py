@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from opforge.binding.binder import Binding, Dims
 from opforge.binding.inference import InputType
 from opforge.bridges.bound import BoundCall
 from opforge.devices import CPU
-from opforge.dtypes import DType
+from opforge.dtypes import INT64, DType
 from opforge.errors import ValidationError
 from opforge.runtime.call import Call, Operand, Outcome
 from opforge.runtime.frontends import Frontend, frontend_of
@@ -84,7 +84,7 @@ class Bridge(ABC):
         if not all(map(_is_plain, call.attrs.values())):
             call = call._replace(attrs=self._read_attrs(call.attrs))
         binding = call.bind(types)
-        for dtype in {*binding.input_types, *binding.output_types}:
+        for dtype in self._types_that_cross(binding, guests):
             self.check_type(dtype)
         if binding.ref_inputs:
             self.check_refs(binding, inputs)
@@ -100,6 +100,14 @@ class Bridge(ABC):
     def check_refs(self, binding: Binding, inputs: Sequence[Any]) -> None:
         name, _ = binding.inputs.slots()[binding.ref_inputs[0]]
         raise ValidationError(f"input {name} is a Ref, but a kernel cannot write to {self.title}")
+
+    def _types_that_cross(self, binding: Binding, guests: Container[int]) -> set[DType]:
+        """Axes and sizes from NumPy are int64, and are welcome even where that type is not."""
+        return {
+            dtype
+            for position, dtype in enumerate(binding.input_types)
+            if not (dtype is INT64 and position in guests and position in binding.value_inputs)
+        }.union(binding.output_types)
 
     def _read_guest(self, value: Any) -> Operand:
         """An input that is not the framework's: an ndarray, a Tensor or a literal."""

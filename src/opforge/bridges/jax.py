@@ -14,7 +14,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from opforge import dtypes
-from opforge.arrays import Array
+from opforge.arrays import Array, convert_values
 from opforge.autodiff.rules import differentiable_inputs, require_gradient
 from opforge.binding.binder import Dims
 from opforge.bridges import derivatives
@@ -219,6 +219,11 @@ class _JaxBridge(Bridge):
     title, frontend = "JAX's arrays", JAX
 
     def launch(self, call: BoundCall, inputs: list[Any]) -> Sequence[Any]:
+        for position in call.binding.value_inputs:
+            if type(inputs[position]) is np.ndarray and inputs[position].dtype == np.int64:
+                # JAX may narrow it, and the kernel gets it widened again. Nothing may be lost.
+                dtype = dtypes.as_dtype(jax.dtypes.canonicalize_dtype(np.int64))
+                inputs[position] = convert_values(inputs[position], "int", dtype)
         outputs: Sequence[Any] = _call.bind(*inputs, kernel=_Kernel(call))
         return outputs
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import torch
-from bridged_ops import pointwise, rms_norm, statistics
 
 import opforge as of
+from bridged_ops import pointwise, rms_norm, statistics
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "train_everywhere.py"
 

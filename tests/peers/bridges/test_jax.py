@@ -1,12 +1,12 @@
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import grad, jit, vmap
 from jax.test_util import check_grads
-
-import subprocess
-import sys
 
 import bridged_ops
 import opforge as of
@@ -150,6 +150,16 @@ def test_64_bits_are_refused_and_not_narrowed(call):
 def test_a_float64_ndarray_is_not_narrowed_either():
     with raises(of.ValidationError, "My: the call takes or gives float64"):
         to_jax(pointwise(lambda x: x))(np.zeros(2))
+
+
+@eager_and_jitted
+def test_axes_and_sizes_may_be_int64_ndarrays(wrap):
+    def function(x):
+        return of.ops.sum(of.ops.concat_v2([x, 2 * x], 0), np.array([0]))
+
+    assert wrap(grad(function))(array(2)).tolist() == [3, 3]
+    with raises(of.ValidationError, "4294967296 does not fit int32"):
+        of.ops.sum(array(2), np.array([2**32]))
 
 
 def test_a_size_that_depends_on_data_cannot_be_traced():

@@ -129,10 +129,12 @@ def test_every_order_of_modes(wrap, outer, inner):
     assert_close(wrap(outer(inner(bridged_ops.exp())))(tf.constant(0.5)), np.exp(0.5))
 
 
-@pytest.mark.parametrize("outer", [lambda function: function, backward])
-@pytest.mark.parametrize("inner", [forward, backward])
-def test_derivatives_of_a_traced_function(outer, inner):
-    assert_close(outer(inner(tf.function(bridged_ops.exp())))(tf.constant(0.5)), np.exp(0.5))
+# Backward over forward is left out: there TensorFlow raises for its own ops too.
+@pytest.mark.parametrize("outer", [lambda function: function, forward, backward])
+def test_derivatives_of_a_traced_function(outer):
+    op, x = bridged_ops.exp(), tf.constant(0.5)
+    assert_close(outer(backward(tf.function(op)))(x), np.exp(0.5))
+    assert_close(forward(tf.function(op))(x), np.exp(0.5))
 
 
 def test_the_handle_itself_is_traced():

@@ -225,6 +225,14 @@ def test_a_kernel_runs_outside_any_graph():
     assert (y.tolist(), graph.nodes) == ([-1], ())
 
 
+def test_to_torch_inside_a_compiled_function():
+    compiled = torch_compile(lambda op, x: to_torch(op)(x) + to_torch(op, label="ten")([1.0]))
+    for step in (1, 2):
+        op = pointwise(lambda x, step=step: x + step)
+        op.kernel(lambda x, step=step: x * step * 10, label="ten")
+        assert compiled(op, torch.zeros(1)).tolist() == [11 * step]
+
+
 def test_a_compiled_function_tells_ops_apart():
     compiled, x = torch_compile(lambda op, x: op(x)), tensor(3)
     for op in (of.ops.neg, of.ops.abs, to_torch(of.ops.neg), to_torch(of.ops.abs)):
@@ -293,6 +301,24 @@ def test_forward_mode_is_right_if_the_gradient_is_made_of_ops():
 
     expected = transforms(lambda x, w: x * torch.rsqrt((x * x).mean() + 1e-6) * w)
     assert_close(transforms(op), expected)
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_forward_mode_inside_a_compiled_function(backend):
+    op, x = bridged_ops.exp(), tensor(3)
+
+    def with_duals(x):
+        with forward_ad.dual_level():
+            dual = forward_ad.make_dual(x, torch.ones(3))
+            return forward_ad.unpack_dual(op(dual) + dual).tangent
+
+    def with_jvp(x):
+        return jvp(lambda x: op(x) + x, (x,), (torch.ones(3),))[1]
+
+    for function in (with_jvp, with_duals):
+        assert_close(torch_compile(function, backend=backend)(x), x.exp() + 1)
+    second = torch_compile(hessian(lambda x: (op(x) + x * x).sum()), backend=backend)(x)
+    assert_close(second, torch.diag(x.exp() + 2))
 
 
 def test_forward_mode_is_otherwise_an_error_and_not_zero():

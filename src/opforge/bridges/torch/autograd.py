@@ -18,7 +18,7 @@ from opforge.binding.binder import Binding
 from opforge.bridges import derivatives
 from opforge.bridges.bound import BoundCall
 from opforge.bridges.frameworks import TORCH
-from opforge.bridges.torch.compiling import never_compiled
+from opforge.bridges.torch.compiling import in_graph, never_compiled
 from opforge.bridges.torch.schema import Schema
 from opforge.bridges.torch.tensors import are_traced, compute_on_host, from_array
 from opforge.errors import ValidationError
@@ -65,9 +65,22 @@ def _varying(inputs: Sequence[torch.Tensor]) -> list[int]:
     found = []
     if torch._C._any_requires_grad(*inputs) and torch.is_grad_enabled():
         found += [i for i, x in enumerate(inputs) if x.requires_grad]
-    if forward_ad._current_level >= 0:
-        found += [i for i, x in enumerate(inputs) if forward_ad.unpack_dual(x).tangent is not None]
+    if _in_forward_mode():
+        found += [i for i, x in enumerate(inputs) if _unpack(x).tangent is not None]
     return found
+
+
+def _in_forward_mode() -> bool:
+    """Whether it may be on. A compiled graph enters it without telling `forward_ad`."""
+    return bool(
+        forward_ad._current_level >= 0
+        or torch._C._are_functorch_transforms_active()
+        or in_graph.get()
+    )
+
+
+def _unpack(tensor: torch.Tensor) -> Any:
+    return forward_ad.unpack_dual(tensor, level=0)
 
 
 @functools.lru_cache(maxsize=512)
@@ -105,7 +118,7 @@ class _Record(torch.autograd.Function):
         ctx.call, ctx.flows, outputs = record
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*inputs, *outputs)
-        if forward_ad._current_level >= 0:
+        if _in_forward_mode():
             ctx.save_for_forward(*inputs, *outputs)
         return tuple(outputs)
 
@@ -132,7 +145,7 @@ class _Record(torch.autograd.Function):
         flowing = [tangent if i in ctx.flows else None for i, tangent in enumerate(tangents)]
         # PyTorch turns forward mode off here, and an outer jvp would then get zeros.
         with forward_ad._set_fwd_grad_enabled(True):
-            saved = [forward_ad.unpack_dual(tensor).primal for tensor in ctx.saved_tensors]
+            saved = [_unpack(tensor).primal for tensor in ctx.saved_tensors]
             inputs, outputs = saved[: len(tangents)], saved[len(tangents) :]
             found = derivatives.output_tangents(ctx.call, inputs, outputs, flowing)
             return tuple(map(_as_tensor, found, outputs))

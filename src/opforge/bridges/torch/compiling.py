@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import torch
 from torch._C._dynamo import eval_frame
 
+from opforge.bridges.frameworks import TORCH
 from opforge.dtypes import DType
 from opforge.runtime.op import Op
 from opforge.shapes import Shape
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_functions: dict[str, Callable[..., Any]] = {}
+in_graph = ContextVar("in_graph", default=False)
+"""Whether the call at hand comes from a graph that the compiler made."""
+
+_functions: dict[str, tuple[Op, Callable[..., Any]]] = {}
 
 
 def never_compiled(function: F) -> F:
@@ -30,26 +35,47 @@ def never_compiled(function: F) -> F:
 
 def opforge_call(name: str, /, *args: Any, **keywords: Any) -> Any:
     """The compiler runs this on fake tensors, so a compiled call is checked as an eager one is."""
-    return _functions[name](*args, **keywords)
+    token = in_graph.set(True)
+    try:
+        return _functions[name][1](*args, **keywords)
+    finally:
+        in_graph.reset(token)
 
 
 @functools.cache
-def stand_in(name: str, function: Callable[..., Any], handle: Op | None) -> Callable[..., Any]:
+def stand_in(name: str, op: Op, native: Callable[..., Any], for_handle: bool) -> Callable[..., Any]:
     """It passes the op by name, since the compiler tells functions apart only by their code."""
-    _functions[name] = function
+    _functions[name] = op, native
     torch.compiler.allow_in_graph(opforge_call)
+    torch.compiler.assume_constant_result(_name_with_label)
     on_plain_data = None
-    if handle:  # without a tensor among its arguments, it gives no tensors
+    if for_handle:  # without a tensor among its arguments, that gives no tensors
         never_compiled(Op._first_call)
-        on_plain_data = torch.compiler.disable(never_compiled(handle.using("")))
+        on_plain_data = torch.compiler.disable(never_compiled(op.using("")))
 
     def traced(*args: Any, **keywords: Any) -> Any:
         if not _has_tensor([args, list(keywords.values())]) and on_plain_data is not None:
             return on_plain_data(*args, **keywords)
-        attrs = {keyword: _storable(value) for keyword, value in keywords.items()}
-        return opforge_call(name, *_storable(args), **attrs)
+        return _call_in_graph(name, *args, **keywords)
 
+    vars(traced)["name"] = name
     return traced
+
+
+def traced_to_torch(op: Op, label: str) -> Callable[..., Any]:
+    """`to_torch` inside a compiled function, where a handle shows nothing but its stand-in."""
+    name = _name_with_label(getattr(op, "__original_fn").name, label)
+    return functools.partial(_call_in_graph, name)
+
+
+def _name_with_label(name: str, label: str) -> str:
+    op, _ = _functions[name]
+    return str(getattr(TORCH.native(op, label), "__original_fn").name)
+
+
+def _call_in_graph(name: str, /, *args: Any, **keywords: Any) -> Any:
+    attrs = {keyword: _storable(value) for keyword, value in keywords.items()}
+    return opforge_call(name, *_storable(args), **attrs)
 
 
 def _has_tensor(value: Any) -> bool:

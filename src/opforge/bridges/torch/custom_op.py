@@ -55,7 +55,7 @@ class TorchOp(CustomOpDef):
         A program calls the op of a gradient kernel directly, so it is outdated along with that.
         """
         name = f"{self._name} {id(None if self.op.gradient_rule else self.op.gradient_op)}"
-        return compiling.stand_in(name, self._function, self.op if for_handle else None)
+        return compiling.stand_in(name, self.op, self._function, for_handle)
 
     def launch(self, call: BoundCall, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         return self.schema.outputs(self.overload(*self.schema.write(call, inputs)))

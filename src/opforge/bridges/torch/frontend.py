@@ -49,7 +49,13 @@ class _TorchBridge(Bridge):
             return None
         native = torch_op(call.op, call.label)
         overload, attrs = native.overload, native.schema.write(bound, inputs)[len(inputs) :]
-        return lambda *tensors: overload(*tensors, *attrs)
+
+        def repeat(*tensors: torch.Tensor) -> Any:
+            if onnx_export.is_active():  # a model's constants stay plain tensors meanwhile
+                return self.launch(bound, list(tensors))[0]
+            return overload(*tensors, *attrs)
+
+        return repeat
 
     def launch(self, call: BoundCall, inputs: list[Any]) -> Sequence[Any]:
         if gpu := cuda.gpu_of(inputs):

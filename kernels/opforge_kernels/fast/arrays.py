@@ -55,6 +55,11 @@ def slides(window: Window, shape: tuple[int, ...], taps: tuple[int, ...]) -> tup
     return along(h, shape[1], taps[0]), along(w, shape[2], taps[1])
 
 
+def is_mostly_padding(*slides: Slide) -> bool:
+    """As with a vast dilation, which the NumPy kernels know how to shrink."""
+    return any(slide.before + slide.after > 2 * (slide.size + slide.taps) for slide in slides)
+
+
 def round_up(size: int, multiple: int) -> int:
     return size + -size % multiple
 

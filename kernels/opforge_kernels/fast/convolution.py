@@ -59,6 +59,7 @@ def _prepare(
         x.shape[3] == inputs
         and linalg.is_worthwhile(math.prod(shape[:3]), filter.taps)
         and output.fit(addends, shape)
+        and not arrays.is_mostly_padding(down, across)
     ):
         return None
     end = output.describe(outputs, addends, attrs)

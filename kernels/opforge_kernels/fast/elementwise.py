@@ -19,6 +19,8 @@ from opforge_ops.fused import Elementwise, Gelu
 _MANY_STEPS = 4 * MANY_ELEMENTS
 """Of elements times lines. The bar is high, since each program is compiled apart."""
 _PIECE = 1 << 14
+_BEYOND_CACHE = 1 << 21
+"""A result of this many floats would not stay in the cache for its reader anyway."""
 
 
 @Elementwise.kernel(**TUNED)
@@ -72,9 +74,8 @@ def prepare(
         return None
     size, varies = math.prod(shape), tuple(map(bool, layout[0][1:]))
     scalars = quiet(np.array)(constants, np.float32)
-    job = jobs.Chain(
-        "addresses", np.array(layout, np.int64), len(layout), scalars, "y", size, _PIECE
-    )
+    table, streams = np.array(layout, np.int64), size >= _BEYOND_CACHE and len(layout) == 1
+    job = jobs.Chain("addresses", table, len(layout), scalars, "y", size, _PIECE, streams)
     launch = Launch("chains.chain", job, pieces(size, _PIECE), program, varies, len(constants))
     stored, back = tuple(shape[axis] for axis in order), np.argsort(order).tolist()
 

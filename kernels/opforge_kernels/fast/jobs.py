@@ -187,3 +187,5 @@ class Chain(NamedTuple):
     y: Floats
     size: int
     piece: int
+    streams: int
+    """Whether to write past the caches."""

@@ -68,6 +68,7 @@ def _prepare(
         or height * width > jobs.MAX_TAPS
         or channels < jobs.LANES // 2
         or depth > 1
+        or arrays.is_mostly_padding(down, across)
         or not output.fit(addends, shape)
     ):
         return None

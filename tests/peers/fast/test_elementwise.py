@@ -83,3 +83,8 @@ def test_inputs_broadcast_from_any_layout(other, layout):
 )
 def test_inputs_with_no_run_of_whole_vectors_stay_on_numpy(inputs):
     compare(Elementwise, fused.chain, inputs, loop=None, program=("Sub 0 1",), constants=())
+
+
+@pytest.mark.parametrize("extra", [0, 1, 15, 16, 23])
+def test_a_result_too_large_for_the_cache_at_any_alignment(extra):
+    np.testing.assert_array_equal(*run([normal((1 << 21) + extra)], ["Square 0"]), strict=True)

@@ -75,6 +75,10 @@ def test_a_stride_or_dilation_that_is_never_taken_may_be_vast():
     conv(normal(2, 5, 400, 40), normal(3, 1, 40, 40), **window)
 
 
+def test_a_vast_dilation_is_not_padded_for():
+    conv(normal(1, 30, 30, 32), normal(3, 3, 32, 32), loop=None, dilations=(1, 10**9, 10**9, 1))
+
+
 def test_groups_stay_on_numpy():
     conv(normal(1, 30, 30, 64), normal(3, 3, 32, 64), loop=None)
 

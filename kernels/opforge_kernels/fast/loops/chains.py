@@ -5,9 +5,9 @@ from typing import Any
 
 from numba import types
 
-from opforge_kernels.fast.jobs import LANES, Chain
+from opforge_kernels.fast.jobs import LANES, Chain, Floats
 from opforge_kernels.fast.loops import functions, vectors
-from opforge_kernels.fast.loops.pointers import floats_at, stack
+from opforge_kernels.fast.loops.pointers import address_of, floats_at, stack
 from opforge_kernels.fast.native.compiler import inline
 from opforge_ops.fused import Instruction
 
@@ -39,6 +39,14 @@ _FORMULAS = {
 }
 
 
+@inline
+def _write(y: Floats, x: vectors.Vector, count: int, streams: int) -> None:
+    if streams and count >= LANES:
+        vectors.stream(y, x)
+    else:
+        vectors.store_some(y, x, count)
+
+
 def _line(program: tuple[str, ...], varies: tuple[bool, ...], constants: int) -> Any:
     """A function that runs the program along the last axis, where only some inputs vary."""
     before = [f"x{n} = floats_at(addresses[{n}])" for n in range(len(varies))]
@@ -51,10 +59,10 @@ def _line(program: tuple[str, ...], varies: tuple[bool, ...], constants: int) ->
     before += [f"v{len(varies) + n} = splat(constants[{n}])" for n in range(constants)]
     for n, (op, operands) in enumerate(map(Instruction.parse, program), len(varies) + constants):
         within.append(f"v{n} = " + _FORMULAS[op].format(*(f"v{x}" for x in operands)))
-    within.append(f"store_some(y + i, v{n}, count - i)")
+    within.append(f"write(y + i, v{n}, count - i, streams)")
     body = [*before, f"for i in range(0, count, {LANES}):", *(f"    {line}" for line in within)]
-    names = {**vars(vectors), **vars(functions), "floats_at": floats_at}
-    exec("\n    ".join(["def line(addresses, constants, y, count):", *body]), names)
+    names = {**vars(vectors), **vars(functions), "floats_at": floats_at, "write": _write}
+    exec("\n    ".join(["def line(addresses, constants, y, count, streams):", *body]), names)
     return inline(names["line"])
 
 
@@ -77,7 +85,11 @@ def chain(
                 for n in range(inputs):
                     addresses[n] += 4 * index * facts[n + 1]
             count = min(length - start % length, stop - start)
-            line(addresses, job.constants, job.y + start, count)
+            if job.streams and address_of(job.y + start) % 64:  # go only as far as the next line
+                count = min(count, -address_of(job.y + start) % 64 // 4)
+            line(addresses, job.constants, job.y + start, count, job.streams)
             start += count
+        if job.streams:
+            vectors.fence()
 
     return loop

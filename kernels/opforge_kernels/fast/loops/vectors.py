@@ -194,6 +194,18 @@ def store(builder: Any, pointer: Any, x: Any) -> None:
     builder.store(x, builder.bitcast(pointer, FLOATS.as_pointer()), align=4)
 
 
+@primitive(types.none, None, VECTOR)
+def stream(builder: Any, pointer: Any, x: Any) -> None:
+    """Store a whole cache line without reading it first. Other threads see it after a `fence`."""
+    instruction = builder.store(x, builder.bitcast(pointer, FLOATS.as_pointer()), align=4 * LANES)
+    instruction.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
+
+
+@primitive(types.none)
+def fence(builder: Any) -> None:
+    builder.fence("seq_cst")
+
+
 @primitive(VECTOR, None, types.int64)
 def load_some(builder: Any, pointer: Any, count: Any) -> Any:
     """Reads no more than `count` floats. Any other lanes are zero."""

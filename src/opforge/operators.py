@@ -19,10 +19,22 @@ _ROLES = (
     *("zeros_like", "ones_like", "sum_like", "shaped_like"),
 )
 _BY_UFUNC = {
-    np.add: "add", np.subtract: "sub", np.multiply: "mul", np.divide: "truediv",
-    np.floor_divide: "floordiv", np.remainder: "mod", np.power: "pow", np.matmul: "matmul",
-    np.less: "lt", np.less_equal: "le", np.greater: "gt", np.greater_equal: "ge",
-    np.equal: "eq", np.not_equal: "ne", np.bitwise_and: "and", np.bitwise_or: "or",
+    np.add: "add",
+    np.subtract: "sub",
+    np.multiply: "mul",
+    np.divide: "truediv",
+    np.floor_divide: "floordiv",
+    np.remainder: "mod",
+    np.power: "pow",
+    np.matmul: "matmul",
+    np.less: "lt",
+    np.less_equal: "le",
+    np.greater: "gt",
+    np.greater_equal: "ge",
+    np.equal: "eq",
+    np.not_equal: "ne",
+    np.bitwise_and: "and",
+    np.bitwise_or: "or",
 }
 _table: dict[str, Callable[..., Any]] = {}
 _load_libraries = functools.cache(load_plugins)

@@ -3,6 +3,7 @@
 import contextlib
 import doctest
 import tempfile
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -14,6 +15,9 @@ from sybil.parsers.markdown import PythonCodeBlockParser, SkipParser
 import opforge as of
 from opforge import devices
 from opforge.registry import DEFAULT
+
+# Modules that tests share have no doctests, and some import a framework that may be absent.
+collect_ignore = [p for p in Path(__file__).parent.glob("tests/*.py") if not p.match("test_*")]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

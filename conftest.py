@@ -16,9 +16,6 @@ import opforge as of
 from opforge import devices
 from opforge.registry import DEFAULT
 
-# Modules that tests share have no doctests, and some import a framework that may be absent.
-collect_ignore = [p for p in Path(__file__).parent.glob("tests/*.py") if not p.match("test_*")]
-
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -26,7 +23,9 @@ settings.load_profile("seeded")
 collect_ignore = [
     f"src/opforge/bridges/{name}" for name in ("dask.py", "jax.py", "tensorflow.py", "torch")
 ]
-collect_ignore += ["src/opforge/formats/onnx", "tests/onnx_models.py", "tests/pretrained.py"]
+collect_ignore += ["src/opforge/formats/onnx"]
+# So do some of the modules that tests share, none of which has doctests.
+collect_ignore += [p for p in Path(__file__).parent.glob("tests/*.py") if not p.match("test_*")]
 
 
 @contextlib.contextmanager

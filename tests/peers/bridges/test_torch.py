@@ -1,4 +1,5 @@
 import copy
+import itertools
 import pickle
 import tracemalloc
 
@@ -8,6 +9,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.func import grad, hessian, jacfwd, jacrev, jvp, vmap
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import bridged_ops
 import opforge as of
@@ -258,3 +260,45 @@ def test_what_pytorch_cannot_hold():
 def test_a_module_with_the_native_op_can_be_copied():
     model = Norm(to_torch(of.ops.relu))
     assert copy.deepcopy(model).op is pickle.loads(pickle.dumps(model)).op is model.op
+
+
+def test_a_name_spells_out_its_label_whatever_is_used_first():
+    op = declare(name="Labelled", inputs=["x: float[n]"], outputs=["y: float[n]"])
+    names = {"fast": "__fast", "fast_2": "__fast_x5f_2", "a b": "__a_x20_b", "": ""}
+    for factor, (label, suffix) in enumerate(names.items()):
+        op.kernel(label=label)(lambda x, *, factor=factor: x * factor)
+        assert to_torch(op, label=label).overload.name() == f"opforge::Labelled{suffix}"
+    assert torch.ops.opforge.Labelled__a_x20_b(torch.ones(1)) == 2
+
+
+def times_a_counter():
+    counter = itertools.count(1)
+    op = declare(inputs=["x: float[...]"], outputs=["y: float[...]"]).stateful()
+    op.kernel(lambda x: x * next(counter))
+    op.gradient(lambda ctx, dy: dy * ctx.outputs[0] / ctx.inputs[0])
+    return op
+
+
+def test_vmap_of_a_stateful_op_honours_randomness_or_refuses():
+    op, x, one = times_a_counter(), torch.ones(2), torch.ones(())
+    assert vmap(op, randomness="different")(x).tolist() == [1, 2]
+    assert vmap(lambda x: x * op(one), randomness="same")(x).tolist() == [3, 3]
+    assert vmap(grad(op), randomness="different")(x).tolist() == [4, 5]
+    nested = vmap(vmap(op, randomness="different"), randomness="different")
+    assert sorted(nested(torch.ones(2, 2)).flatten().tolist()) == [6, 7, 8, 9]
+    for randomness in ("error", "same"):
+        with raises(of.ValidationError, "My: the op is stateful", "needs randomness='different'"):
+            vmap(op, randomness=randomness)(x)
+    for randomness in ("error", "different"):
+        with raises(of.ValidationError, "no input mapped", "needs randomness='same'"):
+            vmap(lambda x: x * op(one), randomness=randomness)(x)
+
+
+@pytest.mark.parametrize("use_reentrant", [False, True])
+def test_a_checkpoint_does_not_run_a_stateful_op_again(use_reentrant):
+    op, x = times_a_counter(), torch.ones((), requires_grad=True)
+    checkpoint(torch.square, op(x), use_reentrant=use_reentrant).backward()
+    assert x.grad == 2
+    y = checkpoint(op, x, use_reentrant=use_reentrant)
+    with raises(of.ValidationError, "My: the op is stateful", "outside the checkpointed function"):
+        y.backward()

@@ -18,11 +18,13 @@ from opforge.binding.binder import Binding
 from opforge.bridges import derivatives
 from opforge.bridges.bound import BoundCall
 from opforge.bridges.frameworks import TORCH
+from opforge.bridges.torch import state
 from opforge.bridges.torch.compiling import in_graph, never_compiled
 from opforge.bridges.torch.schema import Schema
 from opforge.bridges.torch.tensors import are_traced, compute_on_host, from_array
 from opforge.errors import ValidationError
 from opforge.runtime.frontends import constant_value, dtype_of
+from opforge.runtime.op import Op
 
 _AFTER_AUTOGRAD = torch._C._after_autograd_keyset
 _Keys, _Key = torch._C.DispatchKeySet, torch._C.DispatchKey
@@ -30,9 +32,13 @@ _PLAIN_CPU = (_Keys(_Key.AutogradCPU) | _Keys(_Key.CPU)).raw_repr()
 """With these keys alone, no mode, subclass or transform is waiting to see the call."""
 
 
-def make_kernel(overload: Any, schema: Schema) -> Callable[..., Any]:
+def make_kernel(op: Op, overload: Any, schema: Schema) -> Callable[..., Any]:
+    results_vary = state.results_vary(op)
+
     @never_compiled
     def kernel(keys: Any, *args: Any) -> Any:
+        if results_vary:
+            state.refuse_recomputation(op)
         call, inputs = schema.read(args)
         varying = _varying(inputs)
         if varying and call.binding.ref_inputs:

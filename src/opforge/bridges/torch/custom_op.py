@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from torch.library import CustomOpDef
 from opforge.bridges import batching, to_torch
 from opforge.bridges.bound import BoundCall
 from opforge.bridges.frameworks import TORCH, hide_from_compilers
-from opforge.bridges.torch import autograd, compiling, cuda, fakes
+from opforge.bridges.torch import autograd, compiling, cuda, fakes, state
 from opforge.bridges.torch.schema import Schema
 from opforge.bridges.torch.tensors import compute_on_host
 from opforge.errors import ValidationError
@@ -45,6 +46,8 @@ class TorchOp(CustomOpDef):
         has_refs = any(arg.is_ref for arg in op_def.inputs)
         if (op_def.is_stateful or not op_def.outputs) and not has_refs:
             self.register_effect(torch.library.EffectType.ORDERED)
+        if state.results_vary(op):
+            self._lib.impl(name, state.vmap_kernel(self.overload, self.schema), "FuncTorchVmapMode")
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         return self._function(*args, **keywords)
@@ -62,7 +65,7 @@ class TorchOp(CustomOpDef):
 
     def _register_autograd_dispatcher_impl(self) -> None:
         # The inherited kernel fails under torch.func.grad, and drops forward-mode tangents.
-        kernel = autograd.make_kernel(self._opoverload, self.schema)
+        kernel = autograd.make_kernel(self.op, self._opoverload, self.schema)
         self._lib.impl(self._name, kernel, "Autograd", with_keyset=True)
 
     @compiling.never_compiled
@@ -127,12 +130,19 @@ def torch_op(op: Op, label: str) -> TorchOp:
     if found is None:
         with _lock:
             if (op, label) not in _by_op:
-                base = op.name.replace(">", "_").lstrip("_")
+                base = _base_name(op, label)
                 names = (f"{base}_{n}" if n > 1 else base for n in itertools.count(1))
                 name = next(name for name in names if name not in _by_name)
                 _by_name[name] = _by_op[op, label] = TorchOp(op, label, name)
             found = _by_op[op, label]
     return found
+
+
+def _base_name(op: Op, label: str) -> str:
+    """A saved program has only this to find the kernels by, so it spells out the label."""
+    name = op.name.replace(">", "_").lstrip("_")
+    escaped = re.sub("[^A-Za-z0-9]", lambda match: f"_x{ord(match[0]):x}_", label)
+    return f"{name}__{escaped}" if label else name
 
 
 def find(overload: Any) -> TorchOp | None:

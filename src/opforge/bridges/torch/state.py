@@ -1,0 +1,56 @@
+"""Refuses the transforms that would change how often a `.stateful()` op runs."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
+
+from opforge.bridges.torch.compiling import never_compiled
+from opforge.bridges.torch.schema import Schema
+from opforge.errors import ValidationError
+from opforge.runtime.op import Op
+
+_VMAP_MODE = torch._C.DispatchKeySet(torch._C._dispatch_key_parse("FuncTorchVmapMode"))
+
+
+def results_vary(op: Op) -> bool:
+    """Whether equal inputs may give other outputs. A Ref's state is in plain sight."""
+    op_def = op.op_def
+    has_refs = any(arg.is_ref for arg in op_def.inputs)
+    return bool(op_def.is_stateful and op_def.outputs and not has_refs and not op.parent)
+
+
+def vmap_kernel(overload: Any, schema: Schema) -> Callable[..., Any]:
+    """Unlike a batching rule, it also sees the calls in which nothing is mapped."""
+
+    @never_compiled
+    def kernel(*args: Any) -> Any:
+        call, inputs = schema.read(args)
+        vmap: Any = retrieve_current_functorch_interpreter()
+        is_mapped = any(torch._C._functorch.maybe_get_level(x) == vmap.level() for x in inputs)
+        runs, fitting = ("for each element", "different") if is_mapped else ("once", "same")
+        if vmap.randomness() != fitting:
+            raise ValidationError(
+                f"the op is stateful, and with {'an' if is_mapped else 'no'} input mapped it runs "
+                f"{runs}. So vmap needs randomness={fitting!r}, not {vmap.randomness()!r}"
+            ).blame(call.op.name)
+        with torch._C._ExcludeDispatchKeyGuard(_VMAP_MODE):
+            return overload(*args)
+
+    return kernel
+
+
+def refuse_recomputation(op: Op) -> None:
+    """PyTorch has no flag for it, but a checkpoint runs its function again inside `backward`."""
+    if torch._C._current_graph_task_id() == -1 or not torch.is_grad_enabled():
+        return
+    modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
+    if "torch.utils.checkpoint" in modules:
+        raise ValidationError(
+            "the op is stateful, so running it again for torch.utils.checkpoint could give a "
+            "wrong gradient. Call it outside the checkpointed function"
+        ).blame(op.name)

@@ -28,7 +28,7 @@ def output_tangents(
 
     A gradient is linear in the outputs' gradients, so differentiating it by them transposes it.
     """
-    require_gradient(call.op, call.binding)
+    require_forward_mode(call)
     needs = [tangent is not None for tangent in tangents]
 
     def gradients(cotangents: list[Any]) -> list[Any]:
@@ -37,10 +37,35 @@ def output_tangents(
             raise _no_forward_mode(call.op)
         return found
 
-    if call.op.gradient_op and not call.op.gradient_rule:
-        raise _no_forward_mode(call.op)
     zeros = [operators.apply("zeros_like", output) for output in outputs]
     return _pull_back(gradients, zeros, [dtype_of(y).kind == "float" for y in outputs], tangents)
+
+
+def require_forward_mode(call: BoundCall) -> None:
+    require_gradient(call.op, call.binding)
+    if call.op.gradient_op and not call.op.gradient_rule:
+        raise _no_forward_mode(call.op)
+
+
+def guarded_gradients(
+    call: BoundCall,
+    inputs: Sequence[Any],
+    outputs: Sequence[Any],
+    output_gradients: Sequence[Any],
+    needs: Sequence[bool],
+) -> list[Any]:
+    """As `call.gradients`, but the rule sees Tracers, which refuse to go anywhere but to ops."""
+    tape = Tape()
+
+    def guard(values: Sequence[Any]) -> list[Any]:
+        return [Tracer(x, tape) if dtype_of(x).kind == "float" else x for x in values]
+
+    inputs = [Tracer(x, tape) if need else x for x, need in zip(inputs, needs, strict=True)]
+    try:
+        found = call.gradients(inputs, guard(outputs), guard(output_gradients), needs)
+    finally:
+        tape.close()
+    return list(map(tape.primal, found))
 
 
 def _no_forward_mode(op: Op) -> OpForgeError:

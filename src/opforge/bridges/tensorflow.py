@@ -14,11 +14,13 @@ from opforge import arrays, dtypes
 from opforge.arrays import Array
 from opforge.autodiff.rules import differentiable_inputs
 from opforge.binding.binder import Dims
+from opforge.bridges import derivatives
 from opforge.bridges.bound import BoundCall
 from opforge.bridges.bridge import Bridge
 from opforge.bridges.frameworks import TENSORFLOW
 from opforge.dtypes import DType
 from opforge.errors import ValidationError
+from opforge.registry import is_standard
 from opforge.runtime.call import Call, Outcome
 from opforge.runtime.frontends import constant_value, dtype_of, frontend_of
 
@@ -101,6 +103,8 @@ def _differentiable(call: BoundCall, tensors: Sequence[Any], needs: Sequence[boo
     """
 
     def backward(*gradients: Any) -> list[Any]:
+        if not is_recorded:
+            derivatives.require_forward_mode(call)
         # A second derivative needs outputs that the tapes know. Forward mode asks before they do,
         # and so has the call made again.
         known = outputs if is_recorded or call.has_effects else call.repeat(tensors)
@@ -145,7 +149,21 @@ def _gradients(
         tf.zeros_like(y) if dy is None else tf.convert_to_tensor(dy)
         for y, dy in zip(outputs, gradients, strict=True)
     ]
-    return list(map(_as_tensor, call.gradients(tensors, outputs, dense, needs)))
+    if _may_lose_terms(call, tensors):
+        found = derivatives.guarded_gradients(call, tensors, outputs, dense, needs)
+    else:
+        found = call.gradients(tensors, outputs, dense, needs)
+    return list(map(_as_tensor, found))
+
+
+def _may_lose_terms(call: BoundCall, tensors: Sequence[Any]) -> bool:
+    """NumPy can read an eager tensor, and a tape that follows the rule then sees a constant."""
+    return bool(
+        record.could_possibly_record()
+        and call.op.gradient_rule
+        and not is_standard(call.op)
+        and not all(map(tf.is_symbolic_tensor, tensors))
+    )
 
 
 BRIDGE = _TensorFlowBridge()

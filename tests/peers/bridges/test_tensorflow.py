@@ -194,3 +194,39 @@ def test_what_tensorflow_cannot_do():
         pointwise(lambda x: x)(tf.Variable(W).handle)
     with raises(tf.errors.InvalidArgumentError, "unsupported operations", "PyFunc"):
         tf.function(bridged_ops.exp(), jit_compile=True)(tf.constant(W))
+
+
+def sine(rule):
+    op = pointwise(np.sin)
+    op.gradient(lambda ctx, dy: rule(ctx.inputs[0], dy))
+    return op
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda x, dy: dy * np.cos(x),
+        lambda x, dy: dy * np.cos(x * 1),
+        lambda x, dy: np.asarray(dy) * np.cos(np.asarray(x)),
+    ],
+)
+def test_numpy_in_a_rule_never_drops_a_term(rule):
+    op, x = sine(rule), tf.constant(W)
+    assert_close(backward(op)(x), np.cos(W))
+    for derivative in (backward(backward(op)), forward(backward(op)), forward(op)):
+        with pytest.raises(of.ValidationError, match=r"cos cannot take|lose its gradient"):
+            derivative(x)
+
+
+@pytest.mark.parametrize("outer", [forward, backward])
+def test_a_rule_with_a_mask_has_a_derivative(outer):
+    op = pointwise(lambda x: np.maximum(x, 0) ** 2)
+    op.gradient(lambda ctx, dy: of.ops.cast(ctx.inputs[0] > 0, "float32") * ctx.inputs[0] * 2 * dy)
+    assert_close(outer(backward(op))(tf.constant([-1.0, 3.0])), [0, 2])
+
+
+@eager_and_traced
+def test_a_gradient_kernel_has_no_forward_mode(wrap):
+    op = rms_norm("kernel")
+    with raises(Exception, "RmsNorm has no forward-mode derivative"):  # AutoGraph wraps it
+        wrap(forward(lambda x: op(x, W)))(tf.constant(X))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,14 +55,17 @@ class Literal(NamedTuple):
         return arrays.convert_values(self.values, self.kind or dtype.kind, dtype)
 
 
-def read(value: Any) -> Literal | Array:
-    """Read what a user gave as tensor data. Arrays, and lists of arrays, keep their dtype."""
+def read(value: Any, check: Callable[[type], None] | None = None) -> Literal | Array:
+    """Read what a user gave as tensor data. Arrays, and lists of arrays, keep their dtype.
+
+    `check` gets the type of each item in a list of arrays, before any is converted.
+    """
     if isinstance(value, np.ndarray | np.generic):
         return arrays.plain(value)
     if kind := _scalar_kind(type(value)):
         return Literal(np.array(value, object), kind)
     if isinstance(value, _SEQUENCES):
-        return _read_nested(value)
+        return _read_nested(value, check)
     raise ValidationError(f"{brief(value)} is not an array, a number, a string or a list of them")
 
 
@@ -97,7 +100,7 @@ def _scalar_kind(cls: type) -> Kind | None:
     return next((_SCALAR_KINDS[base] for base in cls.__mro__ if base in _SCALAR_KINDS), None)
 
 
-def _read_nested(value: Any) -> Literal | Array:
+def _read_nested(value: Any, check: Callable[[type], None] | None) -> Literal | Array:
     shape: list[int] = []
     level, types = [value], {type(value)}
     while level and all(issubclass(cls, _SEQUENCES) for cls in types):
@@ -108,6 +111,9 @@ def _read_nested(value: Any) -> Literal | Array:
         level = [item for sequence in level for item in sequence]
         types = set(map(type, level))
     if any(hasattr(cls, "__array__") and not issubclass(cls, np.generic) for cls in types):
+        if check:
+            for cls in types:
+                check(cls)
         return _stack(level, shape)
     if len(types) == 1 and isinstance(level[0], np.number):  # as `list(array)` gives
         return arrays.plain(np.array(level).reshape(shape))

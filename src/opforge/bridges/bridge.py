@@ -17,7 +17,7 @@ from opforge.bridges.bound import BoundCall
 from opforge.devices import CPU
 from opforge.dtypes import INT64, DType
 from opforge.errors import ValidationError
-from opforge.runtime.call import Call, Operand, Outcome
+from opforge.runtime.call import Call, Operand, Outcome, list_of_tensors
 from opforge.runtime.frontends import Frontend, frontend_of
 from opforge.runtime.op import Op
 from opforge.runtime.signature import docstring_of, signature_of
@@ -120,8 +120,8 @@ class Bridge(ABC):
         return operand
 
     def _read_leaf(self, leaf: Any) -> Any:
-        if frontend_of(leaf):  # reading it as data would cut it off from its gradient
-            raise ValidationError("it takes one tensor, not a list of them. Stack them first")
+        if frontend_of(leaf):
+            raise list_of_tensors()
         return self.plain_value(leaf)
 
     def _read_attrs(self, attrs: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from opforge.dtypes import DType
 from opforge.errors import ValidationError
 from opforge.extras import require
 from opforge.messages import brief
-from opforge.runtime.call import Call, Outcome
+from opforge.runtime.call import Call, Outcome, framework_tensor_tests
 from opforge.runtime.frontends import Frontend, register_frontend
 from opforge.runtime.op import Op
 from opforge.shapes import Shape
@@ -26,6 +26,7 @@ class Framework(Frontend):
     def __init__(self, name: str, is_tensor_type: Callable[[type], bool]) -> None:
         self.name, self._is_tensor_type = name, is_tensor_type
         register_frontend(self)
+        framework_tensor_tests.append(is_tensor_type)
 
     @functools.cached_property
     def bridge(self) -> Bridge:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opforge import literals
@@ -22,6 +22,19 @@ if TYPE_CHECKING:
     from opforge.runtime.node import Node
     from opforge.runtime.op import Op
 
+framework_tensor_tests: list[Callable[[type], bool]] = []
+"""Each tells the types of one framework's tensors."""
+
+
+def list_of_tensors() -> ValidationError:
+    """Reading a list of a framework's tensors as data would cut them off from their gradients."""
+    return ValidationError("it takes one tensor, not a list of them. Stack them first")
+
+
+def _check_list_item(cls: type) -> None:
+    if any(test(cls) for test in framework_tensor_tests):
+        raise list_of_tensors()
+
 
 class Operand(NamedTuple):
     """An input that holds data: an array on some device, or a literal, which is on none."""
@@ -35,7 +48,7 @@ class Operand(NamedTuple):
         data = unwrap(value)
         device = device_of(data) or CPU
         if device is CPU:
-            data = literals.read(data)
+            data = literals.read(data, _check_list_item)
             if isinstance(data, Literal):
                 return Operand(data, Untyped(data.kind), None)
         return Operand(data, device.dtype_of(data), device)

@@ -329,3 +329,9 @@ def test_opforges_own_grad_and_operators_take_tensors(name):
     op = rms_norm()
     dx = MODES[name].run(of.grad(lambda x: op(x, of.Tensor(W))), X)
     assert_close(dx, rms_gradients(X, W, np.ones_like(X))[0])
+
+
+def test_a_list_of_scalars_as_the_only_input_is_not_read_as_data(mode):
+    op = bridged_ops.exp()
+    with raises(Exception, "input x: it takes one tensor, not a list of them. Stack them first"):
+        mode.run(lambda x: op([x[0], x[1]]), W)

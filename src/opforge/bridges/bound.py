@@ -89,10 +89,13 @@ class BoundCall(NamedTuple):
         slots = self.binding.inputs.slots()
         pairs = zip(self.binding.value_inputs, self.constants, strict=True)
         remedy = "Declare its shape with a pattern or a shape function"
+        known = f"output {name} is known only to be {shape}"
+        if shape.rank is None:
+            known = f"the rank of output {name} is unknown"
+            remedy += ". If it has an input's shape, write T[...] in place of T on both"
         if unknown := [slots[i][0] for i, constant in pairs if constant is None]:
             remedy = f"Pass {' and '.join(unknown)} as plain numbers, not as tensors"
-        problem = f"{need}, but output {name} is known only to be {shape}. {remedy}"
-        return ValidationError(problem).blame(self.op.name)
+        return ValidationError(f"{need}, but {known}. {remedy}").blame(self.op.name)
 
 
 @functools.lru_cache(maxsize=512)

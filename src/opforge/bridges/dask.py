@@ -96,6 +96,7 @@ def _run_by_chunk(call: BoundCall, inputs: Sequence[Any]) -> Any:
     binding = call.binding
     arguments: list[Any] = []
     rank = 0
+    sharing: dict[int, list[tuple[str, Any, int]]] = {}
     for (name, arg), array in zip(binding.inputs.slots(), inputs, strict=True):
         batch = batch_axes(arg, array.ndim) if binding.op_def.is_batched else range(0)
         if not binding.op_def.is_batched and array.npartitions > 1:
@@ -106,6 +107,11 @@ def _run_by_chunk(call: BoundCall, inputs: Sequence[Any]) -> Any:
             )
         arguments += _joined(array, batch), _index(name, array.ndim, batch)
         rank = max(rank, len(batch))
+        for axis in batch:
+            if array.shape[axis] != 1:
+                sharing.setdefault(batch.stop - axis, []).append((name, array, axis))
+    for inputs_along_axis in sharing.values():
+        _require_aligned(inputs_along_axis)
     task = _Task(call.op, binding.inputs.lengths, dict(binding.attrs), call.label)
     return da.blockwise(
         task.run,
@@ -114,6 +120,19 @@ def _run_by_chunk(call: BoundCall, inputs: Sequence[Any]) -> Any:
         meta=np.empty((0,) * rank, object),
         name=_unique_name(call.op),
     )
+
+
+def _require_aligned(inputs: Sequence[tuple[str, Any, int]]) -> None:
+    """Chunks of unknown sizes along a shared axis would be paired, and broadcast, one by one."""
+    is_split = any(array.numblocks[axis] > 1 for _, array, axis in inputs)
+    if not is_split or len({(array.name, axis) for _, array, axis in inputs}) == 1:
+        return
+    for name, array, axis in inputs:
+        if math.isnan(array.shape[axis]):
+            raise ValidationError(
+                f"input {name} has chunks of unknown sizes along axis {axis}, so they cannot be "
+                f"lined up with those of the other inputs. Pass {name}.compute_chunk_sizes()"
+            )
 
 
 def _index(name: str, rank: int, batch: range) -> list[str]:

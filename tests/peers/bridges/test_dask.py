@@ -121,7 +121,7 @@ def test_what_dask_cannot_do():
         declare(inputs=["x: float"])(x)
     op = declare(inputs=["x: float"], outputs=["y: float"])
     op.kernel(lambda x: x)
-    with raises(of.ValidationError, "a Dask array needs a rank", "Declare its shape"):
+    with raises(of.ValidationError, "a Dask array needs a rank", "Declare its shape", "T[...]"):
         op(x)
 
 
@@ -209,3 +209,15 @@ def test_an_op_that_workers_cannot_import(client, tmp_path, is_file):
     command = [sys.executable, *source, client.scheduler.address]
     result = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert result.stdout == "[ 1 11] [1 2 3]\n[ 2 12] [2 3 4]\n", result.stderr
+
+
+def test_chunks_of_unknown_sizes_are_not_paired_with_another_inputs():
+    a, b = (da.from_array(np.float32(x), 2) for x in ([1, 2, 0, 3], [10, 0, 20, 30]))
+    a, b = a[a > 0], b[b > 0]
+    op = declare(inputs=["a: float[...]", "b: float[...]"], outputs=["y: float[...]"]).batched()
+    op.kernel(lambda a, b: a * b)
+    with raises(of.ValidationError, "My: input a has chunks of unknown", "a.compute_chunk_sizes()"):
+        op(a, b)
+    assert_array_equal(op(a, a).compute(), [1, 4, 9])
+    assert_array_equal(op(a, 2).compute(), [2, 4, 6])
+    assert_array_equal(op(a.compute_chunk_sizes(), b.compute_chunk_sizes()).compute(), [10, 40, 90])

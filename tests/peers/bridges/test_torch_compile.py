@@ -81,7 +81,7 @@ def test_a_size_that_depends_on_data():
 
 def test_an_output_of_unknown_rank_cannot_be_compiled():
     op = declare(inputs=["x: float"], outputs=["y: float"])
-    with raises(Exception, "output y is known only to be [...]", "pattern or a shape function"):
+    with raises(Exception, "the rank of output y is unknown", "write T[...] in place of T on both"):
         torch_compile(op)(tensor(3))
     with raises(Exception, "Pass shape as plain numbers"):
         torch_compile(lambda x, shape: of.ops.reshape(x, shape[shape > 0]))(

@@ -42,6 +42,8 @@ class Caller:
                 self._warn(self._op_def.deprecation.explanation)
             return package(self._run(call))
         except OpForgeError as error:
+            if error.op not in (None, self.op.name):
+                raise  # forward mode runs a gradient rule, and so other ops, within the call
             scope = active_scope.get()
             node = (scope.prefix if scope else "") + name if isinstance(name, str) else None
             raise error.blame(self.op.name, node and shorten(node, 200))  # noqa: B904

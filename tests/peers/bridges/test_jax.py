@@ -205,3 +205,10 @@ def test_what_jax_cannot_do():
         to_jax(pointwise(lambda x: x))("text")
     with raises(of.ValidationError, "gradients through complex values are not supported"):
         grad(lambda z: of.ops.mul(z, z).real)(1j)
+
+
+def test_forward_mode_blames_the_op_that_failed_inside_a_rule():
+    op = pointwise(lambda x: x * 2)
+    op.gradient(lambda ctx, dy: of.ops.mul(dy, np.float64(2)))
+    with raises(of.ValidationError, "Mul: input y is float64"):
+        jax.jvp(op, (array(3),), (array(3),))

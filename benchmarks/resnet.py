@@ -62,8 +62,8 @@ def onnx_resnet18(weights: classify.Weights) -> onnx.ModelProto:
     graph = helper.make_graph(
         nodes,
         "resnet18",
-        [helper.make_tensor_value_info("images", onnx.TensorProto.FLOAT, [1, 3, 224, 224])],
-        [helper.make_tensor_value_info(logits, onnx.TensorProto.FLOAT, [1, 1000])],
+        [helper.make_tensor_value_info("images", onnx.TensorProto.FLOAT, ["n", 3, 224, 224])],
+        [helper.make_tensor_value_info(logits, onnx.TensorProto.FLOAT, ["n", 1000])],
         [numpy_helper.from_array(array, name) for name, array in weights.items() if array.ndim],
     )
     return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 17)])
@@ -114,6 +114,7 @@ def interleaved_milliseconds(*runs: Callable[[], Any]) -> list[list[float]]:
 @click.command(help=__doc__)
 @click.option("--threads", type=click.IntRange(min=1), default=os.cpu_count(), show_default=True)
 def main(threads: int) -> None:
+    os.environ["NUMBA_DISABLE_JIT"] = "1"  # before the first op loads the kernels
     threadpool_limits(threads)
     images = classify.prepare(classify.cat())
     ours, megabytes = with_opforge(images)  # first, since a peak cannot be reset

@@ -1,0 +1,215 @@
+"""Whole models with the extra `fast`, against ONNX Runtime and TensorFlow, on 2 threads each.
+
+    python benchmarks/models.py [--chart FILE] [ROW...]
+
+Prints a Markdown table, and draws it if every row was run. A ROW is a word of a row's name.
+"""
+
+# ruff: noqa: E402 (the libraries read their thread counts as they are imported)
+import os
+
+THREADS = 2
+for _library in ("NUMBA", "OMP", "OPENBLAS"):
+    os.environ[f"{_library}_NUM_THREADS"] = str(THREADS)
+os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+
+import gc
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+import matplotlib
+import numpy as np
+import onnx
+import onnxruntime
+import resnet
+import tensorflow as tf
+from huggingface_hub import hf_hub_download
+from matplotlib.figure import Figure
+
+import opforge as of
+
+ROOT = Path(__file__).parents[1]
+sys.path.append(str(ROOT / "tests"))
+import keras_models
+
+Run = Callable[[], Any]
+
+FIRST_RESULT = """
+import sys
+import numpy as np
+import opforge as of
+model, output, images, logits = sys.argv[1:]
+np.save(logits, of.Session(of.load_graph(model)).run(output, {"images": np.load(images)}))
+"""
+
+
+def race(ours: Run, theirs: Run, rounds: int = 8, runs: int = 15) -> tuple[float, float]:
+    """The median seconds of each. They take turns, so that noise falls on both alike."""
+    times: dict[Run, list[float]] = {ours: [], theirs: []}
+    for _ in range(rounds):
+        for run, taken in times.items():
+            time.sleep(0.3)  # idle threads spin for a while, and would slow the other library
+            run()
+            taken += timeit.repeat(run, gc.enable, repeat=runs, number=1)
+    return statistics.median(times[ours]), statistics.median(times[theirs])
+
+
+def checked_race(ours: Run, theirs: Run, tolerance: float) -> tuple[float, float]:
+    np.testing.assert_allclose(ours(), theirs(), rtol=0, atol=tolerance, strict=True)
+    return race(ours, theirs)
+
+
+def onnx_runs(path: Path, feeds: dict[str, Any]) -> tuple[Run, Run]:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = THREADS
+    theirs = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    ours, output = of.Session(of.load_graph(path)), theirs.get_outputs()[0].name
+    return partial(ours.run, output, feeds), lambda: theirs.run(None, feeds)[0]
+
+
+def graph_def_runs(folder: Path, graph_def: Any, output: str, feeds: Any) -> tuple[Run, Run]:
+    path = folder / "graph.pb"
+    path.write_bytes(graph_def.SerializeToString())
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(graph_def, name="")
+    config = tf.compat.v1.ConfigProto(
+        intra_op_parallelism_threads=THREADS, inter_op_parallelism_threads=1
+    )
+    theirs = tf.compat.v1.Session(graph=graph, config=config)
+    ours = of.Session(of.load_graph(path))
+    return partial(ours.run, output, feeds), partial(theirs.run, output, feeds)
+
+
+def resnet_and_images(folder: Path, batch: int) -> tuple[Path, Any]:
+    path = folder / "resnet18.onnx"
+    onnx.save(resnet.onnx_resnet18(resnet.classify.load_weights()), path)
+    (cat,) = resnet.classify.prepare(resnet.classify.cat())
+    return path, np.array([np.roll(cat, 8 * i, axis=1).transpose(2, 0, 1) for i in range(batch)])
+
+
+def resnet18(folder: Path, batch: int) -> tuple[float, float]:
+    path, images = resnet_and_images(folder, batch)
+    return checked_race(*onnx_runs(path, {"images": images}), tolerance=1e-3)
+
+
+def minilm(folder: Path) -> tuple[float, float]:
+    tokens = np.random.default_rng(0).integers(30522, size=(1, 128))
+    feeds = {
+        "input_ids": tokens,
+        "attention_mask": np.ones_like(tokens),
+        "token_type_ids": np.zeros_like(tokens),
+    }
+    path = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    return checked_race(*onnx_runs(path, feeds), tolerance=1e-4)
+
+
+def mobilenet(folder: Path) -> tuple[float, float]:
+    photos = keras_models.photos()
+    frozen = keras_models.frozen_model("MobileNetV2", photos)
+    feeds = {frozen.inputs[0].name: photos[:1]}
+    runs = graph_def_runs(folder, frozen.graph.as_graph_def(), frozen.outputs[0].name, feeds)
+    return checked_race(*runs, tolerance=1e-3)
+
+
+def chain(folder: Path) -> tuple[float, float]:
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, [None])
+        y = tf.nn.relu(x * 1.5 + 0.25) * x - 2
+    feeds = {x.name: np.random.default_rng(0).standard_normal(4 << 20, np.float32)}
+    return checked_race(*graph_def_runs(folder, graph.as_graph_def(), y.name, feeds), tolerance=0)
+
+
+def first_result(folder: Path) -> tuple[float, float]:
+    path, images = resnet_and_images(folder, batch=1)
+    np.save(folder / "images.npy", images)
+    reference = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    arguments = path, reference.get_outputs()[0].name, folder / "images.npy", folder / "logits.npy"
+
+    # Both sides have their bytecode cached, whatever this environment's settings.
+    variables = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
+
+    def python(*command: Any) -> Run:
+        options = {"env": os.environ | variables, "check": True, "capture_output": True}
+        return partial(subprocess.run, [sys.executable, "-c", *command], **options)
+
+    times = race(python(FIRST_RESULT, *arguments), python("import tensorflow"), rounds=1, runs=5)
+    (expected,) = reference.run(None, {"images": images})
+    np.testing.assert_allclose(np.load(arguments[-1]), expected, rtol=0, atol=1e-3)
+    return times
+
+
+class Row(NamedTuple):
+    name: str
+    peer: str
+    measure: Callable[[Path], tuple[float, float]]
+    limit: float
+    goal: float
+
+
+ROWS = [
+    Row("ResNet-18, batch 1", "ONNX Runtime", partial(resnet18, batch=1), 1.15, 0.8),
+    Row("ResNet-18, batch 8", "ONNX Runtime", partial(resnet18, batch=8), 1.15, 0.8),
+    Row("MiniLM, 128 tokens", "ONNX Runtime", minilm, 1.4, 1.0),
+    Row("MobileNetV2", "TensorFlow's Session", mobilenet, 1.2, 0.8),
+    Row("Elementwise chain, 4M floats", "TensorFlow's Session", chain, 1 / 3, 1 / 5),
+    Row("New process to first result", "importing TensorFlow", first_result, 1.0, 0.3),
+]
+
+
+def draw(ratios: dict[Row, float], path: Path) -> None:
+    figure = Figure(figsize=(7.5, 3.6), layout="constrained")
+    axes = figure.subplots()
+    labels = [f"{row.name}\n÷ {row.peer}" for row in ratios]
+    bars = axes.barh(labels, list(ratios.values()), height=0.6, color="#2b6cb0")
+    axes.bar_label(bars, fmt="%.2f", label_type="center", color="white", fontsize=9)
+    axes.axvline(1, color="#999999", linewidth=1, zorder=0)
+    axes.scatter([row.goal for row in ratios], labels, s=60, c="#2f855a", marker="d", label="goal")
+    axes.scatter(
+        [row.limit for row in ratios], labels, s=200, c="#c53030", marker="|", label="limit"
+    )
+    axes.set_xlabel("opforge's time ÷ the peer's (less is faster)")
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(loc="lower right", frameon=False)
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "opforge"}):
+        figure.savefig(path, metadata={"Date": None})
+
+
+@click.command(help=__doc__)
+@click.option("--chart", type=click.Path(path_type=Path), default=ROOT / "docs/images/models.svg")
+@click.argument("words", nargs=-1, metavar="[ROW]...")
+def main(chart: Path, words: tuple[str, ...]) -> None:
+    rows = [row for row in ROWS if not words or any(w.lower() in row.name.lower() for w in words)]
+    if not rows:
+        raise click.UsageError(f"the rows are: {'; '.join(row.name for row in ROWS)}")
+    # TensorFlow makes its pools once, for whatever it runs first.
+    tf.config.threading.set_intra_op_parallelism_threads(THREADS)
+    tf.config.threading.set_inter_op_parallelism_threads(1)
+    print("| Work | Peer | opforge | Peer's time | Ratio | Limit | Goal | Met |")
+    print("|---|---|--:|--:|--:|--:|--:|---|")
+    ratios = {}
+    for row in rows:
+        with tempfile.TemporaryDirectory() as folder:
+            ours, theirs = row.measure(Path(folder))
+        ratio = ratios[row] = ours / theirs
+        met = "goal" if ratio <= row.goal else "limit" if ratio <= row.limit else "neither"
+        print(
+            f"| {row.name} | {row.peer} | {ours * 1e3:.1f} ms | {theirs * 1e3:.1f} ms "
+            f"| {ratio:.2f} | {row.limit:.2f} | {row.goal:.2f} | {met} |",
+            flush=True,
+        )
+    if rows == ROWS:
+        draw(ratios, chart)
+
+
+if __name__ == "__main__":
+    main()

@@ -4,6 +4,7 @@ import gc
 import json
 import subprocess
 import sys
+import tempfile
 import time
 import timeit
 import tracemalloc
@@ -155,10 +156,14 @@ def long_chains():
 
 
 def imports():
-    def importing(module):
-        return lambda: subprocess.run([sys.executable, "-c", f"import {module}"], check=True)
+    """With bytecode on disk for both, as an installed package has."""
+    with tempfile.TemporaryDirectory() as cache:
+        python = [sys.executable, "-E", "-X", f"pycache_prefix={cache}", "-c"]
 
-    ours, theirs, bare = race(*map(importing, ("opforge", "numpy", "sys")), rounds=15)
+        def importing(module):
+            return lambda: subprocess.run([*python, f"import {module}"], check=True)
+
+        ours, theirs, bare = race(*map(importing, ("opforge", "numpy", "sys")), rounds=15)
     report("import opforge / import numpy", ours - bare, theirs - bare, 2, "ms", 1e3)
 
 

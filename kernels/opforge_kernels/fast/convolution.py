@@ -63,7 +63,8 @@ def _prepare(
     ):
         return None
     end = output.describe(outputs, addends, attrs)
-    if not (filter.is_constant and winograd.suits(x, down, across, outputs)):
+    may_transform = filter.is_constant and winograd.suits(x, down, across, outputs)
+    if not (may_transform and winograd.tolerates_noise(filter.taps)):
         return output.filled_by(_direct(x, down, across, filter.panels(), end), shape, dense=False)
     attempt = winograd.attempt(x, down, across, filter.winograd_panels(), end)
 

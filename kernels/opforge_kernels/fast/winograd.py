@@ -26,6 +26,18 @@ def suits(x: Array, down: Slide, across: Slide, outputs: int) -> bool:
     )
 
 
+def tolerates_noise(filter: Array) -> bool:
+    """Whether a filter looks learnt.
+
+    One that is sparse, of one sign or of round numbers gives exact zeros, signs or integers,
+    which a graph may rely on, and which Winograd's rounding would not keep.
+    """
+    sample = filter[:, :, :32, :32]
+    with np.errstate(all="ignore"):
+        is_round = (sample * 256 % 1 == 0).mean() > 0.9
+    return not is_round and sample.min() < 0 < sample.max()
+
+
 def transform(filter: Array) -> Array:
     _, _, inputs, outputs = filter.shape
     panels = arrays.empty([pieces(outputs, jobs.PANEL), 36, inputs, jobs.PANEL])

@@ -103,6 +103,25 @@ def test_winograd_gives_way_to_the_direct_sum_rather_than_spread_an_outlier(valu
     conv(x, normal(3, 3, 64, 64) / 24, activation="Relu6")
 
 
+@pytest.mark.parametrize(
+    "filter",
+    [
+        np.tile(np.eye(16, dtype=np.float32) / 9, (3, 3, 1, 1)),
+        np.round(normal(3, 3, 16, 16)),
+        abs(normal(3, 3, 16, 16)),
+    ],
+    ids=["sparse", "integers", "positive"],
+)
+def test_a_filter_that_gives_exact_zeros_keeps_them(filter):
+    mask = (normal(1, 32, 32, 16) > 2.8).astype(np.float32)
+    with of.Graph() as graph:
+        x = of.placeholder("float32")
+        y = of.ops.conv2d(x, filter, **WINDOW)
+    expected = convolution.conv2d(mask, filter, **WINDOW)
+    assert (expected == 0).any()
+    np.testing.assert_array_equal(of.Session(graph).run(y, {x: mask}) == 0, expected == 0)
+
+
 def test_winograd_gives_way_for_a_filter_that_is_not_finite():
     conv(normal(1, 14, 14, 64), spoilt(normal(3, 3, 64, 64)))
 

@@ -37,16 +37,19 @@ class Origin(NamedTuple):
         return self.module == other.module or (file == other.location.file and os.path.isfile(file))
 
 
-def user_frame() -> tuple[FrameType, int]:
-    """The innermost frame outside opforge, and its `stacklevel` as seen from the caller."""
-    frame, level = sys._getframe(1), 1
+def user_frame(skip: int = 0) -> tuple[FrameType, int]:
+    """The innermost frame outside opforge, and its `stacklevel` as seen from the caller.
+
+    Looking at a frame is slow, so `skip` passes over as many as are known to be ours.
+    """
+    frame, level = sys._getframe(1 + skip), 1 + skip
     while frame.f_globals.get("__name__", "")[:8] == "opforge." and (outer := frame.f_back):
         frame, level = outer, level + 1
     return frame, level
 
 
-def user_location() -> Location:
-    frame, _ = user_frame()
+def user_location(skip: int = 0) -> Location:
+    frame, _ = user_frame(1 + skip)
     return Location(frame.f_code.co_filename, frame.f_lineno)
 
 

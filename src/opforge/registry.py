@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 
 _lock = threading.RLock()
 _revision = 0
-"""Counts changes to any registry, so that a remembered look-up can tell that it is stale."""
+"""Counts changes to any registry, so that a look-up can tell that it was overtaken."""
+_remembered: list[tuple[object, str]] = []
+"""The look-ups that namespaces hold as attributes, until the next change."""
 
 
 class Registry:
@@ -92,6 +94,9 @@ class Registry:
         else:
             self._stacks.pop(name, None)
         _revision += 1
+        while _remembered:
+            namespace, attribute = _remembered.pop()
+            vars(namespace).pop(attribute, None)
 
 
 class _DefaultRegistry(Registry):
@@ -121,14 +126,16 @@ class _Namespace(ModuleType):
     def __init__(self, registry: Registry, prefix: str) -> None:
         super().__init__(f"opforge.ops.{prefix}".removesuffix("."))
         self.__registry, self.__prefix = registry, prefix
-        self.__found: dict[str, tuple[int, Any]] = {}
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") and name.endswith("__"):  # tools probe for these
             raise AttributeError(name)
-        revision, found = self.__found.get(name, (None, None))
-        if revision != _revision:
-            revision, found = self.__found[name] = _revision, self.__find(name)
+        revision = _revision
+        found = self.__find(name)
+        with _lock:
+            if revision == _revision:  # as a plain attribute, it is found without coming here
+                vars(self)[name] = found
+                _remembered.append((self, name))
         return found
 
     def __find(self, name: str) -> Any:

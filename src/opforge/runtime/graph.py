@@ -129,10 +129,10 @@ class Graph:
         node.control_inputs, node.label = scope.control_inputs, call.label
         with self._lock:
             name = self._node_name(call, scope)
-            slots = call.input_names() if constants else []
-            for position, constant in constants.items():
-                slot = slots[position].replace("[", "_").rstrip("]")
-                self._insert(constant, self._unused(f"{name}/{slot}", self._nodes))
+            if constants:
+                slots = [slot.replace("[", "_").rstrip("]") for slot in call.input_names()]
+                for position, constant in constants.items():
+                    self._insert(constant, self._unused(f"{name}/{slots[position]}", self._nodes))
             self._insert(node, name)
         return node
 
@@ -247,8 +247,13 @@ class _GraphFrontend(Frontend):
 
     def run(self, call: Call) -> Outcome:
         # The graph comes from the inputs, since a new thread does not inherit the scope.
-        value: Value = next(value for value in call.inputs if type(value) is Value)
-        return value.node.graph.add(call)
+        for value in call.inputs:
+            if type(value) is Value:
+                break
+        graph = value.node.graph
+        # This frame, that of `frontends.run` and its caller's are ours.
+        node = graph._add(call, graph.scope(), user_location(skip=3), None)
+        return Outcome(node.binding, node.outputs, node)
 
     def dtype_of(self, value: Value) -> DType:
         return value.dtype

@@ -67,7 +67,11 @@ class Node:
         """The device that a loaded file asked for. It is saved again, but not acted on."""
         self.aliases: tuple[tuple[str, int], ...] = ()
         """Other names for its outputs, each with the output's index."""
-        self.outputs = tuple([Value(self, index, shape) for index, shape in enumerate(shapes)])
+        self.outputs: tuple[Value, ...] = (
+            (Value(self, 0, shapes[0]),)  # the usual case, spared a loop
+            if len(shapes) == 1
+            else tuple([Value(self, index, shape) for index, shape in enumerate(shapes)])
+        )
 
     @property
     def attrs(self) -> Mapping[str, Any]:

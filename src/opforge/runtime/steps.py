@@ -79,14 +79,20 @@ def quickest(launcher: Launcher) -> Runner:
 _MAX_UNROLLED = 16
 _UNROLLED = """
 def unroll(function, dtype, expected, infer):
+    latest = [None] * {key_length}, None
+
     def run(step, slots):
+        nonlocal latest
         [{slots}] = step.inputs
         {reads}
         {guards}
-        key = ({shapes}{values})
-        shape = expected.get(key)
-        if shape is None:
-            shape = infer(key, [{flat}])
+        key, shape = latest  # comparing with it is quicker than hashing
+        if {key_differs} shape is None:
+            key = ({key})
+            shape = expected.get(key)
+            if shape is None:
+                shape = infer(key, [{flat}])
+            latest = key, shape
         try:
             result = function({arrays})
         except Exception as error:
@@ -112,6 +118,7 @@ def _unroller(lengths: tuple[int | None, ...], value_inputs: tuple[int, ...]) ->
     def each(template: str) -> str:
         return "".join(template.format(i=position) for position in range(arity))
 
+    key = [f"x{i}.shape" for i in range(arity)] + [f"x{i}.tobytes()" for i in value_inputs]
     source = _UNROLLED.format(
         slots=each("slot{i}, "),
         reads=each("x{i} = slots[slot{i}]; "),
@@ -119,8 +126,9 @@ def _unroller(lengths: tuple[int | None, ...], value_inputs: tuple[int, ...]) ->
             f"if x{i}.nbytes > {MAX_KEY_BYTES}: return run_in_full(step, slots)"
             for i in value_inputs
         ),
-        shapes=each("x{i}.shape, "),
-        values="".join(f"x{i}.tobytes(), " for i in value_inputs),
+        key="".join(f"{part}, " for part in key),
+        key_length=len(key),
+        key_differs="".join(f"{part} != key[{i}] or " for i, part in enumerate(key)),
         flat=each("x{i}, "),
         arrays=", ".join(args),
     )

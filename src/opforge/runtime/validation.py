@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from opforge import arrays
 from opforge.arrays import Array
+from opforge.binding.binder import Dims
 from opforge.binding.inference import InputType
 from opforge.devices import CPU, Device
 from opforge.errors import ValidationError
@@ -27,6 +28,7 @@ def make_node(
     Without a `device`, it goes where `of.device` says, or else where its inputs are.
     """
     inputs = list(call.inputs)
+    dims: list[Dims] = []
     types: list[InputType] = []
     devices: list[Device | None] = []
     operands = {}
@@ -35,9 +37,11 @@ def make_node(
             operand = operands[position] = call.operand(position)
             types.append(operand.type)
             devices.append(operand.device)
+            dims.append(tuple(operand.data.shape))
         elif value.node.graph is graph:
             types.append(value.dtype)
             devices.append(value.node.device)
+            dims.append(value.shape._dims)
         else:
             name = call.input_names()[position]
             raise ValidationError(f"input {name}, {value!r}, belongs to another graph")
@@ -51,7 +55,7 @@ def make_node(
         constants[position] = _constant(array, place, made_at)
         inputs[position] = constants[position].outputs[0]
     known = [inputs[i].constant for i in binding.value_inputs] if binding.value_inputs else ()
-    shapes = binding.output_shapes(tuple([value.shape._dims for value in inputs]), known)
+    shapes = binding.output_shapes(tuple(dims), known)
     return Node(call.op, binding, tuple(inputs), shapes, device, made_at), constants
 
 

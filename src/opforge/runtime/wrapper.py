@@ -26,7 +26,7 @@ from opforge.runtime.arguments import MISSING, Caller
 from opforge.runtime.frontends import Frontend, frontend_of, types_with_shortcuts
 from opforge.runtime.signature import inferred_attrs, positional_attrs
 from opforge.scope import active_scope
-from opforge.tensor import Tensor, wrap
+from opforge.tensor import Tensor
 
 if TYPE_CHECKING:
     from opforge.runtime.op import Op
@@ -65,7 +65,11 @@ _SHORTCUT = """
                 and _result.base is None
             ):
                 _result = _finish(_launcher, _result, ({arrays}))
-            return _wrap(_result) if _any_tensor else _result
+            if not _any_tensor:
+                return _result
+            _tensor = _new(_Tensor)
+            _tensor._array = _result
+            return _tensor
 """
 
 _FRONTENDS_SHORTCUT = """
@@ -113,13 +117,14 @@ def make_wrapper(op: Op, label: str, frontend: Frontend | None = None) -> Callab
         "_fingerprint": lambda value: fingerprint(value, MAX_KEY_BYTES),
         "_scope": active_scope.get,
         "_finish": _finish,
+        "_new": object.__new__,
         "_types_with_shortcuts": types_with_shortcuts,
         "_from_frontends": from_frontends,
         "_ask_frontend": ask_frontend,
         "_MISSING": MISSING,
     }
     errors = Exception, AttributeError, TypeError, ValueError, RecursionError
-    helpers |= {f"_{x.__name__}": x for x in (type, repr, wrap, np.ndarray, Tensor, *errors)}
+    helpers |= {f"_{x.__name__}": x for x in (type, repr, np.ndarray, Tensor, *errors)}
     wrapper = define("call", _source(op.op_def, frontend is None), helpers)
     wrapper.__name__ = wrapper.__qualname__ = op.name
     vars(wrapper)["autograph_info__"] = None  # or tf.function would try to rewrite it

@@ -97,7 +97,8 @@ class Graph:
 
     def add(self, call: Call, device: Device | None = None) -> Outcome:
         """Add a node in the current scope. `device` overrules the one that it would get."""
-        node = self._add(call, self.scope(), user_location(), device)
+        # A user's call is at least three frames away, whether of an op or of `of.constant`.
+        node = self._add(call, self.scope(), user_location(skip=3), device)
         return Outcome(node.binding, node.outputs, node)
 
     def scope(self) -> Scope:
@@ -250,10 +251,8 @@ class _GraphFrontend(Frontend):
         for value in call.inputs:
             if type(value) is Value:
                 break
-        graph = value.node.graph
-        # This frame, that of `frontends.run` and its caller's are ours.
-        node = graph._add(call, graph.scope(), user_location(skip=3), None)
-        return Outcome(node.binding, node.outputs, node)
+        graph: Graph = value.node.graph
+        return graph.add(call)
 
     def dtype_of(self, value: Value) -> DType:
         return value.dtype

@@ -1,0 +1,1 @@
+collect_ignore_glob = ["*/stored_ops.py", "*/write_files.py"]

@@ -156,8 +156,8 @@ class Row(NamedTuple):
 
 
 ROWS = [
-    Row("ResNet-18, batch 1", "ONNX Runtime", partial(resnet18, batch=1), 1.15, 0.8),
-    Row("ResNet-18, batch 8", "ONNX Runtime", partial(resnet18, batch=8), 1.15, 0.8),
+    Row("ResNet-18, batch 1", "ONNX Runtime", partial(resnet18, batch=1), 0.85, 0.8),
+    Row("ResNet-18, batch 8", "ONNX Runtime", partial(resnet18, batch=8), 0.85, 0.8),
     Row("MiniLM, 128 tokens", "ONNX Runtime", minilm, 1.4, 1.0),
     Row("MobileNetV2", "TensorFlow's Session", mobilenet, 1.2, 0.8),
     Row("Elementwise chain, 4M floats", "TensorFlow's Session", chain, 1 / 3, 1 / 5),

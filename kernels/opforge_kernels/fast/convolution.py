@@ -66,12 +66,7 @@ def _prepare(
     may_transform = filter.is_constant and winograd.suits(x, down, across, outputs)
     if not (may_transform and winograd.tolerates_noise(filter.taps)):
         return output.filled_by(_direct(x, down, across, filter.panels(), end), shape, dense=False)
-    attempt = winograd.attempt(x, down, across, filter.winograd_panels(), end)
-
-    def launch(x: Array, **rest: Any) -> None:
-        if not attempt(x=x, **rest):
-            _direct(x, down, across, filter.panels(), end)(x=x, **rest)
-
+    launch = winograd.convolve(x, down, across, filter.winograd_panels(), filter.panels, end)
     return output.filled_by(launch, shape, dense=True)
 
 

@@ -19,8 +19,16 @@ MAX_BLOCK = 192
 """The most rows of a product that one task takes."""
 TILE_MULTIPLE = 24
 """A number of rows that fills whole register tiles on any CPU."""
-MAX_TAPS = 128
+MAX_TERMS = 128
+"""The most terms in a plain float32 sum, which is then off by under 128 * 2**-24, or 8e-6."""
+MAX_TAPS = MAX_TERMS
 """The largest window of a depthwise convolution or a pool."""
+POINTS = 36
+"""The products that Winograd's method takes for a tile."""
+NOISE, SIGNAL, MATRICES = POINTS, POINTS + 1, POINTS + 2
+"""Its guard takes two more, whose matrices follow those of the points."""
+FAINTEST = 2.0**-62
+"""The guard rounds a smaller square up to this, so that the product of two cannot underflow."""
 
 ACTIVATIONS = ("None", "Relu", "Relu6", "Gelu", "Swish")
 
@@ -94,7 +102,7 @@ class Product(NamedTuple):
 
 
 class WinogradFilter(NamedTuple):
-    """Transform a 3x3 filter into 36 matrices, packed together. A task is a panel of each."""
+    """Transform a 3x3 filter into a matrix for each point. A task is a panel of each."""
 
     filter: Floats
     inputs: int
@@ -118,7 +126,17 @@ class Winograd(NamedTuple):
     scratch_size: int
     """Each thread's share, with a vector to spare for alignment."""
     unsound: Ints
-    """Set to 1 if the results may differ from a direct sum's by more than a little rounding."""
+    """For each panel and each tile, set to 1 if the results are not to be trusted."""
+
+
+class Mend(NamedTuple):
+    """Do parts of a convolution again, as direct sums. A task is a tile by a panel."""
+
+    convolution: Winograd
+    panels: Floats
+    """The filter as it is packed for a `Product`."""
+    parts: Ints
+    """For each task, its position in `unsound`."""
 
 
 class Windows(NamedTuple):

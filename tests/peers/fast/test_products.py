@@ -8,6 +8,7 @@ from opforge_ops.fused import Attention, FusedConv2D, FusedMatMul
 from tuned_kernels import assert_agrees, compare, fenced, normal, spoilt
 
 DIRECT, WINOGRAD, ATTEND = "products.product", "winograd.convolve", "attention.attend"
+MEND = "winograd.mend"
 WINDOW = {"strides": (1, 1, 1, 1), "padding": "SAME", "data_format": "NHWC"}
 
 
@@ -100,7 +101,7 @@ def test_winograd(images, outputs, paddings):
 def test_winograd_gives_way_to_the_direct_sum_rather_than_spread_an_outlier(value, place):
     x = normal(1, 14, 14, 64)
     x[place] = value
-    conv(x, normal(3, 3, 64, 64) / 24, activation="Relu6")
+    conv(x, normal(3, 3, 64, 64) / 24, activation="Relu6", loop=MEND)
 
 
 @pytest.mark.parametrize(
@@ -122,8 +123,12 @@ def test_a_filter_that_gives_exact_zeros_keeps_them(filter):
     np.testing.assert_array_equal(of.Session(graph).run(y, {x: mask}) == 0, expected == 0)
 
 
+def test_a_pruned_filter_is_summed_directly():
+    conv(normal(1, 14, 14, 64), normal(3, 3, 64, 64) * (normal(3, 3, 64, 64, seed=1) > 0))
+
+
 def test_winograd_gives_way_for_a_filter_that_is_not_finite():
-    conv(normal(1, 14, 14, 64), spoilt(normal(3, 3, 64, 64)))
+    conv(normal(1, 14, 14, 64), spoilt(normal(3, 3, 64, 64)), loop=MEND)
 
 
 @pytest.mark.parametrize(

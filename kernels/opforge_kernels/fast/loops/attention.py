@@ -4,7 +4,8 @@ import numpy as np
 from numba import types
 
 from opforge_kernels.fast.jobs import LANES, PANEL, Attention, Floats, Strided
-from opforge_kernels.fast.loops.functions import at_least, exp
+from opforge_kernels.fast.loops.functions import at_least
+from opforge_kernels.fast.loops.normalisation import exponentiate
 from opforge_kernels.fast.loops.pointers import address_of, next_line, stack
 from opforge_kernels.fast.loops.products import pack_panel
 from opforge_kernels.fast.loops.tiles import ROWS, Rows, multiply
@@ -16,7 +17,6 @@ from opforge_kernels.fast.loops.vectors import (
     splat,
     store,
     store_some,
-    total,
     where,
 )
 from opforge_kernels.fast.native.compiler import inline
@@ -76,7 +76,7 @@ def _pack(
 @inline
 def _weigh(job: Attention, scores: Floats, mask: Floats) -> float:
     """Turn scores into a softmax that is yet to be divided by its sum, and give that sum."""
-    peaks, sums = splat(-np.inf), splat(0)
+    peaks = splat(-np.inf)
     for i in range(0, job.length, LANES):
         scaled = load(scores + i) * job.scale
         if address_of(job.mask.data):
@@ -85,9 +85,4 @@ def _weigh(job: Attention, scores: Floats, mask: Floats) -> float:
             scaled = where(first(job.length - i), scaled, -np.inf)
         store(scores + i, scaled)
         peaks = at_least(peaks, scaled)
-    peak = greatest(peaks)
-    for i in range(0, job.length, LANES):
-        weights = exp(load(scores + i) - peak)
-        store(scores + i, weights)
-        sums += weights
-    return float(total(sums))
+    return float(exponentiate(scores, job.length, splat(greatest(peaks)), scores))

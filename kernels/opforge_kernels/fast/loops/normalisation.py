@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opforge_kernels.fast.jobs import LANES, Floats, LayerNorm, Softmax
+from opforge_kernels.fast.jobs import LANES, MAX_TERMS, Floats, LayerNorm, Softmax
 from opforge_kernels.fast.loops import pointers  # noqa: F401 (it gives pointers their `+`)
 from opforge_kernels.fast.loops.functions import at_least, exp, log
 from opforge_kernels.fast.loops.vectors import (
@@ -19,17 +19,22 @@ from opforge_kernels.fast.loops.vectors import (
 )
 from opforge_kernels.fast.native.compiler import inline
 
-_RUN = 64 * LANES
-"""Long rows are summed in runs of this many, since one running sum would lose digits."""
+_RUN = MAX_TERMS // 2 * LANES
+"""Long rows are summed in runs of this many, and the runs' totals in float64."""
 
 
 @inline
-def _exponentiate(x: Floats, count: int, y: Floats) -> tuple[Vector, Vector]:
-    """Set `y` to `exp(x - max(x))`. Gives `max(x)` and `sum(y)`, which is NaN if any `x` is."""
+def _peak(x: Floats, count: int) -> Vector:
     peaks = splat(-np.inf)
     for i in range(0, count, LANES):
         peaks = at_least(peaks, where(first(count - i), load_some(x + i, count - i), -np.inf))
-    peak, whole = splat(greatest(peaks)), 0.0
+    return splat(greatest(peaks))
+
+
+@inline
+def exponentiate(x: Floats, count: int, peak: Vector, y: Floats) -> float:
+    """Set `y` to `exp(x - peak)`. Gives `sum(y)`, which is NaN if any `x` is."""
+    whole = 0.0
     for start in range(0, count, _RUN):
         sums = splat(0)
         for i in range(start, min(start + _RUN, count), LANES):
@@ -37,14 +42,15 @@ def _exponentiate(x: Floats, count: int, y: Floats) -> tuple[Vector, Vector]:
             store_some(y + i, weights, count - i)
             sums += weights
         whole += total(sums)
-    return peak, splat(whole)
+    return whole
 
 
 def softmax(job: Softmax, task: int, thread: int) -> None:
     count = job.columns
     for row in range(task * job.block, min((task + 1) * job.block, job.rows)):
         x, y = job.x + row * count, job.y + row * count
-        peak, whole = _exponentiate(x, count, y)
+        peak = _peak(x, count)
+        whole = splat(exponentiate(x, count, peak, y))
         if job.logarithm:
             shift = log(whole)
             for i in range(0, count, LANES):
@@ -55,13 +61,13 @@ def softmax(job: Softmax, task: int, thread: int) -> None:
 
 
 @inline
-def _mean(x: Floats, count: int, centre: Vector, squared: bool) -> Vector:
-    """The mean of `x - centre`, or of its square."""
+def _mean(x: Floats, count: int, centre: Vector, rest: Vector, squared: bool) -> Vector:
+    """The mean of `x - centre - rest`, or of its square."""
     whole = 0.0
     for start in range(0, count, _RUN):
         sums = splat(0)
         for i in range(start, min(start + _RUN, count), LANES):
-            offsets = where(first(count - i), load_some(x + i, count - i) - centre, 0)
+            offsets = where(first(count - i), load_some(x + i, count - i) - centre - rest, 0)
             sums = fma(offsets, offsets, sums) if squared else sums + offsets
         whole += total(sums)
     return splat(whole) / count
@@ -71,10 +77,12 @@ def layer_norm(job: LayerNorm, task: int, thread: int) -> None:
     count = job.columns
     for row in range(task * job.block, min((task + 1) * job.block, job.rows)):
         x, y = job.x + row * count, job.y + row * count
-        mean = _mean(x, count, splat(0), False)
-        gain = 1 / sqrt(_mean(x, count, mean, True) + job.epsilon)
+        mean = _mean(x, count, splat(0), splat(0), False)
+        # The rounding of a mean that is far from zero can be large beside the row's spread.
+        rest = _mean(x, count, mean, splat(0), False)
+        gain = 1 / sqrt(_mean(x, count, mean, rest, True) + job.epsilon)
         for i in range(0, count, LANES):
             left = count - i
-            standard = (load_some(x + i, left) - mean) * gain
+            standard = (load_some(x + i, left) - mean - rest) * gain
             scale, offset = load_some(job.scale + i, left), load_some(job.offset + i, left)
             store_some(y + i, fma(standard, scale, offset), left)

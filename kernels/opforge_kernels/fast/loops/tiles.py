@@ -1,12 +1,13 @@
 """The heart of every product: a few rows by a panel, with all of the sums held in registers."""
 
+import math
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from opforge_kernels.fast.jobs import LANES, PANEL, Floats, Ints
+from opforge_kernels.fast.jobs import LANES, MAX_TERMS, PANEL, Floats, Ints
 from opforge_kernels.fast.loops import vectors
 from opforge_kernels.fast.loops.vectors import FLOATS, INT32, INT64, primitive
 from opforge_kernels.fast.native import target
@@ -37,7 +38,10 @@ class Rows(NamedTuple):
 
 
 def _tile(height: int, width: int) -> Any:
-    """The product of `height` rows and `width` vectors of a panel's columns."""
+    """The product of `height` rows and `width` vectors of a panel's columns.
+
+    The registers take up to `MAX_TERMS` terms at a time, and are then carried into `sums`.
+    """
 
     @primitive(types.none, None, None, None, types.int64, None, types.int64)
     def tile(
@@ -51,12 +55,21 @@ def _tile(height: int, width: int) -> Any:
         data, starts, offsets, runs, run = cgutils.unpack_tuple(builder, rows)
         cells = [(r, v) for r in range(height) for v in range(width)]
         totals = {cell: cgutils.alloca_once_value(builder, FLOATS(None)) for cell in cells}
+        places = {(r, v): at(sums, builder.mul(step, INT64(r)), v * LANES) for r, v in cells}
         cursors = [cgutils.alloca_once_value(builder, pointer) for pointer in (panel, ahead)]
+        next_carry = cgutils.alloca_once_value(builder, at(panel, MAX_TERMS * PANEL))
+        for place in places.values():
+            vectors.store(builder, place, FLOATS(None))
         with cgutils.for_range(builder, runs) as outer:
             base = at(data, builder.load(at(offsets, outer.index)))
             lefts = [at(base, builder.load(at(starts, r))) for r in range(height)]
             with cgutils.for_range(builder, run) as inner:
                 panel, ahead = map(builder.load, cursors)
+                is_due = builder.icmp_unsigned("==", panel, builder.load(next_carry))
+                with builder.if_then(is_due, likely=False):
+                    for cell in cells:
+                        _carry(builder, totals[cell], places[cell])
+                    builder.store(at(panel, MAX_TERMS * PANEL), next_carry)
                 rights = [vectors.load(builder, at(panel, v * LANES)) for v in range(width)]
                 for r, v in cells:
                     left = vectors.broadcast(builder, builder.load(at(lefts[r], inner.index)))
@@ -65,11 +78,22 @@ def _tile(height: int, width: int) -> Any:
                 _prefetch(builder, ahead)
                 builder.store(at(panel, PANEL), cursors[0])
                 builder.store(at(ahead, pace), cursors[1])
-        for r, v in cells:
-            place = at(sums, builder.mul(step, INT64(r)), v * LANES)
-            vectors.store(builder, place, builder.load(totals[r, v]))
+        for cell, place in places.items():
+            whole = builder.fadd(vectors.load(builder, place), builder.load(totals[cell]))
+            vectors.store(builder, place, whole)
 
     return tile
+
+
+def _carry(builder: Any, total: Any, place: Any) -> None:
+    """Add `total` to `place`, and leave in `total` what rounding lost: Kahan's summation."""
+    before, part = vectors.load(builder, place), builder.load(total)
+    after = builder.fadd(before, part)
+    lost = builder.fsub(part, builder.fsub(after, before))
+    infinity = FLOATS([math.inf] * LANES)  # what it loses is NaN, which must not get into the sum
+    is_finite = builder.fcmp_ordered("<", vectors.absolute(builder, lost), infinity)
+    vectors.store(builder, place, after)
+    builder.store(builder.select(is_finite, lost, FLOATS(None)), total)
 
 
 def _prefetch(builder: Any, pointer: Any) -> None:

@@ -5,7 +5,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from opforge_kernels.fast import jobs
+from opforge_kernels.fast import winograd
 from opforge_kernels.numpy import convolution, fused
 from opforge_ops.fused import FusedConv2D
 from tuned_kernels import compare, fenced, natively, normal
@@ -24,13 +24,13 @@ def check(x, filter, paddings=(1, 1, 1, 1)):
     """Gives the number of tiles, in each panel, that were summed directly."""
     attrs = window(*paddings)
     bias = np.zeros(filter.shape[3], np.float32)
-    with mock.patch.object(jobs, "Mend", wraps=jobs.Mend) as mend:
+    with mock.patch.object(winograd, "Launch", wraps=winograd.Launch) as launch:
         y, loops = natively(FusedConv2D, fenced(x), [], filter=filter, bias=bias, **attrs)
     assert "winograd.convolve" in loops
     x, filter = x.astype(float), filter.astype(float)
     error = abs(y - convolution.conv2d(x, filter, **attrs))
     assert (error <= TOLERANCE * convolution.conv2d(abs(x), abs(filter), **attrs)).all()
-    return sum(len(call.args[-1]) for call in mend.call_args_list)
+    return sum(tasks for (loop, _, tasks), _ in launch.call_args_list if loop == "winograd.mend")
 
 
 def quiet_windows(x, filter, loud, rng):

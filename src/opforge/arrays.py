@@ -15,7 +15,7 @@ from opforge.messages import brief
 
 Array: TypeAlias = NDArray[Any]
 
-_snapshots: WeakValueDictionary[int, Array] = WeakValueDictionary()
+_snapshots: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
 def dtype_of(array: Array) -> DType:
@@ -53,13 +53,22 @@ def snapshot(array: Array) -> Array:
         copy = array.copy()
         copy.setflags(write=False)
         return copy.view()
-    if isinstance(owner(array), bytes):
+    holder = owner(array)
+    if isinstance(holder, memoryview) and type(holder.obj) is bytes:  # it is from `from_bytes`
         return array.view()
     # An array that is captured again and again, unchanged, is held only once.
     content, flat = array.tobytes(), _snapshots.get(id(array))
-    if flat is None or flat.dtype != array.dtype or flat.base != content:
-        flat = _snapshots[id(array)] = np.frombuffer(content, array.dtype)
+    if flat is None or flat.dtype != array.dtype or flat.base.obj != content:
+        flat = _snapshots[id(array)] = from_bytes(content, array.dtype)
     return flat.reshape(array.shape)
+
+
+def from_bytes(content: bytes, dtype: np.dtype[Any]) -> Array:
+    """A flat array over `content`, which `snapshot` need not copy.
+
+    The memoryview tells it from an unpickled array, which is over a `bytes` too, but writable.
+    """
+    return np.frombuffer(memoryview(content), dtype)
 
 
 def owner(array: Array) -> object:

@@ -78,8 +78,8 @@ def _scaled_weights(node: of.Node, scale: Any) -> Any:
 
 
 def _product(weights: Any, scale: Any) -> Any:
-    """Written straight into a `bytes`, which a constant can keep without making a copy."""
+    """Written straight into a `bytes`, whose memoryview a constant keeps without a copy."""
     stream = io.BytesIO(bytes(weights.nbytes))
     with stream.getbuffer() as memory:
         np.multiply(weights, scale, out=np.frombuffer(memory, weights.dtype).reshape(weights.shape))
-    return np.frombuffer(stream.getvalue(), weights.dtype).reshape(weights.shape)
+    return np.frombuffer(memoryview(stream.getvalue()), weights.dtype).reshape(weights.shape)

@@ -85,12 +85,12 @@ def _read_values(dtype: DType, size: int, fields: dict[str, Sequence[Any]]) -> A
             raise ValidationError(f"tensor_content has {len(content)} bytes, but needs {needed}")
         if dtype.kind == "bool":
             return np.frombuffer(content, np.uint8).astype(bool)
-        return np.frombuffer(content, dtype.numpy)
+        return arrays.from_bytes(content, dtype.numpy)
     if list(fields) != [field]:
         raise ValidationError(f"a {dtype} tensor keeps its values in {field} alone")
     values = np.array(fields[field], object)
     if field == "float8_val":
-        return np.frombuffer(to_bytes(values[0]), dtype.numpy)
+        return arrays.from_bytes(to_bytes(values[0]), dtype.numpy)
     if field == "half_val":
         return arrays.convert_values(values, "int", dtypes.BY_NAME["uint16"]).view(dtype.numpy)
     if dtype.kind == "complex":

@@ -44,16 +44,20 @@ if TYPE_CHECKING:
     from opforge.formats import load_graph, load_op_list, save_graph
     from opforge.publishing.compatibility import breaking_changes
     from opforge.testing import check_op
+
+    __version__: str
 else:
 
     def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version("opforge")
         if name not in _DEFERRED:
             raise AttributeError(f"module 'opforge' has no attribute {name!r}")
         *_, home = (importlib.import_module(f"opforge.{module}") for module in _DEFERRED[name])
         return globals().setdefault(name, getattr(home, name))
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *_DEFERRED})
+        return sorted({*globals(), *_DEFERRED, "__version__"})
 
 
 __all__ = [

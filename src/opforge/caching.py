@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TypeVar
+import functools
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any, TypeVar
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -13,3 +16,11 @@ def remember(cache: dict[K, V], key: K, value: V, limit: int = 512) -> V:
     if len(cache) >= limit:
         cache.clear()
     return cache.setdefault(key, value)
+
+
+class cached_property(functools.cached_property[V]):
+    """As from Python 3.12 on. In 3.11 it holds a lock, which a fork could leave held for good."""
+
+    def __init__(self, function: Callable[[Any], V]) -> None:
+        super().__init__(function)
+        self.lock = nullcontext()

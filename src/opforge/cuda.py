@@ -9,7 +9,7 @@ from typing import Any
 
 from opforge.errors import ValidationError
 from opforge.extras import require
-from opforge.scope import entered
+from opforge.scope import outside_graphs
 
 NAME = "cuda"
 
@@ -37,7 +37,6 @@ def load() -> ModuleType:
             "device cuda needs an NVIDIA GPU and its driver, but CuPy finds none. "
             "To see why, run: python -c 'import cupy; cupy.show_config()'"
         )
-    with entered(None):
-        for entry in entry_points(group="opforge.cuda"):
-            importlib.import_module(entry.module)
+    for entry in entry_points(group="opforge.cuda"):
+        outside_graphs(importlib.import_module, entry.module)
     return cupy

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from opforge.caching import cached_property
 from opforge.errors import ValidationError
 from opforge.messages import brief, suggest
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import suppress
 from types import FrameType
 from typing import NamedTuple
 
@@ -16,7 +17,9 @@ class Location(NamedTuple):
     """0 stands for a whole file, such as a stored graph."""
 
     def __str__(self) -> str:
-        file = self.file.removeprefix(os.getcwd() + os.sep)
+        file = self.file
+        with suppress(OSError):  # the working directory may have been deleted
+            file = file.removeprefix(os.getcwd() + os.sep)
         return f"{file}:{self.line}" if self.line else file
 
 
@@ -27,6 +30,8 @@ class Origin(NamedTuple):
     module: str
     importer: str | None
     """The module whose top level was running, so that importing it registers the same again."""
+    is_top_level: bool = False
+    """Whether a module or a notebook cell did it directly, and not through a function."""
 
     def __str__(self) -> str:
         return str(self.location)
@@ -62,7 +67,7 @@ def user_origin() -> Origin:
     while top and not _is_top_level(top):
         top = top.f_back
     location = Location(frame.f_code.co_filename, frame.f_lineno)
-    return Origin(location, _module_of(frame), top and _module_of(top))
+    return Origin(location, _module_of(frame), top and _module_of(top), frame is top)
 
 
 def _is_top_level(frame: FrameType) -> bool:

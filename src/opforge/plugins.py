@@ -7,7 +7,7 @@ import importlib
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from opforge.scope import active_scope
+from opforge.scope import outside_graphs
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -43,18 +43,14 @@ def load_plugins() -> dict[str, object]:
     threads wait for a module, and lets a plugin that looks up an op see itself half loaded.
     """
     loaded = {}
-    token = active_scope.set(None)
-    try:
-        for name, module_name, attribute in listed("opforge.plugins"):
-            if module_name in _broken:
-                continue
-            try:
-                module = importlib.import_module(module_name)
-            except Exception as error:  # one bad package must not take the other ops with it
-                _broken.add(module_name)
-                warnings.warn(f"opforge plugin {name!r} failed to load: {error!r}", stacklevel=2)
-            else:
-                loaded[name] = getattr(module, attribute, None) if attribute else module
-    finally:
-        active_scope.reset(token)
+    for name, module_name, attribute in listed("opforge.plugins"):
+        if module_name in _broken:
+            continue
+        try:
+            module = outside_graphs(importlib.import_module, module_name)
+        except Exception as error:  # one bad package must not take the other ops with it
+            _broken.add(module_name)
+            warnings.warn(f"opforge plugin {name!r} failed to load: {error!r}", stacklevel=2)
+        else:
+            loaded[name] = getattr(module, attribute, None) if attribute else module
     return loaded

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from opforge.defs.naming import function_name
 from opforge.errors import OpLookupError
+from opforge.forks import new_lock
 from opforge.messages import brief, listing, suggest
 from opforge.ownership import check_replaceable
 from opforge.plugins import STANDARD, load_plugins
@@ -16,7 +16,7 @@ from opforge.plugins import STANDARD, load_plugins
 if TYPE_CHECKING:
     from opforge.runtime.op import Op
 
-_lock = threading.RLock()
+_lock = new_lock()
 _revision = 0
 """Counts changes to any registry, so that a look-up can tell that it was overtaken."""
 _remembered: list[tuple[object, str]] = []
@@ -41,6 +41,10 @@ class Registry:
 
     def __contains__(self, name: str) -> bool:
         return bool(self._first(lambda registry: registry._stacks.get(name, ())))
+
+    def _holds(self, op: Op) -> bool:
+        """Whether `op` is the latest that was declared here under its name."""
+        return self._stacks.get(op.name, ())[-1:] == (op,)
 
     def __iter__(self) -> Iterator[Op]:
         """The ops in order of name, without those that are shadowed."""
@@ -94,9 +98,9 @@ class Registry:
         else:
             self._stacks.pop(name, None)
         _revision += 1
-        while _remembered:
-            namespace, attribute = _remembered.pop()
+        for namespace, attribute in _remembered:
             vars(namespace).pop(attribute, None)
+        _remembered.clear()
 
 
 class _DefaultRegistry(Registry):
@@ -134,8 +138,8 @@ class _Namespace(ModuleType):
         found = self.__find(name)
         with _lock:
             if revision == _revision:  # as a plain attribute, it is found without coming here
-                vars(self)[name] = found
                 _remembered.append((self, name))
+                vars(self)[name] = found
         return found
 
     def __find(self, name: str) -> Any:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, NamedTuple
+from contextvars import ContextVar, copy_context
+from typing import TYPE_CHECKING, NamedTuple, ParamSpec, TypeVar
 
 if TYPE_CHECKING:
     from opforge.devices import Device
     from opforge.runtime.graph import Graph
     from opforge.runtime.node import Node
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Scope(NamedTuple):
@@ -53,3 +57,23 @@ def entered_device(scope: DeviceScope) -> Iterator[None]:
         yield
     finally:
         device_scope.reset(token)
+
+
+def contained(function: Callable[P, T]) -> Callable[P, T]:
+    """The scopes that `function` sets end with its call.
+
+    A `with` block would not do: Ctrl-C can strike as it starts or ends, and leave its scope set.
+    """
+
+    @functools.wraps(function)
+    def call(*args: P.args, **keywords: P.kwargs) -> T:
+        return copy_context().run(function, *args, **keywords)
+
+    return call
+
+
+@contained
+def outside_graphs(function: Callable[P, T], /, *args: P.args, **keywords: P.kwargs) -> T:
+    """Call a function whose ops must run, and not become nodes of the caller's graph."""
+    active_scope.set(None)
+    return function(*args, **keywords)

@@ -65,8 +65,7 @@ def backpropagate(
 
     def accumulate(value: Any, gradient: Any) -> None:
         if id(value) in totals:
-            with beside(primal(value)):
-                gradient = operators.apply("add", totals[id(value)], gradient)
+            gradient = beside(primal(value), operators.apply, "add", totals[id(value)], gradient)
         totals[id(value)] = gradient
 
     def take(value: Any) -> Any:

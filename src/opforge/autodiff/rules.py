@@ -75,8 +75,8 @@ def input_gradients(
     `output_gradients` stands for zeros.
     """
     require_gradient(op, binding)
-    with beside(outputs[0]):
-        return _input_gradients(op, binding, inputs, outputs, output_gradients, needs)
+    arguments = op, binding, inputs, outputs, output_gradients, needs
+    return beside(outputs[0], _input_gradients, *arguments)
 
 
 def _input_gradients(

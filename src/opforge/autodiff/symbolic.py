@@ -13,8 +13,10 @@ from opforge.runtime.building import constant, name_scope
 from opforge.runtime.frontends import constant_value
 from opforge.runtime.node import Value, ancestors
 from opforge.runtime.placing import beside
+from opforge.scope import contained
 
 
+@contained
 def gradients(ys: Any, xs: Any, grad_ys: Any = None) -> Any:
     """The gradient of the sum of all `ys` with respect to each of `xs`, in the form of `xs`.
 
@@ -69,5 +71,4 @@ def _seed(y: Value, weight: Any) -> Any:
         weight = constant(weight, None if hasattr(weight, "dtype") else y.dtype)
     if weight.dtype is not y.dtype or not weight.shape.is_compatible_with(y.shape):
         raise ValidationError(f"grad_ys has {weight.dtype}{weight.shape} for {y!r}")
-    with beside(y):
-        return checked_when_run(weight, y, "given")
+    return beside(y, checked_when_run, weight, y, "given")

@@ -14,7 +14,7 @@ from opforge.defs.op_def import Layout, OpDef, Resolved
 from opforge.errors import ValidationError
 from opforge.location import Location
 from opforge.messages import brief, plural
-from opforge.scope import entered
+from opforge.scope import outside_graphs
 from opforge.shapes import UNKNOWN, Shape, UnknownRankError
 
 _VALUE = "_value"
@@ -97,8 +97,7 @@ class Rule:
 
     def _call(self, shapes: Sequence[Any], keywords: dict[str, Any], is_known: bool) -> Any:
         try:
-            with entered(None):
-                return self.source.function(*shapes, **keywords)
+            return outside_graphs(self.source.function, *shapes, **keywords)
         except Exception as error:
             # A function that trips over None is asked again when the real shapes are there.
             tripped = type(error) in (TypeError, AttributeError, UnknownRankError)

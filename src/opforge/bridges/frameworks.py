@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, cast
 
 from opforge.arrays import Array
+from opforge.caching import cached_property
 from opforge.dtypes import DType
 from opforge.errors import ValidationError
 from opforge.extras import require
@@ -28,7 +28,7 @@ class Framework(Frontend):
         register_frontend(self)
         framework_tensor_tests.append(is_tensor_type)
 
-    @functools.cached_property
+    @cached_property
     def bridge(self) -> Bridge:
         require(self.name, extra=self.name)
         bridge: Bridge = importlib.import_module(f"opforge.bridges.{self.name}").BRIDGE

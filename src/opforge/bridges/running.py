@@ -13,7 +13,7 @@ from opforge.caching import remember
 from opforge.devices import CPU, Device
 from opforge.dispatch.launcher import Launcher
 from opforge.runtime.op import Op
-from opforge.scope import active_scope, entered
+from opforge.scope import active_scope, outside_graphs
 
 
 class _Shortcut(NamedTuple):
@@ -44,8 +44,7 @@ def _is_new(value: object) -> bool:
 def run(op: Op, binding: Binding, label: str, device: Device, arrays: Sequence[Any]) -> list[Any]:
     """The outputs, checked, and sharing no memory with `arrays`."""
     if active_scope.get():  # a kernel may call ops, which must not become nodes
-        with entered(None):
-            return run(op, binding, label, device, arrays)
+        return outside_graphs(run, op, binding, label, device, arrays)
     shortcuts = op.kernel_table.shortcuts
     key = binding, label, device, *[array.shape for array in arrays]
     if shortcut := shortcuts.get(key):

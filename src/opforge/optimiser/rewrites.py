@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from opforge.binding import functions
 from opforge.errors import RegistrationError
+from opforge.forks import new_lock
 from opforge.location import Origin, user_origin
 from opforge.messages import brief, listing
 from opforge.runtime.node import Node
@@ -28,7 +28,7 @@ class Rewrite(NamedTuple):
         return f"the rewrite {functions.name_of(self.function)} at {self.origin}"
 
 
-_lock = threading.Lock()
+_lock = new_lock()
 _table: tuple[Rewrite, ...] = ()
 
 

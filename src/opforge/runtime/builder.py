@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, cast
 
@@ -12,6 +11,7 @@ from opforge.binding.rules import RuleSource
 from opforge.defs.naming import op_name_fault
 from opforge.defs.op_def import Deprecation, OpDef
 from opforge.errors import RegistrationError, SpecError
+from opforge.forks import new_lock
 from opforge.location import Location, Origin, user_location
 from opforge.messages import brief
 from opforge.registry import Registry
@@ -21,7 +21,7 @@ from opforge.shapes import is_integer
 if TYPE_CHECKING:
     from opforge.runtime.op import Op
 
-lock = threading.RLock()
+lock = new_lock()
 """Guards changes to ops. It is never held while a user's function runs."""
 
 

@@ -16,7 +16,7 @@ from opforge.dispatch.outputs import flatten
 from opforge.errors import KernelError, OpForgeError, RegistrationError, ValidationError
 from opforge.location import Origin
 from opforge.runtime.frontends import dtype_of, shape_of
-from opforge.scope import DeviceScope, entered_device
+from opforge.scope import DeviceScope, contained, device_scope
 from opforge.tensor import wrap
 
 
@@ -83,12 +83,13 @@ class _OnTensors:
         self._function = function
         self.__name__ = functions.name_of(function)
 
+    @contained
     def __call__(self, /, *arrays: Any, **attrs: Any) -> Any:
         tensors = [list(map(wrap, x)) if type(x) is list else wrap(x) for x in arrays]
-        with entered_device(DeviceScope(host_data_follows=True)):  # it knows nothing of devices
-            try:
-                return self._function(*tensors, **attrs)
-            except KernelError as error:
-                if isinstance(error.__cause__, RecursionError):  # or each level would wrap it
-                    raise RecursionError("decompositions call each other without end") from None
-                raise
+        device_scope.set(DeviceScope(host_data_follows=True))  # it knows nothing of devices
+        try:
+            return self._function(*tensors, **attrs)
+        except KernelError as error:
+            if isinstance(error.__cause__, RecursionError):  # or each level would wrap it
+                raise RecursionError("decompositions call each other without end") from None
+            raise

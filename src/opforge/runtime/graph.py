@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -11,6 +10,7 @@ from opforge.arrays import Array
 from opforge.devices import Device, get_device
 from opforge.dtypes import DType
 from opforge.errors import NodeLookupError, OpForgeError, ValidationError
+from opforge.forks import new_lock
 from opforge.location import Location, user_location
 from opforge.messages import brief, plural, suggest
 from opforge.runtime import drawing
@@ -33,7 +33,7 @@ class Graph:
         self._aliases: dict[str, Value] = {}
         self._suffixes: dict[str, int] = {}
         self._prefixes: set[str] = set()
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     @property
     def nodes(self) -> tuple[Node, ...]:

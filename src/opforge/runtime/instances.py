@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Hashable
 from typing import Any
 from weakref import WeakValueDictionary
@@ -12,6 +11,7 @@ import numpy as np
 from opforge.defs.values import fingerprint
 from opforge.devices import CPU
 from opforge.dispatch.launcher import Launcher
+from opforge.forks import new_lock
 from opforge.runtime.node import Node
 
 _SAMPLE = 64
@@ -31,7 +31,7 @@ class Instances:
         self._by_node: dict[Node, Launcher] = {}
         self._by_attrs: WeakValueDictionary[Hashable, Launcher] = WeakValueDictionary()
         self._residents: WeakValueDictionary[Hashable, Resident] = WeakValueDictionary()
-        self._lock = threading.RLock()
+        self._lock = new_lock()
 
     def of_node(self, node: Node) -> Launcher:
         """For a node of the user's graph."""

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, overload
+from weakref import WeakValueDictionary
 
 from opforge.binding.binder import Binding
 from opforge.defs.naming import parameter_name
@@ -29,6 +30,8 @@ from opforge.runtime.signature import docstring_of, signature_of
 from opforge.runtime.wrapper import make_wrapper
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_live: WeakValueDictionary[int, Op] = WeakValueDictionary()
 
 
 class Sample(NamedTuple):
@@ -66,8 +69,11 @@ class Op(Builder):
         self.parent: Op | None = None
         """The op whose `gradient_op` this is."""
         self.samples: tuple[Sample, ...] = ()
+        self.memo: dict[Hashable, Any] = {}
+        """What other layers have made from the op. A cache of theirs would keep it alive."""
         super().__init__(start, origin, registry, replace)
         pickling.track(self)
+        _live[id(self)] = self
 
     if TYPE_CHECKING:
 
@@ -82,7 +88,7 @@ class Op(Builder):
         if label not in self._wrappers:
             if not isinstance(label, str):
                 raise RegistrationError(f"a label is a string, not {brief(label)}").blame(self.name)
-            with self._registering():
+            with lock, self._blamed():
                 self._table = self.kernel_table  # the wrapper reads it directly
                 self._wrappers[label] = make_wrapper(self, label)
         return self._wrappers[label]
@@ -116,11 +122,11 @@ class Op(Builder):
                 self.name
             )
         where = {**(where or {}), **{names.get(key, key): constraints[key] for key in constraints}}
-        with self._registering():
+        with lock, self._blamed():
             options = KernelOptions.read(op_def, device, label, priority, where, host_outputs)
 
         def register(function: F) -> F:
-            with self._registering():
+            with lock, self._blamed():
                 self._table = self.kernel_table.with_kernel(
                     Kernel.of(op_def, function, options, origin), replace
                 )
@@ -140,7 +146,7 @@ class Op(Builder):
         if function is None:
             return functools.partial(self.gradient, replace=replace)
         origin, op_def = user_origin(), self.op_def
-        with self._registering():
+        with lock, self._blamed():
             rule = GradientRule.of(op_def, function, origin)
             if existing := self.gradient_rule or self.gradient_op:
                 check_replaceable("a gradient", existing.origin, origin, replace)
@@ -156,7 +162,7 @@ class Op(Builder):
         if function is None:
             return functools.partial(self.gradient_kernel, **options)
         origin, op_def = user_origin(), self.op_def
-        with self._registering():
+        with lock, self._blamed():
             rule = GradientRule.of(op_def, function, origin)
             if self.gradient_rule:
                 replace = options.get("replace", False)
@@ -181,7 +187,7 @@ class Op(Builder):
         if function is None:
             return functools.partial(self.decomposition, replace=replace)
         origin, op_def = user_origin(), self.op_def
-        with self._registering():
+        with lock, self._blamed():
             decomposed = Decomposition.of(op_def, function, origin)
             if self.decomposed:
                 check_replaceable("a decomposition", self.decomposed.origin, origin, replace)
@@ -223,12 +229,11 @@ class Op(Builder):
         return self._default_wrapper(*args, **keywords)
 
     @contextmanager
-    def _registering(self) -> Iterator[None]:
-        with lock:
-            try:
-                yield
-            except RegistrationError as error:
-                raise error.blame(self.name) from None
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except RegistrationError as error:
+            raise error.blame(self.name) from None
 
     def _derive(self, origin: Origin) -> Op:
         derived = Op(gradient_rules.gradient_op_def(self.op_def), origin, None)
@@ -246,6 +251,11 @@ class Op(Builder):
 
     def __repr__(self) -> str:
         return f"<op {self.name} from {self.origin}>"
+
+
+def live_ops() -> list[Op]:
+    """Every op of the process that has not been freed, in any registry or none."""
+    return [op for reference in _live.valuerefs() if (op := reference()) is not None]
 
 
 def register_op(

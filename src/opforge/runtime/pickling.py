@@ -20,7 +20,7 @@ from opforge.dispatch.table import KernelTable
 from opforge.errors import OpLookupError
 from opforge.location import MAIN, Origin
 from opforge.plugins import load_plugins
-from opforge.scope import entered
+from opforge.scope import outside_graphs
 
 if TYPE_CHECKING:
     from opforge.runtime.op import Op
@@ -48,20 +48,25 @@ def track(op: Op) -> None:
         _by_name[op.origin.importer, op.name] = op
 
 
+def is_latest(op: Op) -> bool:
+    """Whether the import or script that declared the op has not declared its name again."""
+    return _by_name.get((op.origin.importer, op.name)) is op
+
+
 def reduce(op: Op) -> tuple[Any, ...]:
     if op.parent:
         return getattr, (op.parent, "gradient_op")
     parts = _parts(op)
     modules = list(dict.fromkeys([op.origin.importer, *(part.importer for part in parts)]))
-    is_current = _by_name.get((op.origin.importer, op.name)) is op
-    if is_current and all(module in sys.modules for module in modules):
-        if MAIN not in modules or _only_script_can_remake(op, parts):
+    # What a script or a thread adds to a module's op, such as a kernel, no import can bring.
+    imports = [module for module in modules if module != MAIN and module in sys.modules]
+    if is_latest(op):
+        is_repeatable = all(module in sys.modules for module in modules)
+        if modules == imports or (is_repeatable and _only_script_can_remake(op, parts)):
             return _find, (op.name, modules, op.op_def, _script_lines(parts))
-        if op.origin.importer != MAIN:
-            # What a script adds to a module's op, such as a kernel, cannot be had by importing.
-            modules.remove(MAIN)
-            added = [part for part in parts if part.importer == MAIN]
-            return _find, (op.name, modules, op.op_def), added, None, None, _attach
+        if op.origin.importer in imports:
+            added = [part for part in parts if part.importer not in imports]
+            return _find, (op.name, imports, op.op_def), added, None, None, _attach
     token, _ = _tokens.setdefault(op, (os.urandom(16), True))
     _by_token[token] = op
     # The functions come afterwards, as state, since they may refer to the op.
@@ -113,8 +118,7 @@ def _find(name: str, modules: list[str], op_def: OpDef, script_lines: Set[int] =
     load_plugins()
     for module in modules:
         try:
-            with entered(None):
-                importlib.import_module(module)
+            outside_graphs(importlib.import_module, module)
         except ImportError as error:
             raise OpLookupError(f"op {name} needs the module {module!r}: {error}") from error
     op = _by_name.get((modules[0], name))

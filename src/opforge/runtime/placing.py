@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, TypeVar
 
 from opforge.binding.binder import Binding
 from opforge.devices import CPU, Device, get_device
@@ -12,7 +12,9 @@ from opforge.dispatch.selection import miss
 from opforge.runtime.builtins import Const, Placeholder
 from opforge.runtime.node import Node, Value
 from opforge.runtime.op import Op
-from opforge.scope import DeviceScope, device_scope, entered_device
+from opforge.scope import DeviceScope, contained, device_scope, entered_device
+
+T = TypeVar("T")
 
 
 def device(name: str, *, fallback: bool = False) -> AbstractContextManager[None]:
@@ -24,11 +26,13 @@ def device(name: str, *, fallback: bool = False) -> AbstractContextManager[None]
     return entered_device(DeviceScope(get_device(name), fallback))
 
 
-def beside(value: Any) -> AbstractContextManager[None]:
-    """For the calls that make up a gradient at `value`, whose rules know nothing of devices."""
+@contained
+def beside(value: Any, function: Callable[..., T], *args: Any) -> T:
+    """Make the calls of a gradient at `value`, whose rules know nothing of devices."""
     scope = device_scope.get()
     home = value.node.device if isinstance(value, Value) else None
-    return entered_device(scope._replace(device=scope.device or home, host_data_follows=True))
+    device_scope.set(scope._replace(device=scope.device or home, host_data_follows=True))
+    return function(*args)
 
 
 def requested_device(op: Op, binding: Binding, label: str) -> Device | None:

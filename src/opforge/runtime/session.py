@@ -21,7 +21,7 @@ from opforge.runtime.node import Node, Value
 from opforge.runtime.optimising import PASSES, Request, chosen_passes
 from opforge.runtime.program import Program
 from opforge.runtime.steps import Step
-from opforge.scope import NO_DEVICE, active_scope, entered, entered_device
+from opforge.scope import NO_DEVICE, active_scope, contained, device_scope
 from opforge.shapes import Shape
 
 _MAX_PLANS = 64
@@ -67,10 +67,10 @@ class Session:
         keys = feeds if isinstance(feeds, Mapping) else trees.leaves(feeds)
         fed = [*map(self._feedable, keys)]
         fed += [node.outputs[0] for node in self.graph if node.op is Placeholder]
-        with entered(None):
-            program = self._program(Request(values, nodes, tuple(dict.fromkeys(fed))))
+        program = self._program(Request(values, nodes, tuple(dict.fromkeys(fed))))
         return explain(program.plan.steps)
 
+    @contained
     def _run(
         self,
         fetches: Any,
@@ -80,16 +80,13 @@ class Session:
     ) -> Any:
         items, values, nodes = self._read_fetches(fetches, targets)
         fed = self._read_feeds({} if feeds is None else feeds)
-        token = active_scope.set(None)
-        try:
-            program = self._program(Request(values, nodes, tuple(fed)))
-            data, steps = list(fed.values()), watch(program.plan.steps)
-            if program.allocates and "buffers" in self._passes:
-                arrays = iter(self._run_with_pool(program, data, steps))
-            else:
-                arrays = iter(program.run(data, steps))
-        finally:
-            active_scope.reset(token)
+        program = self._program(Request(values, nodes, tuple(fed)))
+        data, steps = list(fed.values()), watch(program.plan.steps)
+        active_scope.set(None)
+        if program.allocates and "buffers" in self._passes:
+            arrays = iter(self._run_with_pool(program, data, steps))
+        else:
+            arrays = iter(program.run(data, steps))
         results = (next(arrays) if isinstance(item, Value) else None for item in items)
         return trees.map_leaves(lambda _: next(results), fetches)
 
@@ -140,12 +137,18 @@ class Session:
     def _program(self, request: Request) -> Program:
         program = self._programs.get(request)
         if program is None or not program.is_current:
-            with entered_device(NO_DEVICE):  # `of.device` is not for the optimiser's nodes
-                fresh = Program(self.graph, request, self._passes, self._instances)
+            fresh = self._plan(request)
             if program is not None:
                 self._programs.pop(request, None)
             program = remember(self._programs, request, fresh, _MAX_PLANS)
         return program
+
+    @contained
+    def _plan(self, request: Request) -> Program:
+        # The caller's scopes are not for the optimiser's nodes.
+        active_scope.set(None)
+        device_scope.set(NO_DEVICE)
+        return Program(self.graph, request, self._passes, self._instances)
 
     def _run_with_pool(self, program: Program, feeds: list[Any], steps: Iterable[Step]) -> Any:
         try:
@@ -158,11 +161,10 @@ class Session:
                 pool.is_open = not step.results  # a result must own its memory
                 yield step
 
-        token = active_pool.set(pool)
+        active_pool.set(pool)
         try:
             return program.run(feeds, lending())
         finally:
-            active_pool.reset(token)
             pool.end_run()
             self._idle_pools.append(pool)
 

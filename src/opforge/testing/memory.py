@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -10,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from opforge.arrays import Array
+from opforge.forks import new_lock
 
 _CACHED_BLOCKS = 8
 """More than NumPy, or the C library, keeps of one size to hand out again."""
 
-_patching = threading.RLock()
+_patching = new_lock()
 
 
 def _strided(array: Array) -> Array:

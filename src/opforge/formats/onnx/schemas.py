@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from opforge.defs.arg_def import ArgDef
 from opforge.defs.attr_def import AttrDef
 from opforge.defs.op_def import OpDef
 from opforge.errors import OpForgeError, RegistrationError
+from opforge.forks import new_lock
 from opforge.formats.onnx import attributes, custom, tensors
 from opforge.messages import brief
 from opforge.runtime.op import Op
@@ -23,7 +23,7 @@ from opforge.runtime.op import Op
 _ANY = "_Any"
 """The type parameter of a list whose items may differ. No attr can have this name."""
 
-_lock = threading.Lock()
+_lock = new_lock()
 _registered: dict[str, Op] = {}
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ from opforge.arrays import Array
 from opforge.autodiff.rules import input_gradients, require_gradient
 from opforge.binding.binder import Binding, Dims
 from opforge.bridges import running
+from opforge.caching import remember
 from opforge.devices import CPU, Device
 from opforge.errors import OpForgeError, ValidationError
 from opforge.runtime import frontends
@@ -78,10 +78,11 @@ class BoundCall(NamedTuple):
 
     def gradient_call(self, needs: tuple[bool, ...]) -> BoundCall | None:
         """The one call that `gradients` would make, if the gradient is a kernel."""
-        op = self.op
+        op, key = self.op, (self.binding, needs)
         if op.gradient_rule or not op.gradient_op:
             return None
-        return _gradient_call(op, op.gradient_op, self.binding, needs)
+        calls: dict[Any, BoundCall] = op.gradient_op.memo.setdefault(BoundCall, {})
+        return calls.get(key) or remember(calls, key, _gradient_call(op, op.gradient_op, *key))
 
     def unknown_shape(self, position: int, shape: Shape, need: str) -> ValidationError:
         """The error for an output that has too vague a shape for the framework."""
@@ -98,7 +99,6 @@ class BoundCall(NamedTuple):
         return ValidationError(f"{need}, but {known}. {remedy}").blame(self.op.name)
 
 
-@functools.lru_cache(maxsize=512)
 def _gradient_call(op: Op, derived: Op, binding: Binding, needs: tuple[bool, ...]) -> BoundCall:
     require_gradient(op, binding)
     types = binding.input_types + 2 * binding.output_types

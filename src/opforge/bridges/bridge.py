@@ -57,7 +57,9 @@ class Bridge(ABC):
         return self.constant_value(tensor)
 
     def native(self, op: Op, label: str) -> Callable[..., Any]:
-        return _function(self, op, label)
+        # A framework recompiles when it meets a new function.
+        known: Callable[..., Any] | None = op.memo.get((self, label))
+        return known or op.memo.setdefault((self, label), _function(self, op, label))
 
     def shortcut(self, call: Call) -> Callable[..., Any] | None:
         """As `Frontend.shortcut`."""
@@ -143,7 +145,6 @@ def _is_plain(value: Any) -> bool:
     return kind in _PLAIN or (kind in (list, tuple) and _PLAIN.issuperset(map(type, value)))
 
 
-@functools.lru_cache(maxsize=512)  # a framework recompiles when it meets a new function
 def _function(bridge: Bridge, op: Op, label: str) -> Callable[..., Any]:
     function = make_wrapper(op, label, bridge.frontend)
     function.__doc__ = docstring_of(op.op_def)

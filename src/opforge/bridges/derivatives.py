@@ -107,14 +107,14 @@ def fused_gradients(
     The rule may then use sizes and values that a compiler holds only as symbols, and a compiled
     program does not go stale when the rule is replaced.
     """
-    binding, fused = call.binding, _fused_op(call.op)
+    binding, memo = call.binding, call.op.memo
+    fused = memo.get(_fused_op) or memo.setdefault(_fused_op, _fused_op(call.op))
     attrs = {**binding.attrs, fused.op_def.attrs[-1].name: tuple(needs)}
     lengths = binding.inputs.lengths + 2 * binding.outputs.lengths
     outcome = frontends.run(Call(fused, [*inputs, *outputs, *output_gradients], lengths, attrs))
     return [result if need else None for result, need in zip(outcome.outputs, needs, strict=True)]
 
 
-@functools.cache  # PyTorch keeps every op for good anyway
 def _fused_op(op: Op) -> Op:
     fused = op._derive(op.origin)
 

@@ -12,7 +12,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 import cupy_stand_in
 import opforge as of
 from declaring import declare, raises, unary
-from opforge.bridges.torch import autograd, cuda
+from opforge.bridges.torch import cuda
 
 
 @pytest.fixture
@@ -23,7 +23,6 @@ def entered():
 
 @pytest.fixture
 def _cpu_as_gpu(monkeypatch):
-    monkeypatch.setattr(autograd, "_PLAIN_CPU", None)
     monkeypatch.setattr(cuda, "gpu_of", lambda inputs: torch.device("cpu"))
     monkeypatch.setattr(cuda, "require_one_device", lambda *args: None)
 

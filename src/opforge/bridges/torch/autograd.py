@@ -6,7 +6,7 @@ It records the call as a built-in op's kernel does: once for each level of `torc
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -18,44 +18,28 @@ from opforge.binding.binder import Binding
 from opforge.bridges import derivatives
 from opforge.bridges.bound import BoundCall
 from opforge.bridges.frameworks import TORCH
-from opforge.bridges.torch import state
 from opforge.bridges.torch.compiling import in_graph, never_compiled
 from opforge.bridges.torch.schema import Schema
-from opforge.bridges.torch.tensors import are_traced, compute_on_host, from_array
+from opforge.bridges.torch.tensors import are_traced, from_array
 from opforge.errors import ValidationError
 from opforge.runtime.frontends import constant_value, dtype_of
-from opforge.runtime.op import Op
 
 _AFTER_AUTOGRAD = torch._C._after_autograd_keyset
-_Keys, _Key = torch._C.DispatchKeySet, torch._C.DispatchKey
-_PLAIN_CPU = (_Keys(_Key.AutogradCPU) | _Keys(_Key.CPU)).raw_repr()
-"""With these keys alone, no mode, subclass or transform is waiting to see the call."""
 
 
-def make_kernel(op: Op, overload: Any, schema: Schema) -> Callable[..., Any]:
-    results_vary = state.results_vary(op)
-
-    @never_compiled
-    def kernel(keys: Any, *args: Any) -> Any:
-        if results_vary:
-            state.refuse_recomputation(op)
-        call, inputs = schema.read(args)
-        varying = _varying(inputs)
-        if varying and call.binding.ref_inputs:
-            _check_refs(call, varying)
-        if keys.raw_repr() == _PLAIN_CPU:
-            outputs = compute_on_host(call, inputs)  # which saves a trip through the dispatcher
-        else:
-            _require_dense(call, inputs)
-            with torch._C._AutoDispatchBelowAutograd():
-                outputs = schema.outputs(overload.redispatch(keys & _AFTER_AUTOGRAD, *args))
-        if varying:
-            flows = _flows(call.binding)
-            if not flows.isdisjoint(varying):
-                outputs = _Record.at_this_level(call, flows, outputs, inputs)
-        return schema.results(call.binding, outputs)
-
-    return kernel
+def record(overload: Any, schema: Schema, keys: Any, args: Sequence[Any]) -> Any:
+    """It goes on through the dispatcher, which may hold kernels that a user has registered."""
+    call, inputs = schema.read(args)
+    varying = _varying(inputs)
+    if varying and call.binding.ref_inputs:
+        _check_refs(call, varying)
+    _require_dense(call, inputs)
+    with torch._C._AutoDispatchBelowAutograd():
+        results = overload.redispatch(keys & _AFTER_AUTOGRAD, *args)
+    if not varying or (flows := _flows(call.binding)).isdisjoint(varying):
+        return results
+    outputs = _Record.at_this_level(call, flows, schema.outputs(results), inputs)
+    return schema.results(call.binding, outputs)
 
 
 def _require_dense(call: BoundCall, inputs: Sequence[torch.Tensor]) -> None:

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 import torch
 from torch._C._dynamo import eval_frame
@@ -13,6 +14,7 @@ from torch._C._dynamo import eval_frame
 from opforge.bridges.frameworks import TORCH
 from opforge.dtypes import DType
 from opforge.runtime.op import Op
+from opforge.scope import contained
 from opforge.shapes import Shape
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -20,7 +22,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 in_graph = ContextVar("in_graph", default=False)
 """Whether the call at hand comes from a graph that the compiler made."""
 
-_functions: dict[str, tuple[Op, Callable[..., Any]]] = {}
+_torch_ops: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
 
 def never_compiled(function: F) -> F:
@@ -35,23 +37,24 @@ def never_compiled(function: F) -> F:
 
 def opforge_call(name: str, /, *args: Any, **keywords: Any) -> Any:
     """The compiler runs this on fake tensors, so a compiled call is checked as an eager one is."""
-    token = in_graph.set(True)
-    try:
-        return _functions[name][1](*args, **keywords)
-    finally:
-        in_graph.reset(token)
+    return _run_in_graph(_torch_ops[name].function, args, keywords)
 
 
-@functools.cache
-def stand_in(name: str, op: Op, native: Callable[..., Any], for_handle: bool) -> Callable[..., Any]:
+@contained
+def _run_in_graph(function: Callable[..., Any], args: Any, keywords: Any) -> Any:
+    in_graph.set(True)
+    return function(*args, **keywords)
+
+
+def stand_in(torch_op: Any, name: str, for_handle: bool) -> Callable[..., Any]:
     """It passes the op by name, since the compiler tells functions apart only by their code."""
-    _functions[name] = op, native
+    _torch_ops[name] = torch_op
     torch.compiler.allow_in_graph(opforge_call)
     torch.compiler.assume_constant_result(_name_with_label)
     on_plain_data = None
     if for_handle:  # without a tensor among its arguments, that gives no tensors
         never_compiled(Op._first_call)
-        on_plain_data = torch.compiler.disable(never_compiled(op.using("")))
+        on_plain_data = torch.compiler.disable(never_compiled(torch_op.op.using("")))
 
     def traced(*args: Any, **keywords: Any) -> Any:
         if not _has_tensor([args, list(keywords.values())]) and on_plain_data is not None:
@@ -69,8 +72,7 @@ def traced_to_torch(op: Op, label: str) -> Callable[..., Any]:
 
 
 def _name_with_label(name: str, label: str) -> str:
-    op, _ = _functions[name]
-    return str(getattr(TORCH.native(op, label), "__original_fn").name)
+    return str(getattr(TORCH.native(_torch_ops[name].op, label), "__original_fn").name)
 
 
 def _call_in_graph(name: str, /, *args: Any, **keywords: Any) -> Any:

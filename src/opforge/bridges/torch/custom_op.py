@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-import re
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,7 +11,7 @@ from torch.library import CustomOpDef
 from opforge.bridges import batching, to_torch
 from opforge.bridges.bound import BoundCall
 from opforge.bridges.frameworks import TORCH, hide_from_compilers
-from opforge.bridges.torch import autograd, compiling, cuda, fakes, state
+from opforge.bridges.torch import autograd, compiling, cuda, definition, fakes, state
 from opforge.bridges.torch.schema import Schema
 from opforge.bridges.torch.tensors import compute_on_host
 from opforge.errors import ValidationError
@@ -22,54 +19,50 @@ from opforge.runtime.op import Op
 from opforge.runtime.signature import docstring_of, signature_of
 from opforge.runtime.wrapper import make_wrapper
 
-NAMESPACE = "opforge"
-
-# A compiled or exported program names its ops, so none is ever replaced or forgotten.
-_by_op: dict[tuple[Op, str], TorchOp] = {}
-_by_name: dict[str, TorchOp] = {}
-_lock = threading.RLock()
-
 
 class TorchOp(CustomOpDef):
     """A call takes all that the opforge op takes. `overload` takes only what its schema does."""
 
-    def __init__(self, op: Op, label: str, name: str) -> None:
+    # All else is shared with its Definition, so that PyTorch's tools take the one for the other.
+    __slots__ = ("definition", "function", "label", "op", "results_vary", "schema", "stand_ins")
+
+    def __init__(self, op: Op, label: str) -> None:
         self.op, self.label, self.schema = op, label, Schema(op, label)
-        self._function = compiling.never_compiled(make_wrapper(op, label, TORCH))
-        super().__init__(NAMESPACE, name, str(self.schema), self._function)
-        self.overload = self._opoverload
-        self.__doc__, self.__signature__ = docstring_of(op.op_def), signature_of(op.op_def)
-        self._lib.impl(name, self._compute, "CompositeExplicitAutograd")
-        self.register_fake(self._infer)
-        self.register_vmap(self._map)
-        op_def = op.op_def
-        has_refs = any(arg.is_ref for arg in op_def.inputs)
-        if (op_def.is_stateful or not op_def.outputs) and not has_refs:
-            self.register_effect(torch.library.EffectType.ORDERED)
-        if state.results_vary(op):
-            self._lib.impl(name, state.vmap_kernel(self.overload, self.schema), "FuncTorchVmapMode")
+        self.results_vary = state.results_vary(op)
+        self.function = compiling.never_compiled(make_wrapper(op, label, TORCH))
+        self.stand_ins: dict[tuple[str, bool], Callable[..., Any]] = {}
+        self.definition = definition.Definition(self)
+        object.__setattr__(self, "__dict__", vars(self.definition))
+        vars(self).update(__doc__=docstring_of(op.op_def), __signature__=signature_of(op.op_def))
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        return self._function(*args, **keywords)
+        return self.function(*args, **keywords)
 
     def stand_in(self, for_handle: bool) -> Callable[..., Any]:
         """What `torch.compile` traces. It compiles again when it finds another name here.
 
         A program calls the op of a gradient kernel directly, so it is outdated along with that.
         """
-        name = f"{self._name} {id(None if self.op.gradient_rule else self.op.gradient_op)}"
-        return compiling.stand_in(name, self.op, self._function, for_handle)
+        if self.definition.is_outdated:
+            definition.retire_outdated()
+        gradient = None if self.op.gradient_rule else self.op.gradient_op
+        key = f"{self._name} {self.serial} {id(gradient)}", for_handle
+        if key not in self.stand_ins:
+            self.stand_ins.setdefault(key, compiling.stand_in(self, *key))
+        return self.stand_ins[key]
 
     def launch(self, call: BoundCall, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         return self.schema.outputs(self.overload(*self.schema.write(call, inputs)))
 
-    def _register_autograd_dispatcher_impl(self) -> None:
-        # The inherited kernel fails under torch.func.grad, and drops forward-mode tangents.
-        kernel = autograd.make_kernel(self.op, self._opoverload, self.schema)
-        self._lib.impl(self._name, kernel, "Autograd", with_keyset=True)
+    def record(self, keys: Any, *args: Any) -> Any:
+        if self.results_vary:
+            state.refuse_recomputation(self.op)
+        return autograd.record(self.overload, self.schema, keys, args)
 
-    @compiling.never_compiled
-    def _compute(self, *args: Any) -> Any:
+    def check_randomness(self, *args: Any) -> Any:
+        return state.check_randomness(self.overload, self.schema, args)
+
+    def compute(self, *args: Any) -> Any:
         call, inputs = self.schema.read(args)
         if (gpu := cuda.gpu_of(inputs)) and cuda.has_kernel(call):
             return self.schema.results(call.binding, cuda.compute(call, inputs, gpu))
@@ -78,13 +71,14 @@ class TorchOp(CustomOpDef):
             outputs = [output.to(elsewhere[0]) for output in outputs]
         return self.schema.results(call.binding, outputs)
 
-    def _infer(self, *args: Any) -> Any:
+    def infer(self, *args: Any) -> Any:
+        if torch.compiler.is_exporting():
+            self.definition.keep_for_programs()
         call, inputs = self.schema.read(args)
         dims = [tuple(tensor.shape) for tensor in inputs]
         return self.schema.results(call.binding, fakes.outputs_of(call, inputs, dims))
 
-    @compiling.never_compiled
-    def _map(self, info: Any, in_dims: Sequence[Any], *args: Any) -> tuple[Any, Any]:
+    def map(self, info: Any, in_dims: Sequence[Any], *args: Any) -> tuple[Any, Any]:
         call, inputs = self.schema.read(args)
         axes = self.schema.inputs(in_dims)
         if batching.maps_in_one_call(call, axes):
@@ -125,31 +119,11 @@ def _restore(op: Op, label: str) -> Any:
 
 
 def torch_op(op: Op, label: str) -> TorchOp:
-    """The one TorchOp of an op. A later op of the same name gets a number after it."""
-    found = _by_op.get((op, label))
-    if found is None:
-        with _lock:
-            if (op, label) not in _by_op:
-                base = _base_name(op, label)
-                names = (f"{base}_{n}" if n > 1 else base for n in itertools.count(1))
-                name = next(name for name in names if name not in _by_name)
-                _by_name[name] = _by_op[op, label] = TorchOp(op, label, name)
-            found = _by_op[op, label]
+    """The one TorchOp of an op and a label."""
+    key = TorchOp, label
+    if key not in op.memo:
+        with definition.lock:
+            if key not in op.memo:
+                op.memo[key] = TorchOp(op, label)
+    found: TorchOp = op.memo[key]
     return found
-
-
-def _base_name(op: Op, label: str) -> str:
-    """A saved program has only this to find the kernels by, so it spells out the label."""
-    name = op.name.replace(">", "_").lstrip("_")
-    escaped = re.sub("[^A-Za-z0-9]", lambda match: f"_x{ord(match[0]):x}_", label)
-    return f"{name}__{escaped}" if label else name
-
-
-def find(overload: Any) -> TorchOp | None:
-    """The TorchOp behind the target of a node in an exported program, if it has one.
-
-    `found.schema.read(node.args)` then gives the binding, for args that have a `dtype`.
-    """
-    if getattr(overload, "namespace", None) != NAMESPACE:
-        return None
-    return _by_name.get(overload.name().partition("::")[2])

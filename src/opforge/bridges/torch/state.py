@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 
-from opforge.bridges.torch.compiling import never_compiled
 from opforge.bridges.torch.schema import Schema
 from opforge.errors import ValidationError
 from opforge.runtime.op import Op
@@ -24,24 +23,19 @@ def results_vary(op: Op) -> bool:
     return bool(op_def.is_stateful and op_def.outputs and not has_refs and not op.parent)
 
 
-def vmap_kernel(overload: Any, schema: Schema) -> Callable[..., Any]:
-    """Unlike a batching rule, it also sees the calls in which nothing is mapped."""
-
-    @never_compiled
-    def kernel(*args: Any) -> Any:
-        call, inputs = schema.read(args)
-        vmap: Any = retrieve_current_functorch_interpreter()
-        is_mapped = any(torch._C._functorch.maybe_get_level(x) == vmap.level() for x in inputs)
-        runs, fitting = ("for each element", "different") if is_mapped else ("once", "same")
-        if vmap.randomness() != fitting:
-            raise ValidationError(
-                f"the op is stateful, and with {'an' if is_mapped else 'no'} input mapped it runs "
-                f"{runs}. So vmap needs randomness={fitting!r}, not {vmap.randomness()!r}"
-            ).blame(call.op.name)
-        with torch._C._ExcludeDispatchKeyGuard(_VMAP_MODE):
-            return overload(*args)
-
-    return kernel
+def check_randomness(overload: Any, schema: Schema, args: Sequence[Any]) -> Any:
+    """Unlike a batching rule, this kernel also sees the calls in which nothing is mapped."""
+    call, inputs = schema.read(args)
+    vmap: Any = retrieve_current_functorch_interpreter()
+    is_mapped = any(torch._C._functorch.maybe_get_level(x) == vmap.level() for x in inputs)
+    runs, fitting = ("for each element", "different") if is_mapped else ("once", "same")
+    if vmap.randomness() != fitting:
+        raise ValidationError(
+            f"the op is stateful, and with {'an' if is_mapped else 'no'} input mapped it runs "
+            f"{runs}. So vmap needs randomness={fitting!r}, not {vmap.randomness()!r}"
+        ).blame(call.op.name)
+    with torch._C._ExcludeDispatchKeyGuard(_VMAP_MODE):
+        return overload(*args)
 
 
 def refuse_recomputation(op: Op) -> None:

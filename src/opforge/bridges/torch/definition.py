@@ -1,0 +1,139 @@
+"""An op's entry in PyTorch's dispatcher, and how its name passes to a later declaration."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.library import CustomOpDef
+
+from opforge.bridges.torch import names, state
+from opforge.bridges.torch.compiling import never_compiled
+from opforge.errors import OpLookupError
+from opforge.forks import new_lock
+
+NAMESPACE = "opforge"
+
+lock = new_lock()
+_by_name: dict[str, Definition] = {}
+_serials = itertools.count()
+
+
+class Definition(CustomOpDef):
+    """The dispatcher keeps it for good, so it refers only weakly to the TorchOp that it runs."""
+
+    def __init__(self, target: Any) -> None:
+        op, op_def = target.op, target.op.op_def
+        self._target, self._op_name = weakref.ref(target), op.name
+        self.serial = next(_serials)
+        self._signature = str(target.schema)
+        has_refs = any(arg.is_ref for arg in op_def.inputs)
+        self._has_effects = (op_def.is_stateful or not op_def.outputs) and not has_refs
+        self._results_vary = state.results_vary(op)
+        name = names.lasting_name(op, target.label)
+        if name is not None:
+            retire_outdated()
+        self.is_lasting = name is not None and name not in _by_name
+        self._define(name if name and self.is_lasting else names.temporary_name(op.name))
+        if self.is_lasting:
+            self.keep_for_programs()
+            self._add_alias(names.short_name(op, target.label))
+
+    def target(self) -> Any:
+        target = self._target()
+        if target is None:
+            raise OpLookupError(
+                f"this program holds an op {self._op_name} that was declared again since, or that "
+                "nothing refers to any more. Trace the program again, or keep the op's handle"
+            )
+        return target
+
+    def keep_for_programs(self) -> None:
+        """A function that makes a registry may drop it, while a program still needs its op."""
+        root = names.root_of(self.target().op)
+        if not root.origin.is_top_level:
+            self._kept: object = root._registry or root  # a registry frees what it replaces
+
+    @property
+    def is_outdated(self) -> bool:
+        target = self._target()
+        return self.is_lasting and (target is None or not names.is_current(target.op))
+
+    def retire(self) -> None:
+        """Give up the lasting name. The overload that had it goes on to run the same op."""
+        overload, kernels = self.overload, self._backend_fns
+        packet = overload.overloadpacket
+        self._lib._destroy()
+        for alias in [name for name, held in vars(_namespace()).items() if held is packet]:
+            delattr(_namespace(), alias)
+        # If another Library has kernels under the name, its entry lives on, tied to `overload`.
+        if not torch._C._dispatch_has_kernel(self._qualname):
+            del _by_name[self._name]
+        self.is_lasting, self._kept = False, None
+        self._define(names.temporary_name(self._op_name))
+        for device, kernel in kernels.items():
+            self.register_kernel(device, kernel)
+        _redirect(overload, self.overload)
+        _redirect(packet, self.overload.overloadpacket)
+
+    def _define(self, name: str) -> None:
+        vars(_namespace()).pop(name, None)  # another op's alias gives way
+        super().__init__(NAMESPACE, name, self._signature, self._kernel("compute"))
+        self.overload: Any = self._opoverload
+        self._lib.impl(name, self._kernel("compute"), "CompositeExplicitAutograd")
+        self.register_fake(self._kernel("infer"))
+        self.register_vmap(self._kernel("map"))
+        if self._has_effects:
+            self.register_effect(torch.library.EffectType.ORDERED)
+        if self._results_vary:
+            self._lib.impl(name, self._kernel("check_randomness"), "FuncTorchVmapMode")
+        _by_name[name] = self
+
+    def _register_autograd_dispatcher_impl(self) -> None:
+        # The inherited kernel fails under torch.func.grad, and drops forward-mode tangents.
+        self._lib.impl(self._name, self._kernel("record"), "Autograd", with_keyset=True)
+
+    def _kernel(self, method: str) -> Callable[..., Any]:
+        return never_compiled(lambda *args: getattr(self.target(), method)(*args))
+
+    def _add_alias(self, name: str | None) -> None:
+        if name is not None and name not in _by_name:
+            setattr(_namespace(), name, self.overload.overloadpacket)
+
+
+def retire_outdated() -> None:
+    """All at once, since a compiled program holds the names of an op and of its gradient."""
+    with lock:
+        for definition in list(_by_name.values()):
+            if definition.is_outdated:
+                definition.retire()
+
+
+def find(overload: Any) -> Any:
+    """The TorchOp behind the target of a node in an exported program, or None.
+
+    `found.schema.read(node.args)` then gives the binding, for args that have a `dtype`.
+    """
+    if getattr(overload, "namespace", None) != NAMESPACE:
+        return None
+    definition = _by_name.get(overload.name().partition("::")[2])
+    return definition and definition.target()
+
+
+def _namespace() -> Any:
+    return getattr(torch.ops, NAMESPACE)
+
+
+def _redirect(old: Any, new: Any) -> None:
+    """Programs still hold `old`, which would call into the memory that the dispatcher has freed."""
+    old_hash = hash(old)
+
+    class Call(functools.partial[Any]):
+        def __hash__(self) -> int:  # an overload hashes as its function does, and is a key
+            return old_hash
+
+    old.__dict__ = vars(new) | {"_op": Call(new._op)}

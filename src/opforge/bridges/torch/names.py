@@ -1,0 +1,77 @@
+"""The name of an op in PyTorch, which is all that a saved program has to find it by.
+
+So a name follows from the declarations alone, and never from the order in which ops are used.
+"""
+
+from __future__ import annotations
+
+import re
+import secrets
+
+from opforge.location import MAIN
+from opforge.registry import DEFAULT, is_standard
+from opforge.runtime import pickling
+from opforge.runtime.op import Op, live_ops
+
+
+def lasting_name(op: Op, label: str) -> str | None:
+    """The name that the op has in every process. None if it could as well be another op's."""
+    root = root_of(op)
+    if not is_current(root) or any(_home(other) == _home(root) for other in _namesakes(root)):
+        return None
+    home = _home(root)
+    return _plain_name(op, label) + (f"__in_{_escaped(home)}" if home else "")
+
+
+def short_name(op: Op, label: str) -> str | None:
+    """The name without its home, which the programs of release 0.1 hold. None if it is shared."""
+    is_shared = not all(map(is_standard, _namesakes(root_of(op))))
+    return None if is_shared else _plain_name(op, label)
+
+
+def temporary_name(op_name: str) -> str:
+    """A name that no other process has, so that a program that holds it does not load there."""
+    return f"{_identifier(op_name)}__temporary_{secrets.token_hex(6)}"
+
+
+def is_current(op: Op) -> bool:
+    """Whether the op has not been declared again."""
+    root = root_of(op)
+    registry = root._registry
+    if registry is None:
+        return True
+    # A cell that is run again may make a new registry too.
+    has_run_again = root.origin.is_top_level and not pickling.is_latest(root)
+    return registry._holds(root) and (registry is DEFAULT or not has_run_again)
+
+
+def root_of(op: Op) -> Op:
+    """The op itself, or the one whose gradient it computes."""
+    return root_of(op.parent) if op.parent else op
+
+
+def _home(op: Op) -> str:
+    """What tells the op from those of its name in other registries."""
+    if op._registry is None:
+        return "no registry"
+    if op._registry is DEFAULT or op.origin.importer in (MAIN, None):
+        return ""
+    return "standard" if is_standard(op) else str(op.origin.importer)
+
+
+def _namesakes(op: Op) -> list[Op]:
+    name = _identifier(op.name)
+    alike = (other for other in live_ops() if _identifier(other.name) == name)
+    return [other for other in alike if other is not op and not other.parent and is_current(other)]
+
+
+def _plain_name(op: Op, label: str) -> str:
+    return _identifier(op.name) + (f"__{_escaped(label)}" if label else "")
+
+
+def _identifier(op_name: str) -> str:
+    return op_name.replace(">", "_").lstrip("_")
+
+
+def _escaped(text: str) -> str:
+    return re.sub("[^A-Za-z0-9]", lambda match: f"_x{ord(match[0]):x}_", text)

@@ -20,17 +20,18 @@ def read_op_defs(path: Path, budget: Budget) -> list[OpDef]:
     for name, count in Counter(message.name for message in messages).items():
         if count > 1:
             raise FormatError(f"duplicate name: two ops are called {brief(name)}")
-    for message in messages:
-        budget.spend(_tensor_bytes(message), f"the defaults of op {brief(message.name)}")
-    return [
-        OpDef.from_dict(protos.json_format.MessageToDict(message, preserving_proto_field_name=True))
-        for message in messages
-    ]
+    return [_read_op_def(message, budget) for message in messages]
 
 
-def _tensor_bytes(message: Message) -> int:
+def _read_op_def(message: Message, budget: Budget) -> OpDef:
     given = [value for attr in message.attr for value in (attr.default_value, attr.allowed_values)]
     try:
-        return sum(map(values.value_bytes, given))
+        protos.check_dtypes(message)
+        size = sum(map(values.value_bytes, given))
+    except FormatError as error:
+        raise FormatError(f"op {brief(message.name)}: {error}") from None
     except ValueError as error:
         raise FormatError(f"{brief(message.name)} is not a valid OpDef: {error}") from None
+    budget.spend(size, f"the defaults of op {brief(message.name)}")
+    data = protos.json_format.MessageToDict(message, preserving_proto_field_name=True)
+    return OpDef.from_dict(data)

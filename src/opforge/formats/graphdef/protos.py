@@ -5,9 +5,12 @@ from __future__ import annotations
 import codecs
 import io
 import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from opforge import dtypes
+from opforge.dtypes import DType
 from opforge.errors import FormatError
 from opforge.extras import require
 from opforge.messages import printable, shorten
@@ -16,7 +19,7 @@ Message: TypeAlias = Any
 
 GraphDef = require("tensorboard.compat.proto.graph_pb2", "graphdef").GraphDef
 OpList = require("tensorboard.compat.proto.op_def_pb2", "graphdef").OpList
-DataType = require("tensorboard.compat.proto.types_pb2", "graphdef").DataType
+_DataType = require("tensorboard.compat.proto.types_pb2", "graphdef").DataType
 json_format = require("google.protobuf.json_format", "graphdef")
 _text_format = require("google.protobuf.text_format", "graphdef")
 _message = require("google.protobuf.message", "graphdef")
@@ -25,6 +28,41 @@ _MAX_MESSAGE_BYTES = 2**31 - 1
 _TOO_LARGE = "a protobuf file may hold at most 2 GiB"
 # tf.io.write_graph writes text unless it is told not to, so many a .pb file holds text.
 _TEXT_START = re.compile(rb"(\xef\xbb\xbf)?\s*(node|op) \{\r?\n")
+_UNKNOWN_TYPE = re.compile(r'DataType" has no value named (\w+)')
+
+_NUMBERS = {dtype.proto_name: number for number, dtype in enumerate(dtypes.ALL, 1)}
+_INSTALLED = {number: name for name, number in _DataType.items()}
+"""An older tensorboard lacks some of the narrow types."""
+
+
+def read_dtype(number: int) -> DType:
+    if number not in _INSTALLED and 0 < number <= len(dtypes.ALL):
+        raise _lacking(dtypes.ALL[number - 1].proto_name)
+    return dtypes.as_dtype(_INSTALLED.get(number, f"number {number}"))
+
+
+def write_dtype(dtype: DType) -> int:
+    if _NUMBERS[dtype.proto_name] not in _INSTALLED:
+        raise _lacking(dtype.proto_name)
+    return _NUMBERS[dtype.proto_name]
+
+
+def check_dtypes(message: Message) -> None:
+    """Refuse a type anywhere in the message that tensorboard has no name for."""
+    for field, content in message.ListFields():
+        items = content.values() if isinstance(content, Mapping) else content
+        for item in items if isinstance(items, Iterable) else [items]:
+            if field.enum_type is _DataType.DESCRIPTOR and item not in _INSTALLED:
+                read_dtype(item)
+            elif isinstance(item, _message.Message):
+                check_dtypes(item)
+
+
+def _lacking(proto_name: str) -> FormatError:
+    return FormatError(
+        f"the installed tensorboard has no {proto_name}, so a file cannot hold the type "
+        f"{dtypes.as_dtype(proto_name)}. Upgrade it: pip install --upgrade tensorboard"
+    )
 
 
 def read(path: Path, message: Message) -> Message:
@@ -44,6 +82,9 @@ def read(path: Path, message: Message) -> Message:
     except RecursionError:
         raise FormatError("the file's messages are nested too deeply") from None
     except (_text_format.ParseError, ValueError) as error:
+        unknown = _UNKNOWN_TYPE.search(str(error))
+        if unknown and unknown[1] in _NUMBERS:
+            raise _lacking(unknown[1]) from None
         problem = f"the file is truncated or damaged, or is not a text {kind}"
         raise FormatError(f"{problem}: {printable(_without_middle(str(error)))}") from None
     return message

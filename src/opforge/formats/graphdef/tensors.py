@@ -16,17 +16,12 @@ from opforge.defs import tensor_proto
 from opforge.defs.values import to_bytes
 from opforge.dtypes import DType
 from opforge.errors import ValidationError
-from opforge.formats.graphdef.protos import DataType, Message
+from opforge.formats.graphdef.protos import Message, read_dtype, write_dtype
 from opforge.shapes import Shape
 
-_DTYPE_NAMES = {number: name for name, number in DataType.items()}
 _MAX_RANK = 64
 _MAX_LISTED_VALUES = 16
 """A tensor up to this size is saved as numbers that a person can read."""
-
-
-def read_dtype(number: int) -> DType:
-    return dtypes.as_dtype(_DTYPE_NAMES.get(number, f"number {number}"))
 
 
 def read_shape(message: Message) -> Shape:
@@ -70,7 +65,7 @@ def read_tensor(message: Message) -> Array:
 
 def write_tensor(array: Array, message: Message) -> None:
     dtype = arrays.dtype_of(array)
-    message.dtype = dtype.proto_name
+    message.dtype = write_dtype(dtype)
     write_shape(Shape(array.shape), message.tensor_shape)
     if dtype is dtypes.STRING:
         message.string_val.extend(map(to_bytes, array.flat))

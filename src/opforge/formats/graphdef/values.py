@@ -18,7 +18,7 @@ from opforge.defs.printing import VALUE_FIELDS
 from opforge.defs.values import Func, kind_of, to_bytes, to_text
 from opforge.errors import ValidationError
 from opforge.formats.graphdef import tensors
-from opforge.formats.graphdef.protos import Message
+from opforge.formats.graphdef.protos import Message, read_dtype, write_dtype
 
 _STR, _BYTES = "s", "b"
 
@@ -77,7 +77,7 @@ def _read_element(field: str, item: Any, notes: Iterator[str]) -> Any:
             exact = float(next(notes, "") or item)
             return exact if _single(exact) == item else item
         case "type":
-            return tensors.read_dtype(item)
+            return read_dtype(item)
         case "shape":
             return tensors.read_shape(item)
         case "tensor":
@@ -123,7 +123,7 @@ def _scalar(field: str, item: Any) -> Any:
         case "f":
             return _single(item)
         case "type":
-            return item.proto_name
+            return write_dtype(item)
     return item
 
 

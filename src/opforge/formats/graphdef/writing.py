@@ -32,6 +32,8 @@ def dump(path: Path, nodes: Sequence[Node], outputs: object) -> bytes:
             _write_node(node, graph.node.add(), names, modules[node.op])
         except UnicodeError as error:
             raise FormatError(f"node {brief(node.name)} holds a broken string: {error}") from None
+        except FormatError as error:
+            raise FormatError(f"node {brief(node.name)}: {error}") from None
     if nodes:
         write_value(marks.FORMAT_VERSION, graph.node[0].attr[marks.VERSION])
     graph.versions.producer = _PRODUCER

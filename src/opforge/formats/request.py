@@ -40,6 +40,14 @@ class Cut(NamedTuple):
     shape: Shape | None
     """None leaves it to the file."""
 
+    def check_dtype(self, name: str, stored: DType | str | None) -> None:
+        """`stored` is the value's type in the file, in words if it is no DType, or else unknown."""
+        if stored and self.dtype is not stored:
+            raise ValidationError(
+                f"input {brief(name)} is {self.dtype}, but the file has {stored}. "
+                "Arrays are never cast silently"
+            )
+
 
 class Request(NamedTuple):
     inputs: Mapping[str, Cut]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +13,13 @@ import numpy as np
 
 from opforge.defs.attr_def import AttrDef
 from opforge.dtypes import DType
-from opforge.errors import FormatError, NodeLookupError, ValidationError
+from opforge.errors import FormatError, NodeLookupError, OpForgeError, ValidationError
 from opforge.formats.graphdef import marks
 from opforge.formats.graphdef.cutting import needed_nodes
 from opforge.formats.graphdef.stored import Port, StoredGraph, StoredNode
 from opforge.formats.graphdef.survey import Survey
 from opforge.formats.missing import missing_ops_error
+from opforge.formats.ordering import in_order
 from opforge.formats.request import Budget, Cut, Request
 from opforge.location import Location
 from opforge.messages import brief, plural
@@ -36,7 +39,9 @@ def load(path: Path, request: Request) -> Graph:
     cuts = _cut_ports(stored, survey, request.inputs)
     outputs = None if request.outputs is None else list(map(stored.port, request.outputs))
     nodes = needed_nodes(stored, cuts, outputs)
-    _check_readers(survey, nodes, cuts)
+    for port, cut in cuts.items():
+        dtype = survey.type_of(port) or _inferred_type(stored, survey, port, request.budget)
+        cut.check_dtype(str(port), dtype)
     if missing := survey.missing(nodes):
         raise missing_ops_error(missing)
     ops = {node: op for node in nodes if (op := survey.op_of(node))}
@@ -157,35 +162,45 @@ def _cut_ports(stored: StoredGraph, survey: Survey, inputs: Mapping[str, Cut]) -
                     f"input {brief(name)} is not in the file: "
                     f"{what} has {plural(len(types), 'output')}"
                 )
-            _check_dtype(name, cut, types[port.output])
+            cut.check_dtype(name, types[port.output])
         cuts[port] = cut
     return cuts
 
 
-def _check_readers(survey: Survey, nodes: Iterable[StoredNode], cuts: Mapping[Port, Cut]) -> None:
-    """Where a missing op makes a value, the nodes that read it may still show its type."""
-    for node in nodes:
-        if any(port in cuts for port in node.inputs):
-            types = survey.declared_types(node, "inputs", len(node.inputs)) or ()
-            for port, dtype in zip(node.inputs, types, strict=False):
-                if port in cuts:
-                    _check_dtype(str(port), cuts[port], dtype)
+def _inferred_type(stored: StoredGraph, survey: Survey, port: Port, budget: Budget) -> DType | None:
+    """A node may leave its type attrs to its inputs, so build it on placeholders for those."""
+    cut_node = stored.nodes[port.node]
+    if (op := survey.op_of(cut_node)) is None:
+        return None
+    # A type that cannot be read is an error, since it is not the type of the cut.
+    type_attrs = {arg.type_attr for arg in op.op_def.outputs}
+    stored.attrs(cut_node, [name for name in cut_node.attr_names if name in type_attrs])
+
+    def untyped_parents(name: str) -> list[str]:
+        return [x.node for x in stored.nodes[name].inputs if not survey.type_of(x)]
+
+    reader = _Reader(stored, Location("", 0))
+    with suppress(OpForgeError, KeyError):  # what is cut off need not be valid
+        nodes = [stored.nodes[name] for name in in_order([port.node], untyped_parents)]
+        built = {node.name for node in nodes}
+        for source in {x for node in nodes for x in node.inputs if x.node not in built}:
+            if dtype := survey.type_of(source):
+                reader.add_placeholder(source, Cut(dtype, UNKNOWN))
+        for node in nodes:
+            if (op := survey.op_of(node)) is None:
+                return None
+            _spend(copy(budget), node, op)
+            reader.add_node(node, op)
+        return reader.graph.value(str(port)).dtype
+    return None
 
 
 def _check_cut(value: Value, cut: Cut) -> None:
     """A node that is needed for its other outputs stays, and a feed overrides the cut one."""
-    _check_dtype(value.name, cut, value.dtype)
+    cut.check_dtype(value.name, value.dtype)
     if not value.shape.is_compatible_with(cut.shape):
         raise ValidationError(
             f"input {brief(value.name)} has shape {cut.shape}, but the file has {value.shape}"
-        )
-
-
-def _check_dtype(name: str, cut: Cut, dtype: DType | None) -> None:
-    if dtype and cut.dtype is not dtype:
-        raise ValidationError(
-            f"input {brief(name)} is {cut.dtype}, but the file has {dtype}. "
-            "Arrays are never cast silently"
         )
 
 

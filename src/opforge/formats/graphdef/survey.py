@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from attrs import evolve
 
 from opforge.defs.arg_def import MAX_LIST_LENGTH, ArgDef
 from opforge.defs.values import Func
@@ -181,7 +182,7 @@ class Survey:
 
 def _arg_types(op: Op, arg: ArgDef, node: StoredNode, most: int) -> Types:
     def value(name: str) -> Any:
-        attr = op.op_def.attr(name)
+        attr = evolve(op.op_def.attr(name), allowed=None)  # a type that we lack a kernel for counts
         return attr.convert(_sample(node, name) if name in node.message.attr else attr.default)
 
     count = min(value(arg.number_attr), most) if arg.number_attr else 1

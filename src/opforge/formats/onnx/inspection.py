@@ -17,6 +17,7 @@ from opforge.formats.missing import MissingOp
 from opforge.formats.onnx import attributes, custom, importing, tensors
 from opforge.formats.onnx.converters import load_converters
 from opforge.formats.onnx.model import Model, Step
+from opforge.formats.onnx.value_types import ValueTypes
 from opforge.formats.starter import Use, starter
 from opforge.formats.summary import Summary, Terminal
 from opforge.registry import Registry
@@ -35,6 +36,7 @@ def summarize(path: Path, registry: Registry) -> Summary:
         [_terminal(model, name) for name in model.outputs],
         Counter(step.title for step in model.steps),
         missing_ops(model, model.steps, registry),
+        ValueTypes(model, registry).dtype_of,
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from opforge.formats.onnx.folding import FoldingGraph
 from opforge.formats.onnx.inspection import missing_ops
 from opforge.formats.onnx.model import Model, Step
 from opforge.formats.onnx.naming import named_copy
+from opforge.formats.onnx.value_types import ValueTypes
 from opforge.formats.request import Request
 from opforge.location import Location, user_location
 from opforge.messages import brief
@@ -35,6 +36,7 @@ def to_graph(model: Model, request: Request) -> Graph:
     outputs = model.outputs if request.outputs is None else request.outputs
     for name in (*request.inputs, *outputs):
         model.require(name)
+    checked = _check_cuts(model, request)
     steps = model.steps_for(outputs, request.inputs)
     if missing := missing_ops(model, steps, request.registry):
         raise missing_ops_error(missing)
@@ -44,7 +46,7 @@ def to_graph(model: Model, request: Request) -> Graph:
     inputs = list(dict.fromkeys([*inputs, *request.inputs]))
     used.update(inputs)
     weights = [name for name in model.initializers if name in used and name not in request.inputs]
-    loader = _Loader(model, request, _spend(model, request, weights, steps))
+    loader = _Loader(model, request, checked, _spend(model, request, weights, steps))
     with loader.graph:
         for name in weights:
             loader.add_initializer(name)
@@ -55,6 +57,16 @@ def to_graph(model: Model, request: Request) -> Graph:
         terminals = loader.terminals(inputs, outputs)
     made_at = Location(str(model.path), 0) if model.path else user_location()
     return named_copy(terminals, loader.values, loader.stems, made_at)
+
+
+def _check_cuts(model: Model, request: Request) -> Collection[str]:
+    """Refuse a cut of another type than the file's, and name the declarations left to check."""
+    types = ValueTypes(model, request.registry)
+    stored = {name: types.of(name) for name in request.inputs}
+    for name, cut in request.inputs.items():
+        cut.check_dtype(name, stored[name])
+    # Where the file does not show the type of a cut, any value that follows from it may.
+    return {*model.inputs, *model.outputs} if all(stored.values()) else model.types
 
 
 def _spend(model: Model, request: Request, weights: Sequence[str], steps: Sequence[Step]) -> int:
@@ -79,8 +91,10 @@ def _about(subject: str) -> Iterator[None]:
 
 
 class _Loader:
-    def __init__(self, model: Model, request: Request, tensor_bytes: int) -> None:
-        self._model, self._request, self._outputs = model, request, set(model.outputs)
+    def __init__(
+        self, model: Model, request: Request, checked: Collection[str], tensor_bytes: int
+    ) -> None:
+        self._model, self._request, self._checked = model, request, checked
         self.graph = FoldingGraph(tensor_bytes)
         self.values: dict[str, Value] = {}
         self.stems: dict[Node, str] = {}
@@ -89,7 +103,7 @@ class _Loader:
     def add_initializer(self, name: str) -> None:
         with _about(f"initializer {brief(name)}"):
             array = tensors.read_tensor(self._model.initializers[name], self._model.path)
-        self.values[name] = self.graph.constant(array)
+            self.values[name] = self._as_declared(name, self.graph.constant(array))
 
     def add_input(self, name: str) -> None:
         declared, cut = self._model.types.get(name), self._request.inputs.get(name)
@@ -134,10 +148,13 @@ class _Loader:
 
     def _as_declared(self, name: str, value: Value) -> Value:
         """Where inference has no rank, the file may. Its sizes are too often stale to use."""
-        if name in self._outputs and not self._request.inputs:  # a cut may change types
+        if name in self._checked:
             code = self._model.types[name].tensor_type.elem_type
             if code and (declared := tensors.read_dtype(code)) != value.dtype:
-                raise FormatError(f"{brief(name)} is {value.dtype}, but is declared as {declared}")
+                hint = ". Check the dtypes of the inputs" if self._request.inputs else ""
+                raise FormatError(
+                    f"{brief(name)} is {value.dtype}, but is declared as {declared}{hint}"
+                )
         if value.shape.rank is None and (rank := self._declared_shape(name).rank) is not None:
             return self._unfolded("EnsureShape", value, [None] * rank)
         return value

@@ -37,9 +37,13 @@ _DTYPES = {code: dtype for dtype, code in CODES.items()}
 
 def read_dtype(code: int) -> DType:
     if code not in _DTYPES:
-        names = {number: name for name, number in TensorProto.DataType.items()}
-        raise FormatError(f"the element type {names.get(code, code)} is not supported")
+        raise FormatError(f"{_unsupported(code)} is not supported")
     return _DTYPES[code]
+
+
+def _unsupported(code: int) -> str:
+    names = {number: name for name, number in TensorProto.DataType.items()}
+    return f"the element type {names.get(code, code)}"
 
 
 def write_dtype(dtype: DType) -> int:
@@ -59,6 +63,14 @@ def read_type(proto: TypeProto) -> tuple[DType, Shape]:
         what = f"the {kind.replace('_', ' ')}" if kind else "a value with no type"
         raise FormatError(f"{what} is not supported")
     return read_dtype(proto.tensor_type.elem_type), read_shape(proto)
+
+
+def describe_type(proto: TypeProto) -> DType | str | None:
+    """A tensor's dtype, words for a type that is not supported, or None if none is stated."""
+    kind, code = proto.WhichOneof("value"), proto.tensor_type.elem_type
+    if kind and kind != "tensor_type":
+        return f"the {kind.replace('_', ' ')}"
+    return _DTYPES.get(code) or _unsupported(code) if code else None
 
 
 def read_shape(proto: TypeProto) -> Shape:
@@ -98,7 +110,7 @@ def read_tensor(proto: TensorProto, model_path: Path | None = None) -> Array:
             return arrays.snapshot(strings.reshape(proto.dims))
         else:
             return arrays.snapshot(numpy_helper.to_array(proto))
-        return np.frombuffer(content, dtype.numpy).reshape(proto.dims)
+        return arrays.from_bytes(content, dtype.numpy).reshape(proto.dims)
     except FormatError:
         raise
     except (ValueError, OverflowError):

@@ -26,13 +26,44 @@ from opforge_ops.onnx.importers.sizes import (
     widened,
 )
 
+_FLOAT32_ROUNDING = 2.0**-24
+_FINEST = 1024
+"""A scale is taken to be exact if it is a whole number of such parts, as 3 and 1.25 are."""
+
+
+class _Scale(NamedTuple):
+    """A quotient that is left undivided, so that a position is rounded only once.
+
+    A position that lies on a pixel, or just between two, then comes out exactly so.
+    """
+
+    over: Any
+    under: Any
+    is_rounded: Any = False
+    """Whether it is a float32 that stands for some other number, such as 0.7 or 1/3."""
+
+    @property
+    def value(self) -> Any:
+        return self.over / self.under
+
+    def undo(self, distances: Any) -> Any:
+        """How long these distances along the new axis are on the old one."""
+        exact = distances * self.under / self.over
+        if known(self.is_rounded) is False:
+            return exact
+        # Taken at its word, the float32 for 1/3 would put pixel 1 at 2.9999999, and so pick 2.
+        # So what misses a tie by no more than the scale's own rounding is that tie.
+        tie = ops.floor(exact * 2 + 0.5) / 2
+        is_tie = abs(exact - tie) <= abs(exact) * _FLOAT32_ROUNDING
+        return ops.select_v2(is_tie & self.is_rounded, tie, exact)
+
 
 class _Axis(NamedTuple):
-    """How one axis changes. `old` and `new` are sizes, and the rest are floats."""
+    """How one axis changes. `old` and `new` are sizes, and the bounds of a crop are floats."""
 
     old: Any
     new: Any
-    scale: Any
+    scale: _Scale
     start: Any
     end: Any
 
@@ -60,25 +91,25 @@ def resize(
     curve = _choose("mode", mode, curves)
     if curve and x.dtype.kind != "float":
         raise NotImplementedError(f"mode={mode!r} for {x.dtype}")
-    # Positions that choose a pixel are float32, as in ONNX Runtime, since rounding decides some.
-    real = "float64" if curve else "float32"
     is_crop = place is _cropping
     listed = [position(axis, rank(x)) for axis in axes or range(rank(x))]
-    bounds = _floats("roi", roi, 2 * len(listed), real) if is_crop else [None] * 2 * len(listed)
-    changes = _changes(x, listed, scales, sizes, keep_aspect_ratio_policy, real)
+    bounds = _reals("roi", roi, 2 * len(listed)) if is_crop else [None] * 2 * len(listed)
+    changes = _changes(x, listed, scales, sizes, keep_aspect_ratio_policy)
     y = widened(x) if curve else x
     outside = []
     for i, (axis, (new, scale)) in enumerate(zip(listed, changes, strict=True)):
-        change = _Axis(size(x, axis), new, scale, bounds[i], bounds[i + len(listed)])
-        if known(scale) == 1 and not is_crop:
+        if known(scale.value) == 1 and not is_crop:
             continue
-        places = place(cast(count_to(new), real), change)
+        if curve:  # it has no ties to settle
+            scale = scale._replace(is_rounded=False)
+        change = _Axis(size(x, axis), new, scale, bounds[i], bounds[i + len(listed)])
+        places = place(_real(count_to(new)), change)
         if curve:
             y = _interpolated(y, axis, places, change, curve, antialias, exclude_outside)
         else:
             y = ops.gather_v2(y, clamped(cast(rounding(places), "int64"), change.old), axis)
         if is_crop:
-            is_outside = (places < 0) | (places > cast(change.old - 1, real))
+            is_outside = (places < 0) | (places > _real(change.old - 1))
             outside.append(trailing(is_outside, rank(x) - axis - 1))
     if outside:
         filler = np.array(extrapolation_value).astype(y.dtype.numpy)
@@ -99,48 +130,69 @@ def _listed(name: str, given: Any, count: int) -> list[Any]:
     return found
 
 
-def _floats(name: str, given: Any, count: int, real: str) -> list[Any]:
-    return [cast(item, real) for item in _listed(name, given, count)]
+def _real(number: Any) -> Any:
+    return cast(number, "float64")
+
+
+def _reals(name: str, given: Any, count: int) -> list[Any]:
+    return list(map(_real, _listed(name, given, count)))
 
 
 def _changes(
-    x: Any, axes: Sequence[int], scales: Any, sizes: Any, policy: str, real: str
-) -> list[tuple[Any, Any]]:
+    x: Any, axes: Sequence[int], scales: Any, sizes: Any, policy: str
+) -> list[tuple[Any, _Scale]]:
     """The new size and the scale of each axis."""
-    olds = [size(x, axis) for axis in axes]
+    olds, one = [size(x, axis) for axis in axes], of.constant(1.0, "float64")
     if sizes is None or sizes.shape.size == 0:
-        factors = _floats("scales", scales, len(axes), "float32")
+        factors = _reals("scales", scales, len(axes))
         if any(known(factor) is not None and not known(factor) > 0 for factor in factors):
             raise ValueError("scales must be positive")
-        news = [cast(cast(n, "float32") * f, "int64") for n, f in zip(olds, factors, strict=True)]
-        return [(new, cast(factor, real)) for new, factor in zip(news, factors, strict=True)]
+        given = [_Scale(f, one, ops.floor(f * _FINEST) < f * _FINEST) for f in factors]
+        return [(_scaled(old, scale), scale) for old, scale in zip(olds, given, strict=True)]
     news = _listed("sizes", sizes, len(axes))
     ratios = [
-        of.constant(1.0, real) if is_size_of(new, x, axis) else cast(new, real) / cast(old, real)
+        _Scale(one, one) if is_size_of(new, x, axis) else _Scale(_real(new), _real(old))
         for axis, old, new in zip(axes, olds, news, strict=True)
     ]
-    policies = {"stretch": None, "not_larger": ops.minimum, "not_smaller": ops.maximum}
-    if pick := _choose("keep_aspect_ratio_policy", policy, policies):
-        scale = functools.reduce(pick, ratios)
-        return [(cast(cast(old, real) * scale + 0.5, "int64"), scale) for old in olds]
+    policies = {"stretch": None, "not_larger": ops.less, "not_smaller": ops.greater}
+    if beats := _choose("keep_aspect_ratio_policy", policy, policies):
+        scale = functools.reduce(functools.partial(_better, beats), ratios)
+        lengths = [_real(old) * scale.over / scale.under for old in olds]
+        return [(cast(length + 0.5, "int64"), scale) for length in lengths]
     return list(zip(news, ratios, strict=True))
 
 
+def _scaled(old: Any, scale: _Scale) -> Any:
+    """The new size. In float32 a rounded scale takes 10 to 7, and not to 6.9999999."""
+    length = _real(old) * scale.over
+    return cast(ops.select_v2(scale.is_rounded, _real(cast(length, "float32")), length), "int64")
+
+
+def _better(beats: of.Op, a: _Scale, b: _Scale) -> _Scale:
+    is_a = beats(a.value, b.value)
+    return _Scale(ops.select_v2(is_a, a.over, b.over), ops.select_v2(is_a, a.under, b.under))
+
+
 def _half_pixel(steps: Any, axis: _Axis) -> Any:
-    return (steps + 0.5) / axis.scale - 0.5
+    return axis.scale.undo(steps + 0.5) - 0.5
 
 
 def _symmetric(steps: Any, axis: _Axis) -> Any:
-    old, new = cast(axis.old, steps.dtype), cast(axis.new, steps.dtype)
-    return old / 2 * (1 - new / (axis.scale * old)) + (steps + 0.5) / axis.scale - 0.5
+    """The centres of the two axes coincide."""
+    return _real(axis.old - 1) / 2 + axis.scale.undo(steps - _real(axis.new - 1) / 2)
+
+
+def _shifted(steps: Any, axis: _Axis) -> Any:
+    """An axis whose scale is 1 stays as it is, also where only the run shows that."""
+    return ops.select_v2(ops.equal(axis.scale.value, 1), steps, axis.scale.undo(steps + 0.5))
 
 
 def _corners(steps: Any, axis: _Axis) -> Any:
-    return steps * cast(axis.old - 1, steps.dtype) / cast(ops.maximum(axis.new - 1, 1), steps.dtype)
+    return steps * _real(axis.old - 1) / _real(ops.maximum(axis.new - 1, 1))
 
 
 def _cropping(steps: Any, axis: _Axis) -> Any:
-    last, extent = cast(axis.old - 1, steps.dtype), axis.end - axis.start
+    last, extent = _real(axis.old - 1), axis.end - axis.start
     offsets = ops.select_v2(axis.new > 1, _corners(steps * extent, axis), extent * last / 2)
     return axis.start * last + offsets
 
@@ -149,9 +201,9 @@ _PLACES: dict[str, Callable[[Any, _Axis], Any]] = {
     "half_pixel": _half_pixel,
     "half_pixel_symmetric": _symmetric,
     "pytorch_half_pixel": lambda steps, a: ops.select_v2(a.new > 1, _half_pixel(steps, a), 0),
-    "tf_half_pixel_for_nn": lambda steps, axis: (steps + 0.5) / axis.scale,
+    "tf_half_pixel_for_nn": _shifted,
     "align_corners": _corners,
-    "asymmetric": lambda steps, axis: steps / axis.scale,
+    "asymmetric": lambda steps, axis: axis.scale.undo(steps),
     "tf_crop_and_resize": _cropping,
 }
 """Where on the old axis each step of the new one lies."""
@@ -187,7 +239,7 @@ def _interpolated(
     exclude_outside: int,
 ) -> Any:
     radius, weight = curve
-    squeeze = ops.minimum(change.scale, 1) if antialias else of.constant(1.0, places.dtype)
+    squeeze = ops.minimum(change.scale.value, 1) if antialias else of.constant(1.0, places.dtype)
     reach = ops.ceil(radius / squeeze)
     neighbours = ops.floor(places) + ops.range(1 - reach, reach + 1, 1)[:, None]
     weights, indices = weight(abs(neighbours - places) * squeeze), cast(neighbours, "int64")
@@ -196,6 +248,6 @@ def _interpolated(
         weights = ops.select_v2(ops.equal(indices, inside), weights, 0)
     weights = trailing(cast(weights / ops.sum(weights, 0), x.dtype), rank(x) - axis - 1)
     terms = ops.gather_v2(x, inside, axis) * weights
-    if known(change.scale) is None:  # it may be the batch, where a NaN must not spread
+    if known(change.scale.value) is None:  # it may be the batch, where a NaN must not spread
         terms = ops.select_v2(ops.equal(weights, 0), 0, terms)
     return ops.sum(terms, axis)

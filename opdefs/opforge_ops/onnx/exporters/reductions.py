@@ -22,7 +22,7 @@ from opforge_ops.onnx.exporters.operands import (
 
 def _reduction(op_type: str) -> Callable[..., Any]:
     def convert(onnx: Writer, x: of.Value, axes: of.Value, *, keep_dims: bool) -> Any:
-        def reduce(x: Any) -> Any:
+        def reduce(x: Any, op_type: str = op_type) -> Any:
             write = getattr(onnx, op_type)
             return write(x, vector(onnx, axes), keepdims=keep_dims, noop_with_empty_axes=1)
 
@@ -32,6 +32,10 @@ def _reduction(op_type: str) -> Callable[..., Any]:
             return onnx.Greater(reduce(cast(onnx, x, "bool", "int32")), np.int32(0))
         if op_type == "ReduceMean" and x.dtype.kind == "float" and x.shape.size == 0:
             return onnx.Add(reduce(x), number(np.nan, x.dtype))  # ONNX leaves it undefined
+        if op_type in ("ReduceMax", "ReduceMin") and x.dtype.kind == "float":
+            # ONNX Runtime passes over most NaNs.
+            nans = reduce(cast(onnx, onnx.IsNaN(x), "bool", "int32"), "ReduceMax")
+            return onnx.Where(onnx.Less(nans, np.int32(1)), reduce(x), number(np.nan, x.dtype))
         if x.dtype == wide_type(x.dtype):
             return reduce(x)
         if op_type not in ("ReduceMax", "ReduceMin"):
@@ -60,6 +64,11 @@ for _op, _name in {
 def _extreme(op_type: str) -> Callable[..., Any]:
     def convert(onnx: Writer, x: of.Value, axis: of.Value, *, output_type: of.DType) -> Any:
         numbers = cast(onnx, x, x.dtype, wide_type(x.dtype))
+        if x.dtype.kind == "float":
+            # NaN ties with the last finite float, as in the kernel. ONNX leaves its rank open.
+            is_max = op_type == "ArgMax"
+            worst = number(x.dtype.limits.min if is_max else x.dtype.limits.max, x.dtype)
+            numbers = onnx.Where((onnx.Greater if is_max else onnx.Less)(x, worst), x, worst)
         index = getattr(onnx, op_type)(numbers, axis=fixed("dimension", axis), keepdims=0)
         return cast(onnx, index, "int64", output_type)
 

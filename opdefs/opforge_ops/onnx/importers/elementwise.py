@@ -95,7 +95,8 @@ def mod(a: Any, b: Any, *, fmod: int) -> Any:
     if a.dtype.kind == "int":
         return ops.select_v2(_floor_is_not_truncation(a, b), a % b - b, a % b)
     magnitude = abs(a) % abs(b)
-    return ops.select_v2(a < 0, -magnitude, magnitude)
+    signed = ops.select_v2(a < 0, -magnitude, magnitude)
+    return ops.select_v2(abs(a) < abs(b), a, signed)  # which keeps the sign of a zero
 
 
 def _floor_is_not_truncation(a: Any, b: Any) -> Any:

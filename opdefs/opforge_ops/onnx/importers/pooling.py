@@ -62,9 +62,28 @@ def max_pool(
     pairs = zip(amounts(slides), limits, strict=True)
     if _is_plain(slides) and all(n is not None and 0 <= n < taps for n, taps in pairs):
         return _standard(ops.max_pool, x, slides, **padding_attrs(slides))
-    lowest = -np.inf if x.dtype.kind == "float" else int(x.dtype.limits.min)
+    if x.dtype.kind != "float":
+        return _gathered_max(x, slides, int(x.dtype.limits.min))
+    # Like the standard op, pass over NaN.
+    y = _gathered_max(ops.select_v2(ops.is_nan(x), -np.inf, x), slides, -np.inf)
+    if all(slide.dilation == 1 for slide in slides):
+        return y
+    # ONNX Runtime and ONNX's reference both keep a NaN that a dilated window starts with.
+    first = _first_of_each_window(x, slides)
+    return ops.select_v2(ops.is_nan(first), first, y)
+
+
+def _gathered_max(x: Any, slides: Sequence[Slide], lowest: float) -> Any:
     for axis, slide in enumerate(slides, 2):
         x = ops.max(_gathered(x, axis, _places(x, axis, slide), lowest), axis)
+    return x
+
+
+def _first_of_each_window(x: Any, slides: Sequence[Slide]) -> Any:
+    """Padding does not count."""
+    for axis, slide in enumerate(slides, 2):
+        places = _places(x, axis, slide)
+        x = _gathered(x, axis, ops.min(ops.select_v2(places < 0, size(x, axis), places), 0), 0)
     return x
 
 

@@ -1,5 +1,6 @@
 """Reductions, running sums and rankings."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,9 @@ from opforge.formats.onnx import importer
 from opforge_ops.library import ops
 from opforge_ops.onnx.importers.sizes import (
     cast,
+    count_to,
     integers,
+    known,
     rank,
     scalar,
     shaped,
@@ -72,32 +75,61 @@ for _name, _reduce in {
     importer(_name)(_reduction(_reduce))
 
 
-def _extreme(op: of.Op) -> Callable[..., Any]:
+def _extreme(find: of.Op, reduce: of.Op, worst: float) -> Callable[..., Any]:
     def convert(x: Any, *, axis: int, keepdims: int, select_last_index: int = 0) -> Any:
-        if select_last_index:
-            index = size(x, axis) - 1 - op(ops.reverse_v2(x, [axis]), axis)
+        def search(op: of.Op, keys: Any) -> Any:
+            if select_last_index:
+                return size(x, axis) - 1 - op(ops.reverse_v2(keys, [axis]), axis)
+            return op(keys, axis)
+
+        if x.dtype.kind == "float":
+            # The standard ops, like TensorFlow's, cannot tell `worst` from the last finite float.
+            is_nan = ops.is_nan(x)
+            best = reduce(ops.select_v2(is_nan, worst, x), axis, keep_dims=True)
+            index = search(ops.arg_max, ops.equal(x, best))
+            # As in ONNX Runtime, a NaN is passed over unless it comes first.
+            index = ops.select_v2(ops.gather_v2(is_nan, 0, axis), 0, index)
         else:
-            index = op(x, axis)
+            index = search(find, x)
         return ops.expand_dims(index, axis) if keepdims else index
 
     return convert
 
 
-importer("ArgMax")(_extreme(ops.arg_max))
-importer("ArgMin")(_extreme(ops.arg_min))
+importer("ArgMax")(_extreme(ops.arg_max, ops.max, -math.inf))
+importer("ArgMin")(_extreme(ops.arg_min, ops.min, math.inf))
 
 
 @importer("TopK")
 def top_k(x: Any, k: Any, *, axis: int, largest: int, sorted: int) -> Any:
-    def ranked(values: Any) -> Any:
-        """In the opposite order if the smallest are wanted, without overflow."""
-        if largest:
-            return values
-        limits = x.dtype.limits
-        return -values if x.dtype.kind == "float" else int(limits.min) + int(limits.max) - values
+    """In both directions NaN is the greatest, and of equal elements the earlier comes first."""
+    pick = _greatest if largest else _least_floats if x.dtype.kind == "float" else _least_integers
+    values, indices = pick(with_last(x, axis), integers(scalar(k)))
+    return with_last(values, axis), with_last(indices, axis)
 
-    values, indices = ops.top_k_v2(ranked(with_last(x, axis)), scalar(k), index_type="int64")
-    return with_last(ranked(values), axis), with_last(indices, axis)
+
+def _greatest(x: Any, k: Any) -> Any:
+    return ops.top_k_v2(x, k, index_type="int64")
+
+
+def _least_integers(x: Any, k: Any) -> Any:
+    mirror = int(x.dtype.limits.min) + int(x.dtype.limits.max)  # negation would overflow
+    values, indices = _greatest(mirror - x, k)
+    return mirror - values, indices
+
+
+def _least_floats(x: Any, k: Any) -> Any:
+    """Negation leaves the NaNs of a row in front, so rank that many more and start after them."""
+    length = size(x, -1)
+    if None not in (known(k), known(length)) and not 0 <= known(k) <= known(length):
+        raise ValueError(f"k is {known(k)}, but the axis has {known(length)} elements")
+    nans = ops.sum(cast(ops.is_nan(x), "int64"), -1, keep_dims=True)
+    most = ops.max(ops.reshape(nans, [-1]), 0)
+    _, order = _greatest(-x, k + ops.maximum(ops.minimum(most, length - k), 0))
+    # A row that runs out of numbers goes round to its NaNs.
+    places = (nans + count_to(k)) % ops.maximum(length, 1)
+    indices = ops.gather_v2(order, places, -1, batch_dims=-1)
+    return ops.gather_v2(x, indices, -1, batch_dims=-1), indices
 
 
 @importer("CumSum")

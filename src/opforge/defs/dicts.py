@@ -10,20 +10,23 @@ from typing import Any, TypeAlias
 from attrs import evolve
 
 from opforge import arrays, dtypes
-from opforge.defs import naming, patterns, tensor_proto, values
+from opforge.defs import dict_schema, naming, patterns, tensor_proto, values
 from opforge.defs.arg_def import ArgDef
 from opforge.defs.attr_def import AttrDef
-from opforge.defs.bounds import COMPARISONS, Bound, Bounds
+from opforge.defs.bounds import Bound, Bounds
 from opforge.defs.printing import VALUE_FIELDS, VALUE_KINDS
 from opforge.defs.tensor_proto import TensorDecoder
 from opforge.defs.values import AttrKind, Func, kind_of
-from opforge.dtypes import as_dtype
 from opforge.messages import brief
-from opforge.shapes import Shape
+from opforge.shapes import Shape, is_integer
 
 Json: TypeAlias = dict[str, Any]
 
 _NON_FINITE = {"inf": "Infinity", "-inf": "-Infinity", "nan": "NaN"}
+_ATTR_TYPES: dict[str, tuple[AttrKind, bool]] = {
+    **{kind: (kind, False) for kind in values.KINDS},
+    **{f"list({kind})": (kind, True) for kind in values.KINDS},
+}
 
 
 def without_empty(**fields: Any) -> Json:
@@ -54,30 +57,45 @@ def attr_to_dict(attr: AttrDef) -> Json:
 
 
 def attr_from_dict(data: Mapping[str, Any]) -> AttrDef:
+    data = dict_schema.read_attr(data, (f"attr {brief(data.get('name'))}",))
     name, additions = data["name"], data.get("opforge", {})
-    is_list = data["type"].startswith("list(")
-    kind = data["type"].removeprefix("list(").removesuffix(")") if is_list else data["type"]
-    _require(kind in values.KINDS, f"unknown attr type {brief(kind)}")
     _refuse(naming.attr_name_fault(name))
-    minimum = int(data.get("minimum", 0)) if data.get("has_minimum") else None
+    _require(data["type"] in _ATTR_TYPES, f"unknown attr type {brief(data['type'])}")
+    kind, is_list = _ATTR_TYPES[data["type"]]
+    minimum = data.get("minimum", 0) if data.get("has_minimum") else None
     bounds, length = _minimum_as_bounds(is_list, minimum)
     attr = AttrDef(
         name,
         kind,
         is_list,
-        bounds=_bounds_from_dict(kind, additions.get("bounds")) or bounds,
-        length=_bounds_from_dict("int", additions.get("length")) or length,
-        int_type=as_dtype(additions.get("int_type", "int64")),
+        bounds=_bounds_from_dict(name, kind, additions.get("bounds", {})) or bounds,
+        length=_bounds_from_dict(name, "int", additions.get("length", {})) or length,
+        int_type=additions.get("int_type", dtypes.INT64),
     )
-    _require(kind in ("int", "float") or not attr.bounds, f"attr {name} cannot have bounds")
-    _require(attr.int_type.kind == "int", f"attr {name} has the int_type {attr.int_type}")
+    _check_limits(attr)
     if allowed := additions.get("allowed_values", data.get("allowed_values")):
         _require(kind in ("int", "string", "type"), f"attr {name} cannot list allowed values")
-        choices = [attr.convert_element(item, f"attr {name}") for item in value_from_dict(allowed)]
+        _require("list" in allowed, f"the allowed values of attr {name} must be a list")
+        choices = [attr.convert_element(item, f"attr {name}") for item in _value(allowed)]
+        _require(not (choices and attr.bounds), f"attr {name} has both allowed values and bounds")
         attr = evolve(attr, allowed=tuple(dict.fromkeys(choices)) or None)
     if "default_value" in data:
-        attr = evolve(attr, default=attr.convert(value_from_dict(data["default_value"])))
+        attr = evolve(attr, default=attr.convert(_value(data["default_value"])))
     return attr
+
+
+def _check_limits(attr: AttrDef) -> None:
+    subject = f"attr {attr.name}"
+    _require(attr.kind in ("int", "float") or not attr.bounds, f"{subject} cannot have bounds")
+    _require(attr.is_list or not attr.length, f"{subject} is no list, so it has no length")
+    is_int = attr.kind == attr.int_type.kind == "int"
+    _require(is_int or attr.int_type is dtypes.INT64, f"{subject} has the int_type {attr.int_type}")
+    _require(all(x.limit >= 0 for x in attr.length), f"{subject} cannot have a negative length")
+    for bounds in attr.bounds, attr.length:
+        fits = all(isinstance(x.limit, float) or -(2**63) <= x.limit < 2**63 for x in bounds)
+        _require(fits, f"the bounds of {subject} must fit an int64")
+        is_met = bounds.admits(bounds.least) and bounds.admits(bounds.greatest)
+        _require(is_met, f"no value of {subject} is {bounds}")
 
 
 def _minimum_as_bounds(is_list: bool, minimum: float | None) -> tuple[Bounds, Bounds]:
@@ -90,11 +108,13 @@ def _bounds_to_dict(bounds: Bounds) -> Json:
     return {bound.comparison: _element_to_json(bound.limit) for bound in bounds}
 
 
-def _bounds_from_dict(kind: AttrKind, data: Mapping[str, Any] | None) -> Bounds:
+def _bounds_from_dict(name: str, kind: AttrKind, data: Mapping[str, Any]) -> Bounds:
     sides: dict[str, Bound] = {}
-    for comparison, limit in (data or {}).items():
-        _require(comparison in COMPARISONS, f"unknown comparison {brief(comparison)}")
-        sides[comparison[0]] = Bound(comparison, int(limit) if kind == "int" else float(limit))
+    for comparison, limit in data.items():
+        _require(comparison[0] not in sides, f"attr {name} has two bounds on one side")
+        subject = f"a bound of attr {name}"
+        limit = dict_schema.read_limit("int" if kind == "int" else "float", limit, (subject,))
+        sides[comparison[0]] = Bound(comparison, limit)
     return Bounds(sides.get(">"), sides.get("<"))
 
 
@@ -113,18 +133,19 @@ def arg_to_dict(arg: ArgDef, is_list: bool) -> Json:
 
 
 def arg_from_dict(data: Mapping[str, Any]) -> ArgDef:
+    data = dict_schema.read_arg(data, (f"arg {brief(data.get('name'))}",))
     _refuse(naming.arg_name_fault(data["name"]))
     pattern = data.get("opforge", {}).get("shape")
     if pattern is not None:
         _require(pattern.count(patterns.BATCH) <= 1, "a pattern may have '...' only once")
         pattern = tuple(dim if dim == patterns.BATCH else _dim_from_json(dim) for dim in pattern)
-    type_attr = data.get("type_attr") or data.get("type_list_attr") or ""
-    _require(isinstance(type_attr, str), f"{brief(type_attr)} is not the name of an attr")
+    types = [data[field] for field in ("type", "type_attr", "type_list_attr") if data.get(field)]
+    _require(len(types) == 1, f"{data['name']} needs one of type, type_attr and type_list_attr")
     return ArgDef(
         name=data["name"],
-        type=type_attr or as_dtype(data["type"]),
+        type=types[0],
         number_attr=data.get("number_attr") or None,
-        is_ref=bool(data.get("is_ref")),
+        is_ref=data.get("is_ref", False),
         pattern=pattern,
     )
 
@@ -133,11 +154,14 @@ def _dim_to_json(dim: patterns.Dim) -> Any:
     return list(map(_dim_to_json, dim)) if isinstance(dim, patterns.Arithmetic) else dim
 
 
-def _dim_from_json(dim: Any) -> patterns.Dim:
+def _dim_from_json(dim: Any, depth: int = 0) -> patterns.Dim:
+    _require(depth <= dict_schema.MAX_DEPTH, "a size is nested too deeply")
     match dim:
-        case [left, symbol, right] if symbol in patterns.OPERATORS:
-            return patterns.Arithmetic(_dim_from_json(left), symbol, _dim_from_json(right))
-        case int() if 0 <= dim < 2**63:
+        case [left, str(symbol), right] if symbol in patterns.OPERATORS:
+            left, right = _dim_from_json(left, depth + 1), _dim_from_json(right, depth + 1)
+            _require(patterns.ANY_SIZE not in (left, right), "'_' cannot be calculated with")
+            return patterns.Arithmetic(left, symbol, right)
+        case int() if is_integer(dim) and 0 <= dim < 2**63:
             return int(dim)
         case str() if dim.isascii() and dim.isidentifier():
             return dim
@@ -152,16 +176,21 @@ def value_to_dict(value: Any) -> Json:
     return {"list": {VALUE_FIELDS[kind_of(value[0])]: elements} if value else {}}
 
 
-def value_from_dict(data: Mapping[str, Any], decoder: TensorDecoder | None = None) -> Any:
+def value_from_dict(data: Mapping[str, Any]) -> Any:
+    return _value(dict_schema.read_value(data, ("value",)))
+
+
+def _value(data: Json, decoder: TensorDecoder | None = None) -> Any:
+    """From an AttrValue that the schema has read."""
     decoder = decoder or TensorDecoder()
     _require(len(data) == 1, f"an attr value has one field, not {brief(list(data))}")
     ((field, content),) = data.items()
     if field != "list":
-        return _element_from_json(VALUE_KINDS[field], content, decoder)
+        return _element(VALUE_KINDS[field], content, decoder)
+    filled = [field for field, items in content.items() if items]
+    _require(len(filled) <= 1, f"a list holds one kind of value, not {brief(filled)}")
     return tuple(
-        _element_from_json(VALUE_KINDS[field], item, decoder)
-        for field, items in content.items()
-        for item in items
+        _element(VALUE_KINDS[field], x, decoder) for field in filled for x in content[field]
     )
 
 
@@ -187,24 +216,19 @@ def _element_to_json(value: Any) -> Any:
     return value
 
 
-def _element_from_json(kind: AttrKind, data: Any, decoder: TensorDecoder) -> Any:
+def _element(kind: AttrKind, data: Any, decoder: TensorDecoder) -> Any:
     match kind:
-        case "string":
-            return values.to_text(base64.b64decode(data, validate=True))
-        case "int":
-            return values.convert(kind, int(data) if isinstance(data, str) else data, "a value")
-        case "float":
-            return float(data)
         case "shape":
-            sizes = [int(dim.get("size", 0)) for dim in data.get("dim", ())]
-            return values.convert(kind, None if data.get("unknown_rank") else sizes, "a value")
+            sizes = [dim.get("size", 0) for dim in data.get("dim", ())]
+            is_unknown = data.get("unknown_rank")
+            _require(not (is_unknown and sizes), "a shape of unknown rank cannot have dims")
+            return values.convert(kind, None if is_unknown else sizes, "a value")
         case "tensor":
-            return _tensor_from_json(data, decoder)
+            return _tensor(data, decoder)
         case "func":
             attrs = sorted(data.get("attr", {}).items())
-            pairs = tuple((name, value_from_dict(item, decoder)) for name, item in attrs)
-            return Func(data.get("name", ""), pairs)
-    return values.convert(kind, data, "a value")
+            return Func(data.get("name", ""), tuple((k, _value(x, decoder)) for k, x in attrs))
+    return data
 
 
 def _tensor_to_json(array: arrays.Array) -> Json:
@@ -220,14 +244,14 @@ def _tensor_to_json(array: arrays.Array) -> Json:
     return data
 
 
-def _tensor_from_json(data: Mapping[str, Any], decoder: TensorDecoder) -> arrays.Array:
-    fields: dict[str, Any] = {}
-    for field, kind in tensor_proto.FIELD_KINDS.items():
-        if field in data:
-            items = [data[field]] if field in tensor_proto.RAW_FIELDS else data[field]
-            fields[field] = [_element_from_json(kind, item, decoder) for item in items]
-    shape = _element_from_json("shape", data.get("tensor_shape", {}), decoder)
-    return decoder.decode(as_dtype(data["dtype"]), shape, fields)
+def _tensor(data: Json, decoder: TensorDecoder) -> arrays.Array:
+    fields = {
+        field: [content] if field in tensor_proto.RAW_FIELDS else content
+        for field, content in data.items()
+        if field in tensor_proto.FIELD_KINDS
+    }
+    shape = _element("shape", data.get("tensor_shape", {}), decoder)
+    return decoder.decode(data["dtype"], shape, fields)
 
 
 def _require(condition: object, problem: str) -> None:

@@ -124,7 +124,10 @@ def _read_shape(syntax: Syntax) -> Shape:
     message = _Message(syntax, "a shape, such as [2, 3]", ("dim", "unknown_rank"))
     sizes = []
     for dim in message.repeated("dim"):
-        size = _Message(dim, "{size: ...}", ("size",)).optional("size")
+        fields = _Message(dim, "{size: ...}", ("size", "name"))
+        if name := fields.optional("name"):  # as in TensorFlow, it means nothing
+            scalars.read_string(name)
+        size = fields.optional("size")
         sizes.append(_read_size(size) if size else 0)
     unknown_rank = message.optional("unknown_rank")
     if not (unknown_rank and scalars.read_bool(unknown_rank)):

@@ -12,7 +12,11 @@ from opforge.messages import brief
 from opforge.spec.faults import SpecFault
 from opforge.spec.syntax import Syntax
 
-_BOOLS = {"true": True, "True": True, "1": True, "false": False, "False": False, "0": False}
+_BOOLS = {
+    **dict.fromkeys(("true", "True", "t", "1"), True),
+    **dict.fromkeys(("false", "False", "f", "0"), False),
+}
+_FLOAT_SUFFIX = re.compile(r"(?<=[0-9.])[fF]$")
 _SIMPLE_ESCAPES = dict(zip("abfnrtv\\'\"?", b"\a\b\f\n\r\t\v\\'\"?", strict=True))
 _PIECE = re.compile(
     r"\\(?:(?P<octal>[0-7]{1,3})|x(?P<hex>[0-9a-fA-F]+)"
@@ -34,7 +38,7 @@ def read_int(syntax: Syntax) -> int:
 def read_float(syntax: Syntax) -> float:
     syntax.expect("a float", "NUMBER", "NAME")
     try:
-        value = float(syntax.text)
+        value = float(_FLOAT_SUFFIX.sub("", syntax.text))
     except ValueError:
         raise syntax.fault(f"{brief(syntax.text)} is not a float") from None
     if math.isinf(value) and "inf" not in syntax.text.lower():
@@ -56,8 +60,12 @@ def read_type(syntax: Syntax, *more_names: str) -> DType:
 
 
 def read_string(syntax: Syntax) -> str:
-    """Escapes are C's, and like C's they stand for bytes."""
-    syntax.expect("a quoted string", "STRING")
+    """Escapes are C's, and like C's they stand for bytes. Adjacent strings are joined."""
+    syntax.expect("a quoted string", "STRING", "strings")
+    return to_text(b"".join(map(_read_bytes, syntax.children or [syntax])))
+
+
+def _read_bytes(syntax: Syntax) -> bytes:
     data = bytearray()
     for piece in _PIECE.finditer(syntax.text, 1, len(syntax.text) - 1):
         try:
@@ -73,4 +81,4 @@ def read_string(syntax: Syntax) -> str:
             problem = f"{brief(piece[0])} is not valid in a string"
             start, end = piece.span()
             raise SpecFault(problem, syntax.start + start, syntax.start + end) from None
-    return to_text(bytes(data))
+    return bytes(data)

@@ -77,7 +77,8 @@ def parse(text: str, start: str) -> Syntax:
     try:
         depth = 0
         for token in parser.iter_parse():
-            depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
+            depth += (token in ("(", "[", "{", "<")) - (token in (")", "]", "}", ">"))
+            depth *= token != "="  # the '<' or '>' of a bound before it was no bracket
             if depth > MAX_DEPTH:
                 raise _too_deep(token)
         tree = parser.feed_eof()

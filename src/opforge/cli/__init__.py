@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+import opforge
 from opforge.cli.browse import list_ops, show
 from opforge.cli.check import check
 from opforge.cli.graph_files import draw, inspect
@@ -25,8 +26,21 @@ class _Commands(click.Group):
             raise click.ClickException(printable(str(error))) from error
 
 
+def _print_version(ctx: click.Context, option: click.Parameter, is_given: bool) -> None:
+    if is_given and not ctx.resilient_parsing:  # looking it up would slow every other command
+        click.echo(f"opforge, version {opforge.__version__}")
+        ctx.exit()
+
+
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="opforge")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_version,
+    help="Show the version and exit.",
+)
 def main() -> None:
     """Browse, check, document and run tensor ops."""
 

@@ -301,8 +301,15 @@ def test_the_command_line(tmp_path):
         onnx.save(parse(SCALED), "m.onnx")
         np.save("x.npy", X)
         assert "[3. 0.]" in output("run", "m.onnx", "--feed", "x=x.npy", "--fetch", "y")
-        output("draw", "m.onnx", "--out", "m.svg")
-        assert "Relu" in (tmp_path / "m.svg").read_text()
+        assert "Relu" in output("draw", "m.onnx")
         onnx.save(parse(SCALED.replace("Relu", "custom.Odd")), "m.onnx")
         summary = output("inspect", "m.onnx")
         assert all(word in summary for word in ("opset 21", "float32[2]", "Mul", "custom::Odd"))
+
+
+@pytest.mark.needs(program="dot")
+def test_the_command_line_draws_a_picture(tmp_path):
+    with contextlib.chdir(tmp_path):
+        onnx.save(parse(SCALED), "m.onnx")
+        assert CliRunner().invoke(main, ["draw", "m.onnx", "--out", "m.svg"]).exit_code == 0
+    assert "Relu" in (tmp_path / "m.svg").read_text()

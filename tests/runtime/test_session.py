@@ -129,3 +129,20 @@ def test_a_shape_that_follows_from_a_fed_value_is_checked_on_every_run():
         assert session.run(y, {x: [0] * 6, sizes: wanted}).tolist() == wanted
     with pytest.raises(of.ValidationError, match="Reshape"):
         session.run(y, {x: [0] * 6, sizes: [2, 2]})
+
+
+@pytest.mark.parametrize("is_fetched", [False, True])
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_a_kernel_cannot_write_to_what_another_node_gave_it(outputs, is_fetched):
+    source = declare(inputs=["x: double"], outputs=[f"y{i}: double" for i in range(outputs)])
+    source.kernel(lambda x: x + 1 if outputs == 1 else (x + 1, x + 2))
+    spoil = unary(lambda x: np.negative(x, out=x), name="Spoil")
+    with of.Graph() as graph:
+        x = of.placeholder("double", [2])
+        source(x, name="source")
+        intermediate = graph.node("source").outputs[-1]
+        fetches = [Inc(spoil(intermediate)), *([intermediate] if is_fetched else [])]
+    session = of.Session(graph)
+    for _ in range(2):  # the second run uses what the first one cached
+        with raises(of.KernelError, "Spoil", "read-only"):
+            session.run(fetches, {x: np.ones(2)})

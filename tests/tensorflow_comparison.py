@@ -26,13 +26,25 @@ TOLERANCES = {
 # What a graph knows of an input is its value, or else a shape: a list of sizes, or None.
 CONSTANT = "constant"
 
+NUMERICALLY = "numerically"
+
+# TensorFlow gives no gradient for these ops, and means zero.
+ZERO_GRADIENTS = {"Ceil", "Floor", "FloorDiv", "Round"}  # steps
+ZERO_GRADIENTS |= {"OnesLike", "Range", "StopGradient", "ZerosLike"}  # by definition
+
+# TensorFlow lacks a gradient of these too. They are linear, so it follows from their results.
+LINEAR = {"OneHot", "PadV2", "ResizeBilinearGrad", "ResizeNearestNeighborGrad"}
+
+# TensorFlow's shape functions for these refuse some calls that its kernels accept.
+FUSSY_SHAPES = {"BatchToSpaceND", "BiasAdd", "BiasAddGrad", "Range", "Reshape", "SpaceToBatchND"}
+
 
 def compare(op_name, *inputs, tolerance=None, gradients=True, **attrs):
     """Assert that an op agrees with `tf.raw_ops` on one call, and return its outputs as a list.
 
     An input is an array or a literal, or a list of them for a list arg. `tolerance` replaces
-    the one in TOLERANCES. Pass `gradients=False` where TensorFlow cannot compute the gradient,
-    or where there is none to speak of, as at NaN.
+    the one in TOLERANCES. Pass `gradients=NUMERICALLY` for a call whose gradient TensorFlow cannot
+    compute, and `gradients=False` where there is none to speak of, as at NaN.
     """
     call = Call(op_name, inputs, attrs)
     expected = [tensor.numpy() for tensor in call.theirs(map(tf.constant, call.arrays))]
@@ -42,7 +54,9 @@ def compare(op_name, *inputs, tolerance=None, gradients=True, **attrs):
             assert_same(result, wanted, tolerance, f"{op_name}, output {index}")
     if eager:
         _compare_shapes(call, [result.shape for result in eager])
-    if gradients:
+    if gradients is NUMERICALLY:
+        _check_gradients_numerically(call)
+    elif gradients:
         _compare_gradients(call, eager, tolerance)
     return eager
 
@@ -111,16 +125,16 @@ class Call:
             self.slots.append(slice(start, len(self.arrays)) if is_list else start)
 
     def ours(self, inputs):
-        return _flatten(self.op(*self._grouped(inputs), **self.attrs))
+        return _flatten(self.op(*self.grouped(inputs), **self.attrs))
 
     def theirs(self, inputs):
         raw_op = getattr(tf.raw_ops, self.op_def.name)
         keywords = inspect.signature(raw_op).parameters  # not always the names in the OpDef
-        by_keyword = dict(zip(keywords, self._grouped(inputs), strict=False))
+        by_keyword = dict(zip(keywords, self.grouped(inputs), strict=False))
         attrs = {name.replace("squeeze_dims", "axis"): value for name, value in self.attrs.items()}
         return _flatten(raw_op(**by_keyword, **attrs))
 
-    def _grouped(self, inputs):
+    def grouped(self, inputs):
         inputs = list(inputs)
         return [inputs[slot] for slot in self.slots]
 
@@ -134,7 +148,7 @@ class Call:
         """The outputs when nothing is known of the inputs before they are fed."""
         with of.Graph() as graph:
             inputs = self.graph_inputs([None] * len(self.arrays))
-            self.op(*self._grouped(inputs), name="tested", **self.attrs)
+            self.op(*self.grouped(inputs), name="tested", **self.attrs)
             outputs = self.ours(inputs)
         feeds = dict(zip(inputs, self.arrays, strict=True))
         return of.Session(graph).run(outputs, feeds, targets=[] if outputs else ["tested"])
@@ -156,7 +170,9 @@ def _compare_shapes(call, true_shapes):
             inputs = call.graph_inputs(knowledge, tf.constant, tf.compat.v1.placeholder)
             try:
                 theirs = [_static_shape(output) for output in call.theirs(inputs)]
-            except ValueError:  # some of its shape functions refuse what its kernels accept
+            except ValueError:
+                if call.op_def.name not in FUSSY_SHAPES:
+                    raise
                 theirs = [of.Shape(None)] * len(ours)
         for our, their, true in zip(ours, theirs, true_shapes, strict=True):
             context = f"{call.op_def.name} on {knowledge} infers {our}"
@@ -188,9 +204,9 @@ def _compare_gradients(call, outputs, tolerance):
     # The other outputs of a batch norm are statistics, which TensorFlow holds constant.
     targets = targets[:1] if call.op_def.name.startswith("FusedBatchNorm") else targets
     weights = {i: random_array(rng, outputs[i].shape, outputs[i].dtype) for i in targets}
-    expected = _their_gradients(call, sources, weights) if sources and targets else None
-    if expected is None:
+    if not (sources and targets):
         return
+    expected = _expected_gradients(call, sources, weights)
     for knowledge in (call.knowing(list), [_rank_only(array.shape) for array in call.arrays]):
         found = _our_gradients(call, knowledge, sources, weights)
         for source, ours, theirs in zip(sources, found, expected, strict=True):
@@ -198,7 +214,22 @@ def _compare_gradients(call, outputs, tolerance):
             assert_same(ours, theirs, tolerance, label)
 
 
+def _expected_gradients(call, sources, weights):
+    name, theirs = call.op_def.name, _their_gradients(call, sources, weights)
+    is_lacking = any(gradient is None for gradient in theirs)
+    assert is_lacking == (name in ZERO_GRADIENTS | LINEAR), (
+        f"TensorFlow {'lacks a' if is_lacking else 'now has every'} gradient of {name}"
+    )
+    if name in LINEAR:
+        return [_linear_gradient(call, sources, source, weights) for source in sources]
+    return [
+        np.zeros_like(call.arrays[source]) if gradient is None else gradient
+        for source, gradient in zip(sources, theirs, strict=True)
+    ]
+
+
 def _their_gradients(call, sources, weights):
+    """None for each that TensorFlow lacks."""
     inputs = list(map(tf.constant, call.arrays))
     watched = [inputs[index] for index in sources]
     with tf.GradientTape() as tape:
@@ -206,10 +237,32 @@ def _their_gradients(call, sources, weights):
         outputs = call.theirs(inputs)
         weighted = [outputs[index] * weight for index, weight in weights.items()]
     try:
-        found = tape.gradient(weighted, watched, unconnected_gradients="zero")
-    except LookupError:  # TensorFlow has no gradient for this op
-        return None
-    return [tf.convert_to_tensor(gradient).numpy() for gradient in found]
+        found = tape.gradient(weighted, watched)
+    except LookupError:  # nothing is registered for the op
+        return [None] * len(sources)
+    return [None if dx is None else tf.convert_to_tensor(dx).numpy() for dx in found]
+
+
+def _linear_gradient(call, sources, source, weights):
+    """Each element is the weighted sum of what TensorFlow gives for a 1 there, and 0 elsewhere."""
+    gradient = np.empty_like(call.arrays[source])
+    for element in np.ndindex(gradient.shape):
+        inputs = [np.zeros_like(x) if i in sources else x for i, x in enumerate(call.arrays)]
+        inputs[source][element] = 1
+        outputs = call.theirs(map(tf.constant, inputs))
+        gradient[element] = sum(
+            np.sum(outputs[index].numpy() * weight.astype(np.float64))
+            for index, weight in weights.items()
+        )
+    return gradient
+
+
+def _check_gradients_numerically(call):
+    """`check_op` holds them to finite differences of our kernel, which agrees with TensorFlow's."""
+    keywords = inspect.signature(call.op).parameters
+    sample = dict(zip(keywords, call.grouped(call.arrays), strict=False)) | call.attrs
+    report = of.check_op(call.op, samples=[sample])
+    assert not [note for note in report.notes if "gradient" in note]
 
 
 def _our_gradients(call, knowledge, sources, weights):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tensorflow_comparison import both_refuse, compare, random_array
+from tensorflow_comparison import NUMERICALLY, both_refuse, compare, random_array
 
 NONE = np.int32([])
 NO_PAIRS = np.zeros((0, 2), np.int32)
@@ -131,7 +131,7 @@ EDGES = [
     call("Pad", Of(), NO_PAIRS),
     call("Pad", Of(0, 2), np.int64([[1, 1], [0, 0]])),
     call("MirrorPad", Of(2, 3), np.int64([[2, 2], [3, 1]]), mode="SYMMETRIC"),
-    call("MirrorPad", Of(0, 2), [[0, 0], [1, 2]], mode="SYMMETRIC", gradients=False),
+    call("MirrorPad", Of(0, 2), [[0, 0], [1, 2]], mode="SYMMETRIC", gradients=NUMERICALLY),
     call("MirrorPad", Of(), NO_PAIRS, mode="REFLECT"),
     call("DepthToSpace", Of(0, 2, 2, 9), block_size=3),
     call("SpaceToDepth", Of(1, 0, 2, 3), block_size=2),
@@ -246,7 +246,7 @@ def test_varied_dtypes(name, inputs, attrs, dtype):
 @pytest.mark.parametrize("dtype", ["float16", "int64", "bool", "string"])
 @pytest.mark.parametrize(("name", "inputs", "attrs"), WITH_SCALARS)
 def test_scalars_that_fill(name, inputs, attrs, dtype):
-    compare(name, *with_data(inputs, dtype), gradients=False, **attrs)
+    compare(name, *with_data(inputs, dtype), **attrs)
 
 
 @pytest.mark.parametrize(("name", "inputs", "attrs"), EDGES)

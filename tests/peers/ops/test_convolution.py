@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import opforge as of
-from tensorflow_comparison import assert_same, both_refuse, compare, random_array
+from tensorflow_comparison import NUMERICALLY, assert_same, both_refuse, compare, random_array
 
 UNIT = [1, 1, 1, 1]
 
@@ -115,7 +115,8 @@ def ones(*shape):
 @pytest.mark.parametrize("op", ["Conv2D", "DepthwiseConv2dNative"])
 def test_empty_batch(op):
     """Here oneDNN gives the input's shape, and one of TensorFlow's gradients is left unset."""
-    compare(op, ones(0, 3, 3, 1), ones(2, 2, 1, 1), strides=UNIT, padding="SAME", gradients=False)
+    x, filter = ones(0, 3, 3, 1), ones(2, 2, 1, 1)
+    compare(op, x, filter, strides=UNIT, padding="SAME", gradients=NUMERICALLY)
 
 
 def test_backprop_input_from_height_and_width():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import opforge as of
-from tensorflow_comparison import assert_same, both_refuse, compare, random_array
+from tensorflow_comparison import NUMERICALLY, assert_same, both_refuse, compare, random_array
 
 UNIT = [1, 1, 1, 1]
 
@@ -24,7 +24,7 @@ def test_max_pool(padding, seed):
     rng, x, attrs = random_call(seed, padding)
     (y,) = compare("MaxPool", x, **attrs)
     dy, is_implicit = random_array(rng, y.shape), padding != "EXPLICIT"
-    compare("MaxPoolGrad", x, y, dy, **attrs, gradients=is_implicit)
+    compare("MaxPoolGrad", x, y, dy, **attrs, gradients=is_implicit or NUMERICALLY)
     if is_implicit:
         compare("MaxPoolGradGrad", x, y, random_array(rng, x.shape), **attrs)
 
@@ -71,7 +71,7 @@ def test_empty_batch_and_window_larger_than_the_image(op, shape):
 
 def test_max_pool_across_channels():
     x, runs = random_array(np.random.default_rng(0), (2, 2, 3, 6)), [1, 1, 1, 3]
-    compare("MaxPool", x, ksize=runs, strides=runs, padding="VALID", gradients=False)
+    compare("MaxPool", x, ksize=runs, strides=runs, padding="VALID", gradients=NUMERICALLY)
 
 
 @pytest.mark.parametrize("seed", range(3))

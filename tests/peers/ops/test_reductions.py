@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tensorflow_comparison import both_refuse, compare, random_array
+from tensorflow_comparison import NUMERICALLY, both_refuse, compare, random_array
 
 FLOATS = ["bfloat16", "float16", "float32", "float64"]
 INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
@@ -105,14 +105,14 @@ def test_top_k_of_each_dtype(dtype):
 )
 def test_top_k_shapes(shape, k):
     # TensorFlow's gradient divides by the last size, and fails where there are no elements.
-    compare("TopKV2", sample(shape), k, gradients=k > 0 and 0 not in shape)
+    compare("TopKV2", sample(shape), k, gradients=(k > 0 and 0 not in shape) or NUMERICALLY)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "uint8"])
 @pytest.mark.parametrize("k", [0, 1, 2, 5, 16, 39, 40])
 def test_unsorted_top_k_has_the_same_order(k, dtype):
-    compare("TopKV2", sample((2, 8, 40), dtype), k, sorted=False, gradients=k > 0)
-    compare("TopKV2", sample((0, 40), dtype), k, sorted=False, gradients=False)
+    compare("TopKV2", sample((2, 8, 40), dtype), k, sorted=False, gradients=k > 0 or NUMERICALLY)
+    compare("TopKV2", sample((0, 40), dtype), k, sorted=False, gradients=NUMERICALLY)
 
 
 @pytest.mark.parametrize("index_type", ["int16", "int64"])
@@ -161,7 +161,8 @@ def test_segment_sum_of_each_dtype(dtype):
     ],
 )
 def test_segment_sum_shapes(shape, ids, count):
-    compare("UnsortedSegmentSum", sample(shape), ids, count, gradients=ids.dtype != np.int16)
+    gradients = NUMERICALLY if ids.dtype == np.int16 else True
+    compare("UnsortedSegmentSum", sample(shape), ids, count, gradients=gradients)
 
 
 @pytest.mark.parametrize(("ids", "count"), [([0, 2], 2), ([0], 2), ([0, 1], -1), ([0, 1], [2])])

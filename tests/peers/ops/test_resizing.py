@@ -25,7 +25,7 @@ def test_resizing_and_its_gradients(shape, size, attrs):
     (y,) = compare("ResizeBilinear", x, size, **attrs)
     compare("ResizeNearestNeighbor", x, size, **attrs)
     dy = random_array(rng, y.shape)
-    compare("ResizeBilinearGrad", dy, x, **attrs, gradients=False)  # TensorFlow has none
+    compare("ResizeBilinearGrad", dy, x, **attrs)
     compare("ResizeNearestNeighborGrad", dy, shape[1:3], **attrs)
 
 

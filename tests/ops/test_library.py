@@ -41,13 +41,26 @@ FAMILIES = {
     """,
 }
 PROMISED = ["Const", "Placeholder", "ThresholdRelu", *" ".join(FAMILIES.values()).split()]
+# Mostly what the gradients of those are made of.
+FURTHER = """
+    AvgPoolGrad BiasAddGrad BroadcastGradientArgs Conv2DBackpropFilter Cumprod
+    DepthwiseConv2dNativeBackpropFilter DepthwiseConv2dNativeBackpropInput EnsureShape
+    InvertPermutation MaxPoolGrad MaxPoolGradGrad ResizeBilinearGrad ResizeNearestNeighborGrad
+    StridedSliceGrad
+"""
 
 each_op = pytest.mark.parametrize("op", list(registry), ids=lambda op: op.name)
 
 
-def test_every_promised_op_exists():
-    assert len(set(PROMISED)) == 118
-    assert [of.get_op(name).name for name in PROMISED] == PROMISED
+@pytest.mark.parametrize("name", PROMISED)
+def test_a_promised_op_exists(name):
+    assert of.get_op(name).name == name
+
+
+def test_the_library_has_the_listed_ops_and_no_others():
+    """So the tests of each op, here and elsewhere, cannot lose one unnoticed."""
+    built_in = {"Const", "Placeholder"}
+    assert {op.name for op in registry} == {*PROMISED, *FURTHER.split()} - built_in
 
 
 @each_op

@@ -1,12 +1,18 @@
-"""What the tuned kernels share: their priority, when they are worth using, and their form."""
+"""What the tuned kernels share: their priority, when they are worth using, and their form.
+
+Each runs its loops through `once` or `FusedKernel`, which leave to NumPy a call that has no code.
+They do the same while Python shuts down, when threads cannot run and `ndarray.ctypes` fails.
+"""
 
 import functools
+import sys
 from abc import abstractmethod
 from collections.abc import Callable, Hashable
 from typing import Any, ClassVar, TypeAlias
 
 import opforge as of
 from opforge_kernels.fast import arrays
+from opforge_kernels.fast.native.loader import Unavailable
 from opforge_kernels.numpy.pointwise import BASELINE, Array, Kernel
 
 TUNED: dict[str, Any] = {"T": "float", "priority": BASELINE + 1}
@@ -23,10 +29,15 @@ _MAX_PREPARED = 32
 
 
 def once(prepare: Callable[..., Prepared | None], *inputs: Array, **attrs: Any) -> Array | None:
-    """Prepare a call and make it, unless `prepare` declines."""
+    """Prepare a call and make it, unless `prepare` declines or a loop is unavailable."""
+    if sys.is_finalizing():
+        return None
     inputs = tuple(map(arrays.aligned, inputs))
-    prepared = prepare(*inputs, **attrs)
-    return None if prepared is None else prepared(arrays.empty, *inputs)
+    try:
+        prepared = prepare(*inputs, **attrs)
+        return None if prepared is None else prepared(arrays.empty, *inputs)
+    except Unavailable:
+        return None
 
 
 class FusedKernel(of.OpKernel):
@@ -50,15 +61,22 @@ class FusedKernel(of.OpKernel):
         inputs = list(map(arrays.aligned, flat))
         key = tuple([(x.shape, x.strides) for x in inputs])
         try:
-            prepared = self._prepared[key]
+            prepared = None if sys.is_finalizing() else self._prepared_for(key, inputs)
+            if prepared is not None:
+                ctx.set_output(0, prepared(functools.partial(ctx.allocate_output, 0), *inputs))
+                return
+        except Unavailable:  # some loops are not asked for until a call needs them
+            self._prepared[key] = None
+        ctx.set_output(0, type(self).baseline(*args, **self.attrs))
+
+    def _prepared_for(self, key: Hashable, inputs: list[Array]) -> Prepared | None:
+        try:
+            return self._prepared[key]
         except KeyError:
             if len(self._prepared) >= _MAX_PREPARED:
                 self._prepared.clear()
-            prepared = self._prepared[key] = self.prepare(*inputs)
-        if prepared is None:
-            ctx.set_output(0, type(self).baseline(*args, **self.attrs))
-        else:
-            ctx.set_output(0, prepared(functools.partial(ctx.allocate_output, 0), *inputs))
+        prepared = self._prepared[key] = self.prepare(*inputs)
+        return prepared
 
     @abstractmethod
     def prepare(self, *inputs: Any, **keywords: Any) -> Prepared | None:

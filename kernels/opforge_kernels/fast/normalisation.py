@@ -20,16 +20,18 @@ _TASK_ELEMENTS = 1 << 12
 
 @Softmax.kernel(**TUNED)
 def tuned_softmax(logits: Array) -> Any:
-    if logits.size < MANY_ELEMENTS:
-        return softmax.softmax(logits)
-    return _by_rows("softmax", jobs.Softmax, logits.shape, False)(arrays.empty, logits)
+    y = once(_softmax, logits, logarithm=False) if logits.size >= MANY_ELEMENTS else None
+    return softmax.softmax(logits) if y is None else y
 
 
 @LogSoftmax.kernel(**TUNED)
 def tuned_log_softmax(logits: Array) -> Any:
-    if logits.size < MANY_ELEMENTS:
-        return softmax.log_softmax(logits)
-    return _by_rows("softmax", jobs.Softmax, logits.shape, True)(arrays.empty, logits)
+    y = once(_softmax, logits, logarithm=True) if logits.size >= MANY_ELEMENTS else None
+    return softmax.log_softmax(logits) if y is None else y
+
+
+def _softmax(logits: Array, logarithm: bool) -> Prepared:
+    return _by_rows("softmax", jobs.Softmax, logits.shape, logarithm)
 
 
 @LayerNorm.kernel(**TUNED)

@@ -1,10 +1,7 @@
 """Imports, the cache, threads, forks and memory."""
 
 import gc
-import os
 import platform
-import subprocess
-import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,6 +11,7 @@ import psutil
 import pytest
 
 import opforge as of
+from fresh_python import python
 from tuned_kernels import assert_agrees, natively, normal
 
 SOFTMAX = """
@@ -60,14 +58,6 @@ busy.join()
 """
 
 
-def python(*arguments, timeout=120, **variables):
-    environment = os.environ | {name: str(value) for name, value in variables.items()}
-    command = [sys.executable, *map(str, arguments)]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=timeout)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout.strip()
-
-
 def test_small_inputs_import_nothing():
     assert python("-c", SOFTMAX, 100) == "{0.25} []"
 
@@ -77,19 +67,23 @@ def test_numba_can_be_turned_off():
 
 
 def test_code_is_compiled_once_and_again_if_its_file_is_damaged(tmp_path):
-    def run():
-        return python("-c", SOFTMAX, 100_000, NUMBA_CACHE_DIR=tmp_path)
+    def file_after_a_run():
+        assert python("-c", SOFTMAX, 100_000, NUMBA_CACHE_DIR=tmp_path) == "{0.25} ['llvmlite']"
+        (file,) = tmp_path.glob("opforge/normalisation*")
+        return file, file.stat().st_mtime_ns, file.stat().st_size
 
-    compiled, cached = "{0.25} ['llvmlite', 'numba']", "{0.25} ['llvmlite']"
-    assert [run(), run()] == [compiled, cached]
-    (file,) = tmp_path.glob("opforge/normalisation*")
+    file, written, size = file_after_a_run()
+    assert file_after_a_run() == (file, written, size)
     file.write_bytes(file.read_bytes()[:-100])
-    assert [run(), run()] == [compiled, cached]
+    _, rewritten, mended = file_after_a_run()
+    assert mended == size
+    assert file_after_a_run() == (file, rewritten, mended)
 
 
 def test_a_cache_that_cannot_be_written_is_no_error(tmp_path):
     (tmp_path / "file").touch()
-    assert python("-c", SOFTMAX, 100_000, NUMBA_CACHE_DIR=tmp_path / "file").startswith("{0.25}")
+    found = python("-c", SOFTMAX, 100_000, NUMBA_CACHE_DIR=tmp_path / "file")
+    assert found == "{0.25} ['llvmlite']"
 
 
 def test_a_child_forked_in_the_middle_of_a_job_can_run_its_own():

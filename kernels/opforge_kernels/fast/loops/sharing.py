@@ -13,11 +13,13 @@ from numba import types
 from opforge_kernels.fast.loops import pointers  # noqa: F401 (it gives pointers their `+`)
 from opforge_kernels.fast.loops.vectors import INT32, INT64, call, primitive
 from opforge_kernels.fast.native.compiler import inline
-from opforge_kernels.fast.native.pool import HEADER_LINES, LINE, Board, Order
+from opforge_kernels.fast.native.pool import HEADER_LINES, LINE, SHIFT, Board, Order
 
 _OPEN, _HELPERS = 0, LINE
 """The number of the job that may be joined, or 0; and how many workers are in it."""
 _NUMBER, _LOOP, _JOB, _TASKS = range(2 * LINE, 2 * LINE + 4)
+_LED = 3 * LINE
+"""1 while some caller has the board."""
 _PATIENCE = 1000
 """The times that an idle worker yields before it sleeps, which takes about half a millisecond."""
 _EAGER_POLLS = 500_000
@@ -37,6 +39,11 @@ def _write(builder: Any, word: Any, value: Any) -> None:
 @primitive(types.int64, None, types.int64)
 def _fetch_and_add(builder: Any, word: Any, value: Any) -> Any:
     return builder.atomic_rmw("add", word, value, "seq_cst")
+
+
+@primitive(types.int64, None, types.int64)
+def _exchange(builder: Any, word: Any, value: Any) -> Any:
+    return builder.atomic_rmw("xchg", word, value, "seq_cst")
 
 
 @primitive(types.none)
@@ -80,12 +87,13 @@ def _lead(order: Order) -> None:
         polls += 1
         if polls > _EAGER_POLLS:
             _yield()
+    _write(words + _LED, 0)
 
 
 @inline
-def _help(board: Board, thread: int) -> None:
+def _help(board: Board, shift: int, thread: int) -> None:
     words, done, idle = board.words, 0, 0
-    while idle < _PATIENCE:
+    while idle < _PATIENCE and _read(words + SHIFT) == shift:
         number = _read(words + _OPEN)
         if number == 0 or number == done:
             _yield()
@@ -100,10 +108,13 @@ def _help(board: Board, thread: int) -> None:
 
 
 def take_part(job: Order, task: int, thread: int) -> None:
-    """Thread 0 does the job that it is given. The others help with any that appear on the board."""
+    """Thread 0 does the job that it is given, with help unless another caller has the board.
+
+    The others help with any job that appears there. Their `task` is the shift that they work.
+    """
     if thread:
-        _help(job.board, thread)
-    elif job.board.threads > 1:
+        _help(job.board, task, thread)
+    elif job.board.threads > 1 and not _exchange(job.board.words + _LED, 1):
         _lead(job)
     else:
         for each in range(job.tasks):

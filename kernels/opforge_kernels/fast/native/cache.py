@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import os
-import tempfile
 from pathlib import Path
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -22,10 +21,12 @@ def write(name: str, code: bytes) -> None:
     with contextlib.suppress(OSError, RuntimeError):
         folder = _folder()
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            draft = Path(scratch, name)
+        draft = folder / f"{name}.{os.urandom(8).hex()}"
+        try:
             draft.write_bytes(_checksum(name, code) + code)
             draft.replace(folder / name)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 def _checksum(name: str, code: bytes) -> bytes:

@@ -4,25 +4,24 @@ numba's own cache would not do. It misses changes to the files that a function c
 reading it means importing numba, which takes several times as long as loading all of the code.
 """
 
-import functools
 import hashlib
-import importlib
-import os
 import threading
+import warnings
 from collections.abc import Hashable
-from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
-from opforge_kernels.fast.native import cache
-from opforge_ops import windows
+from opforge_kernels.fast.native import cache, compiler_process, llvm_guard, threads
+
+_Key: TypeAlias = tuple[str, tuple[Hashable, ...]]
 
 _lock = threading.Lock()
-_addresses: dict[Hashable, int] = {}
+_addresses: dict[_Key, int] = {}
+_failures: dict[_Key, str] = {}
+_first_failure: dict[str, object] = {}
 
-if hasattr(os, "register_at_fork"):  # a child would inherit the compiler's locks, never released
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
+
+class Unavailable(Exception):
+    """There is no machine code for a loop, so the call is NumPy's."""
 
 
 def address(loop: str, *variant: Hashable) -> int:
@@ -31,39 +30,54 @@ def address(loop: str, *variant: Hashable) -> int:
     With a `variant`, that name is a function that makes the loop from those arguments.
     """
     key = loop, variant
-    if key not in _addresses:
-        with _lock:
-            if key not in _addresses:
-                _addresses[key] = _load(loop, variant)
+    if key in _addresses:
+        return _addresses[key]
+    if key not in _failures:
+        threads.shielded(_settle, key)
+    if key in _failures:
+        _warn_once(_failures[key])
+        raise Unavailable
     return _addresses[key]
 
 
+def _settle(key: _Key) -> None:
+    with _lock:
+        if key not in _addresses and key not in _failures:
+            try:
+                _addresses[key] = _load(*key)
+            except Exception as error:  # whatever is wrong, NumPy can still do the work
+                _failures[key] = str(error) or repr(error)
+
+
 def _load(loop: str, variant: tuple[Hashable, ...]) -> int:
-    digest = hashlib.sha256(_build() + repr(variant).encode()).hexdigest()
+    with llvm_guard.entered():
+        from opforge_kernels.fast.native import target  # no program waits for LLVM until it must
+
+    digest = hashlib.sha256(target.BUILD + repr(variant).encode()).hexdigest()
     symbol = f"{loop.replace('.', '_')}_{digest[:32]}"
     code = cache.read(symbol)
     if code is None:
-        module, name = loop.split(".")
-        function = getattr(_import(f"loops.{module}"), name)
-        code = _import("native.compiler").machine_code(
-            function(*variant) if variant else function, symbol
-        )
+        request = compiler_process.Request(loop, variant, symbol, target.BUILD)
+        code = compiler_process.machine_code(request, target.CPU, target.FEATURES)
         cache.write(symbol, code)
-    return int(_import("native.target").link(code, symbol))
+    with llvm_guard.entered():
+        return target.link(code, symbol)
 
 
-@functools.cache
-def _build() -> bytes:
-    """A digest of what the code depends on: the CPU, the version of LLVM and the loops' sources."""
-    target = _import("native.target")
-    facts = target.TRIPLE, target.CPU, target.FEATURES, target.LLVM_VERSION
-    digest = hashlib.sha256(repr(facts).encode())
-    package = Path(__file__).parents[1]
-    for path in [Path(windows.__file__), package / "jobs.py", *sorted(package.glob("*/*.py"))]:
-        digest.update(path.read_bytes())
-    return digest.digest()
+def _warn_once(reason: str) -> None:
+    this = object()
+    if _first_failure.setdefault("warned by", this) is this:  # one step, so threads cannot tie
+        warnings.warn(
+            f"opforge cannot use its tuned CPU kernels, and runs NumPy's instead: {reason}\n"
+            "Set NUMBA_DISABLE_JIT=1 to choose NumPy's without this warning.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
 
 
-def _import(module: str) -> Any:
-    """These modules import LLVM or numba, which no program should wait for until it must."""
-    return importlib.import_module(f"opforge_kernels.fast.{module}")
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.Lock()
+
+
+threads.at_fork(after_in_child=_renew_lock)

@@ -1,12 +1,17 @@
 """The CPU that code is made for: this one, unless numba's variables name another."""
 
+import hashlib
 import os
+from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
 
+from opforge_ops import windows
+
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
+llvm.check_jit_execution()  # some systems forbid it
 
 
 def _host_features() -> str:
@@ -16,17 +21,36 @@ def _host_features() -> str:
         return ""
 
 
-LLVM_VERSION: tuple[int, ...] = llvm.llvm_version_info
+def _features(named: str | None) -> str:
+    """Those that are asked for, less any that would be illegal instructions here."""
+    host = _host_features()
+    lacking = [feature for feature in host.split(",") if feature.startswith("-")]
+    asked = os.environ.get("NUMBA_CPU_FEATURES", "" if named else host).split(",")
+    kept = [feature for feature in asked if feature and f"-{feature[1:]}" not in lacking]
+    # Any other name implies features. This one's code stays fit to share between machines.
+    return ",".join(kept if named == "generic" else kept + lacking)
+
+
+def _build() -> bytes:
+    digest = hashlib.sha256(repr((TRIPLE, CPU, FEATURES, llvm.llvm_version_info)).encode())
+    package = Path(__file__).parents[1]
+    for path in [Path(windows.__file__), package / "jobs.py", *sorted(package.glob("*/*.py"))]:
+        digest.update(path.read_bytes())
+    return digest.digest()
+
+
 TRIPLE: str = llvm.get_process_triple()
 _NAMED = os.environ.get("NUMBA_CPU_NAME")
 CPU: str = _NAMED or llvm.get_host_cpu_name()
-FEATURES: str = os.environ.get("NUMBA_CPU_FEATURES", "" if _NAMED else _host_features())
+FEATURES: str = _features(_NAMED)
+BUILD = _build()
+"""A digest of what the code depends on: the CPU, the version of LLVM and the loops' sources."""
 
 
-def machine() -> Any:
+def machine(cpu: str = CPU, features: str = FEATURES) -> Any:
     return llvm.Target.from_triple(TRIPLE).create_target_machine(
-        CPU,
-        FEATURES,
+        cpu,
+        features,
         opt=3,
         reloc="static" if TRIPLE.startswith("x86") else "default",
         codemodel="jitdefault",
@@ -34,7 +58,8 @@ def machine() -> Any:
     )
 
 
-_engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine())
+# It only links, so it is not told the CPU: LLVM ends the process on a name that it does not know.
+_engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine("", ""))
 
 
 def link(code: bytes, symbol: str) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -12,6 +12,7 @@ from attrs import field, frozen
 from jax.experimental import io_callback
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
+from jax.sharding import ManualAxisType, NamedSharding, PartitionSpec
 
 from opforge import dtypes
 from opforge.arrays import Array, convert_values
@@ -22,10 +23,12 @@ from opforge.bridges.batching import element_dims, fold, maps_in_one_call
 from opforge.bridges.bound import BoundCall
 from opforge.bridges.bridge import Bridge
 from opforge.bridges.frameworks import JAX
+from opforge.caching import remember
 from opforge.defs.values import fingerprint
 from opforge.dtypes import DType
 from opforge.errors import ValidationError
 from opforge.runtime.frontends import constant_value
+from opforge.runtime.op import Op
 
 
 def _identity(call: BoundCall) -> object:
@@ -81,7 +84,41 @@ def _run_now(*inputs: Any, kernel: _Kernel) -> list[Any]:
 @_call.def_effectful_abstract_eval
 def _infer(*inputs: Any, kernel: _Kernel) -> tuple[list[Any], Any]:
     effects = _ordered_effects() if kernel.call.has_effects else frozenset()
-    return kernel.result_types([x.shape for x in inputs]), effects
+    types = kernel.result_types([x.shape for x in inputs])
+    mesh = jax.sharding.get_abstract_mesh()
+    if mesh.manual_axes:  # inside shard_map
+        sharding = NamedSharding(mesh, PartitionSpec())
+        varying = ManualAxisType(varying=_varying_axes(kernel.call, inputs, mesh))
+        types = [y.update(sharding=sharding, manual_axis_type=varying) for y in types]
+    return types, effects
+
+
+def _varying_axes(call: BoundCall, inputs: Sequence[Any], mesh: Any) -> frozenset[Any]:
+    """The axes of the mesh along which the outputs may differ from one device to the next."""
+    for (name, _), x in zip(call.binding.inputs.slots(), inputs, strict=True):
+        if x.manual_axis_type.unreduced:
+            raise ValidationError(
+                f"input {name} is unreduced, so each device has only a term of it. "
+                "Add the terms up with jax.lax.psum first"
+            ).blame(call.op.name)
+    if call.has_effects:
+        # Each device makes a call of its own. Only a trace tells whether check_vma is on.
+        inputs = jax.make_jaxpr(lambda: _vary(0, mesh.manual_axes))().out_avals
+    states = [x.manual_axis_type for x in inputs]
+    return frozenset(axis for state in states for axis in state.varying | state.reduced)
+
+
+def _vary(value: Any, axes: Iterable[Any]) -> Any:
+    """The value, typed as varying along these axes too. JAX sums its gradient over new ones."""
+    for axis in sorted(axes, key=str):  # every process must compile the same program
+        if axis not in jax.typeof(value).manual_axis_type.varying:
+            value = jax.lax.pcast(value, (axis,), to="varying")
+    return value
+
+
+def _vary_like(model: Any, values: Iterable[Any]) -> list[Any]:
+    axes = jax.typeof(model).manual_axis_type.varying
+    return [_vary(value, axes) for value in values]
 
 
 @functools.cache
@@ -114,11 +151,23 @@ def _map(inputs: Sequence[Any], axes: Sequence[int | None], *, kernel: _Kernel) 
         folded, out_axes = fold(kernel.call, inputs, axes, jax.numpy.moveaxis)
         return _call.bind(*folded, kernel=kernel), out_axes
     kernel.result_types(element_dims(inputs, axes))
-    outputs = _loop(kernel, tuple(axes), *inputs)
+    outputs = _compiled_loop(kernel, tuple(axes))(*inputs)
     return outputs, [0] * len(outputs)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+def _compiled_loop(kernel: _Kernel, axes: tuple[int | None, ...]) -> Any:
+    """Not one jitted function for all, since JAX would hold on to its static arguments."""
+    op, key = kernel.call.op, (kernel, axes)
+    loops = _loops_by_op(op.name)(op)
+    return loops.get(key) or remember(loops, key, jax.jit(functools.partial(_loop, *key)))
+
+
+@functools.lru_cache(maxsize=512)
+def _loops_by_op(name: str) -> Callable[[Op], dict[object, Any]]:
+    """For the last two ops of a name. Kept on the op, a loop would tie it to JAX's own caches."""
+    return functools.lru_cache(maxsize=2)(lambda op: {})
+
+
 def _loop(kernel: _Kernel, axes: Sequence[int | None], *inputs: Any) -> Any:
     pairs = list(zip(inputs, axes, strict=True))
 
@@ -139,7 +188,8 @@ def _differentiate(inputs: Sequence[Any], tangents: Sequence[Any], *, kernel: _K
     if any(varies):
         require_gradient(call.op, call.binding)
         given = [tangent for tangent, need in zip(tangents, needs, strict=True) if need]
-        results = iter(_tangent.bind(*inputs, *outputs, *given, kernel=kernel, needs=needs))
+        values = _vary_like(outputs[0], [*inputs, *outputs, *given])
+        results = iter(_tangent.bind(*values, kernel=kernel, needs=needs))
     return outputs, [
         next(results) if is_varying else ad.Zero(jax.typeof(y).to_tangent_aval())
         for y, is_varying in zip(outputs, varies, strict=True)
@@ -151,7 +201,8 @@ batching.primitive_batchers[_call] = _map
 ad.primitive_jvps[_call] = _differentiate
 
 # From a call's inputs, its outputs and the tangents that it `needs`, to those of its float outputs.
-# Reverse mode only ever transposes it, which gives the op's own gradient.
+# Reverse mode only ever transposes it, which gives the op's own gradient. Inside shard_map, all
+# that goes in or out varies along the same axes.
 _tangent = _primitive("opforge_tangent")
 
 
@@ -166,12 +217,13 @@ def _is_float(value: Any) -> bool:
     return bool(jax.numpy.issubdtype(value.dtype, jax.numpy.floating))
 
 
-def _as_array(value: Any) -> Any:
-    """A rule gives an ndarray or a Tensor for a result that it made from constants alone."""
-    return value if isinstance(value, jax.Array) else jax.numpy.asarray(constant_value(value))
+def _results(found: Sequence[Any], output: Any) -> list[Any]:
+    """What a rule made from constants alone is an ndarray or a Tensor, and does not vary."""
+    given = (x if isinstance(x, jax.Array) else constant_value(x) for x in found if x is not None)
+    return _vary_like(output, _arrays(given))
 
 
-def _arrays(values: Sequence[Any]) -> list[Any]:
+def _arrays(values: Iterable[Any]) -> list[Any]:
     return list(map(jax.numpy.asarray, values))  # a constant comes as a Python or NumPy value
 
 
@@ -186,7 +238,7 @@ def _push_forward(*values: Any, kernel: _Kernel, needs: Sequence[bool]) -> list[
     remaining = iter(given)
     tangents = [next(remaining) if need else None for need in needs]
     found = derivatives.output_tangents(kernel.call, inputs, outputs, tangents)
-    return [_as_array(tangent) for tangent in found if tangent is not None]
+    return _results(found, outputs[0])
 
 
 def _pull_back(seeds: Sequence[Any], *values: Any, kernel: _Kernel, needs: Sequence[bool]) -> Any:
@@ -194,8 +246,8 @@ def _pull_back(seeds: Sequence[Any], *values: Any, kernel: _Kernel, needs: Seque
     inputs, outputs, remaining = _arrays(inputs), _arrays(outputs), map(ad.instantiate_zeros, seeds)
     filled = [next(remaining) if _is_float(y) else jax.numpy.zeros_like(y) for y in outputs]
     found = kernel.call.gradients(inputs, outputs, _arrays(filled), needs)
-    pairs = zip((gradient for gradient in found if gradient is not None), tangents, strict=True)
-    gradients = [_as_array(dx) if ad.is_undefined_primal(t) else None for dx, t in pairs]
+    pairs = zip(_results(found, outputs[0]), tangents, strict=True)
+    gradients = [dx if ad.is_undefined_primal(t) else None for dx, t in pairs]
     return [None] * (len(inputs) + len(outputs)) + gradients
 
 

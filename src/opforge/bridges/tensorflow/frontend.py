@@ -1,0 +1,80 @@
+"""Takes the calls on TensorFlow's tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from opforge import arrays, dtypes
+from opforge.arrays import Array
+from opforge.autodiff.rules import differentiable_inputs
+from opforge.binding.binder import Dims
+from opforge.bridges.bound import BoundCall
+from opforge.bridges.bridge import Bridge
+from opforge.bridges.frameworks import TENSORFLOW
+from opforge.bridges.tensorflow import gradients, graphs, private, tensors
+from opforge.dtypes import DType
+from opforge.errors import ValidationError
+from opforge.runtime.call import Call, Outcome
+from opforge.runtime.frontends import frontend_of
+
+
+class _TensorFlowBridge(Bridge):
+    title, frontend = "TensorFlow's tensors", TENSORFLOW
+
+    def run(self, call: Call) -> Outcome:
+        inputs = [_read(x) if frontend_of(x) is TENSORFLOW else x for x in call.inputs]
+        return super().run(call._replace(inputs=inputs))
+
+    def launch(self, call: BoundCall, inputs: list[Any]) -> Sequence[Any]:
+        flows = zip(inputs, differentiable_inputs(call.binding), strict=True)
+        needs = [flow and not isinstance(x, np.ndarray) for x, flow in flows]
+        inputs = list(map(tensors.as_tensor, inputs))
+        if call.has_effects:
+            _refuse_recomputation(call)
+        if not tf.executing_eagerly():
+            return graphs.add_call(call, inputs, needs)
+        results = tensors.run_kernel(call, inputs)
+        outputs = tuple(map(tf.constant, results, tensors.output_types(call)))
+        gradients.record(call, inputs, outputs, needs)
+        return list(outputs)
+
+    def check_type(self, dtype: DType) -> None:
+        if dtype not in tensors.TYPES:
+            raise ValidationError(f"TensorFlow cannot hand a Python kernel {dtype} tensors")
+
+    def dtype_of(self, tensor: Any) -> DType:
+        return dtypes.as_dtype(tf.as_dtype(tensor.dtype).name)
+
+    def dims_of(self, tensor: Any) -> Dims:
+        return tensors.dims_of(tensor)
+
+    def constant_value(self, tensor: Any) -> Array | None:
+        value = tf.get_static_value(tensor) if isinstance(tensor, tf.Tensor) else None
+        if value is None:
+            return None
+        return arrays.read_only(tensors.to_array(value, self.dtype_of(tensor)))
+
+    def plain_value(self, value: Any) -> Any:
+        if isinstance(value, tf.TensorShape):
+            return None if value.rank is None else value.as_list()
+        return dtypes.as_dtype(value.name) if isinstance(value, tf.DType) else value
+
+
+def _read(value: Any) -> Any:
+    """A variable as the tensor that it holds now."""
+    return value if isinstance(value, tf.Tensor) else tf.convert_to_tensor(value)
+
+
+def _refuse_recomputation(call: BoundCall) -> None:
+    if call.binding.output_types and not call.op.parent and private.is_recomputing():
+        raise ValidationError(
+            "the op is stateful, so running it again for tf.recompute_grad could give a wrong "
+            "gradient. Call it outside the recomputed function"
+        )
+
+
+BRIDGE = _TensorFlowBridge()

@@ -1,0 +1,85 @@
+"""All that the bridge uses of TensorFlow beyond its public API, and why."""
+
+from __future__ import annotations
+
+import operator
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.eager import context, record
+from tensorflow.python.ops import script_ops
+from tensorflow.python.ops.parallel_for import pfor
+from tensorflow.python.saved_model import save_context
+
+# `tf.custom_gradient` would do for first derivatives. But in a graph it gives forward mode zeros,
+# and it fails once TensorFlow copies the graph to differentiate it again.
+record_operation = record.record_operation
+stop_recording = record.stop_recording
+is_recording = record.could_possibly_record
+
+# Nothing public tells a trace that it is made for a SavedModel.
+is_saving = save_context.in_save_context
+
+
+def add_callback(graph: Any, token: str, callback: Any) -> None:
+    """Under a token of our choosing, for as long as the graph lives.
+
+    `tf.numpy_function` numbers its tokens in order of tracing, so one in a saved graph would mean
+    another kernel in another process.
+    """
+    script_ops._py_funcs._funcs[token] = callback  # a weak reference
+    if not hasattr(graph, "_py_funcs_used_in_graph"):
+        graph._py_funcs_used_in_graph = []
+    graph._py_funcs_used_in_graph.append(callback)
+
+
+def callback_of(node: Any) -> Any:
+    return script_ops._py_funcs._funcs[node.get_attr("token").decode()]
+
+
+def on_host() -> Any:
+    """Places a callback in this process, as `tf.numpy_function` does, and not on a worker."""
+    is_local = tf.compat.v1.executing_eagerly_outside_functions()
+    return tf.device(context.context().host_address_space() if is_local else "")
+
+
+def forbid_saving(graph: Any, reason: str) -> None:
+    """For a concrete function, which a SavedModel takes without tracing it again."""
+    while isinstance(graph, tf.__internal__.FuncGraph):  # a loop's body does not tell its function
+        graph.mark_as_unsaveable(reason)
+        graph = graph.outer_graph
+
+
+def past_autograph(error: Exception) -> Exception:
+    """AutoGraph would raise an error of another class in its place."""
+    vars(error)["ag_pass_through"] = True
+    return error
+
+
+def set_vectoriser(node: Any, rule: Callable[..., list[Any] | None]) -> None:
+    """`tf.vectorized_map` has no public way to take a rule. Its loops lack some derivatives."""
+
+    def convert(mapped: Any) -> list[Any]:
+        axes = [0 if x.is_stacked else None for x in mapped.inputs]
+        outputs = rule(mapped.op, [x.t for x in mapped.inputs], axes)
+        if outputs is None:
+            raise pfor.ConversionNotImplementedError("the op cannot take the mapped axis in `...`")
+        return [pfor.wrap(y, True) for y in outputs]
+
+    node.pfor_converter = convert
+
+
+def omit_when_mapped(node: Any) -> None:
+    """For a node that passes its input on. `tf.vectorized_map` keeps static shapes by itself.
+
+    It would run a loop for a PreventGradient, and its copy of an EnsureShape fails in forward mode.
+    """
+    node.pfor_converter = operator.attrgetter("inputs")
+
+
+def is_recomputing() -> bool:
+    """There is no flag for it, but `tf.recompute_grad` runs its function again, under a tape."""
+    names = (frame.f_code.co_name for frame, _ in traceback.walk_stack(None))
+    return is_recording() and "inner_recompute_grad" in names

@@ -69,10 +69,9 @@ def assert_types_are_checked(path):
                 of.OpDef.from_dict(data)
 
 
-def test_each_field_of_an_attr_or_arg_refuses_other_types():
+def test_each_field_refuses_other_types():
     for path in paths(OP_DEF.to_dict()):
-        if path[0] in ("attr", "input_arg", "output_arg"):
-            assert_types_are_checked(path)
+        assert_types_are_checked(path)
 
 
 def mutated(seed):

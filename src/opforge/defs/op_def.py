@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from attrs import frozen
 
-from opforge.defs import dicts, naming
+from opforge.defs import dict_schema, dicts, naming
 from opforge.defs.arg_def import ArgDef
 from opforge.defs.attr_def import AttrDef
 from opforge.defs.references import check_references
@@ -18,16 +18,6 @@ from opforge.errors import FormatError, SpecError, ValidationError
 from opforge.messages import brief, listing, suggest
 
 T = TypeVar("T")
-
-_FLAGS = (
-    "is_commutative",
-    "is_aggregate",
-    "is_stateful",
-    "allows_uninitialized_input",
-    "is_distributed_communication",
-)
-# What reading raises where a field has the wrong type, or is missing.
-_DAMAGE = (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError)
 
 
 class Deprecation(NamedTuple):
@@ -160,7 +150,7 @@ class OpDef:
             summary=summary,
             description=description,
             deprecation=self.deprecation and self.deprecation._asdict(),
-            **{flag: getattr(self, flag) for flag in _FLAGS},
+            **{flag: getattr(self, flag) for flag in dict_schema.FLAGS},
             opforge=dicts.without_empty(**additions),
         )
 
@@ -168,26 +158,26 @@ class OpDef:
     def from_dict(data: Mapping[str, Any]) -> OpDef:
         """The reverse of `to_dict`. It checks all that a declaration's specs are checked for."""
         try:
+            data = dict_schema.read_op(data, ())
             additions, deprecation = data.get("opforge", {}), data.get("deprecation")
             paragraphs = data.get("summary", ""), data.get("description", "")
             if deprecation is not None:
                 version, why = deprecation.get("version", 0), deprecation.get("explanation", "")
-                deprecation = Deprecation(int(version), str(why))
+                deprecation = Deprecation(version, why)
             return OpDef(
                 name=data["name"],
                 attrs=tuple(map(dicts.attr_from_dict, data.get("attr", ()))),
                 inputs=tuple(map(dicts.arg_from_dict, data.get("input_arg", ()))),
                 outputs=tuple(map(dicts.arg_from_dict, data.get("output_arg", ()))),
                 doc="\n\n".join(filter(None, paragraphs)),
-                is_batched=bool(additions.get("is_batched")),
+                is_batched=additions.get("is_batched", False),
                 not_differentiable=tuple(additions.get("not_differentiable", ())),
                 deprecation=deprecation,
-                **{flag: bool(data.get(flag)) for flag in _FLAGS},
+                **{flag: data.get(flag, False) for flag in dict_schema.FLAGS},
             )
-        except _DAMAGE as error:
+        except ValueError as error:
             name = data.get("name") if isinstance(data, Mapping) else data
-            problem = f"{error} is missing" if type(error) is KeyError else error
-            raise FormatError(f"{brief(name)} is not a valid OpDef: {problem}") from error
+            raise FormatError(f"{brief(name)} is not a valid OpDef: {error}") from error
 
 
 def _spread(args: tuple[ArgDef, ...], attrs: Mapping[str, Any]) -> tuple[tuple[DType, ...], Layout]:

@@ -95,6 +95,18 @@ def test_a_repeated_call_checks_as_much_as_the_first():
             op(x, 1.0)
 
 
+def test_a_kernel_may_use_autograd_itself():
+    def slope(x):
+        x = torch.tensor(x, requires_grad=True)
+        with torch.enable_grad():
+            return torch.autograd.grad((x**3).sum(), x)[0].numpy()
+
+    op, x = pointwise(slope), torch.tensor([2.0], requires_grad=True)
+    op.gradient_kernel(lambda ctx, dy: slope(ctx.inputs[0]) * dy)
+    for _ in range(2):
+        assert op(x.detach()) == op(x) == torch.autograd.grad(op(x), x)[0] == 12
+
+
 def test_a_kernel_runs_outside_any_graph():
     with of.Graph() as graph:
         y = pointwise(lambda x: of.ops.neg(x))(torch.ones(1))

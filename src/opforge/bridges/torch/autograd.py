@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -25,6 +26,8 @@ from opforge.errors import ValidationError
 from opforge.runtime.frontends import constant_value, dtype_of
 
 _AFTER_AUTOGRAD = torch._C._after_autograd_keyset
+_Keys, _Key = torch._C.DispatchKeySet, torch._C.DispatchKey
+_PLAIN_CPU = (_Keys(_Key.AutogradCPU) | _Keys(_Key.CPU)).raw_repr()
 
 
 def record(overload: Any, schema: Schema, keys: Any, args: Sequence[Any]) -> Any:
@@ -34,7 +37,8 @@ def record(overload: Any, schema: Schema, keys: Any, args: Sequence[Any]) -> Any
     if varying and call.binding.ref_inputs:
         _check_refs(call, varying)
     _require_dense(call, inputs)
-    with torch._C._AutoDispatchBelowAutograd():
+    # A kernel may use autograd itself, so that is switched off only for a mode or a transform.
+    with nullcontext() if keys.raw_repr() == _PLAIN_CPU else torch._C._AutoDispatchBelowAutograd():
         results = overload.redispatch(keys & _AFTER_AUTOGRAD, *args)
     if not varying or (flows := _flows(call.binding)).isdisjoint(varying):
         return results

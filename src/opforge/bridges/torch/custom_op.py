@@ -33,7 +33,8 @@ class TorchOp(CustomOpDef):
         self.stand_ins: dict[tuple[str, bool], Callable[..., Any]] = {}
         self.definition = definition.Definition(self)
         object.__setattr__(self, "__dict__", vars(self.definition))
-        vars(self).update(__doc__=docstring_of(op.op_def), __signature__=signature_of(op.op_def))
+        self.definition.__doc__ = docstring_of(op.op_def)
+        self.definition.__signature__ = signature_of(op.op_def)
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         return self.function(*args, **keywords)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import importlib
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar, cast
 
 from opforge.errors import FormatError, RegistrationError, ValidationError
 from opforge.formats.atomic import replacing
@@ -19,11 +19,12 @@ from opforge.runtime.graph import Graph
 from opforge.runtime.node import Node, Value, ancestors
 from opforge.runtime.op import Op, register_op
 from opforge.runtime.placing import place_loaded
-from opforge.scope import NO_DEVICE, entered_device
+from opforge.scope import NO_DEVICE, contained, device_scope
 
 if TYPE_CHECKING:
     from opforge.formats.summary import Summary
 
+T = TypeVar("T")
 PathLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 _FORMATS = {
@@ -64,8 +65,8 @@ def load_graph(
     more than `max_bytes` is refused. Inside `with of.device(...)`, the nodes go on that device.
     """
     path, request = _as_path(path), Request.of(inputs, outputs, registry, max_bytes)
-    with naming(path), entered_device(NO_DEVICE):  # loading computes constants, on the CPU
-        graph = _format_to_read(path).load(path, request)
+    with naming(path):
+        graph = _on_cpu(_format_to_read(path).load, path, request)
     place_loaded(graph)
     return graph
 
@@ -81,8 +82,8 @@ def save_graph(graph: Graph, path: PathLike, *, outputs: Any = None) -> None:
     named = None if outputs is None else dict(_find(graph, item) for item in as_list(outputs))
     if named is not None:
         nodes = ancestors(map(graph.own_node, named.values()), _parents)
-    with naming(path), entered_device(NO_DEVICE):
-        content = _format(path).dump(path, nodes, named)
+    with naming(path):
+        content = _on_cpu(_format(path).dump, path, nodes, named)
     with replacing(path) as file:
         file.write(content)
 
@@ -121,6 +122,13 @@ def naming(path: Path) -> Iterator[None]:
         yield
     except FormatError as error:
         raise FormatError(f"{printable(str(path))}: {error}") from error.__cause__
+
+
+@contained
+def _on_cpu(function: Callable[..., T], *args: Any) -> T:
+    """Loading and saving compute constants, which `of.device` is not meant for."""
+    device_scope.set(NO_DEVICE)
+    return function(*args)
 
 
 def _as_path(path: PathLike) -> Path:

@@ -14,7 +14,7 @@ from opforge.messages import brief, listing
 from opforge.plugins import load_plugins
 from opforge.registry import get_op
 from opforge.runtime.op import Op
-from opforge.scope import entered
+from opforge.scope import active_scope, contained
 from opforge.shapes import is_integer
 from opforge.testing import reproduction
 from opforge.testing.case import Case, routes_for
@@ -75,6 +75,7 @@ def check_op(
     return report
 
 
+@contained
 def examine(
     op: Op | str,
     samples: Any = None,
@@ -90,8 +91,9 @@ def examine(
     op = get_op(op) if isinstance(op, str) else op
     if not op.kernels:
         load_plugins()  # the handle may have been imported without its kernels
+    active_scope.set(None)
     # Edge cases make NumPy warn, and a test suite may turn warnings into errors.
-    with entered(None), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         try:
             return _Examination(op, reference, int(seed), all_frameworks).run(samples)
         except ValidationError as error:

@@ -11,7 +11,7 @@ from opforge.devices import CPU
 from opforge.errors import KernelError
 from opforge.testing.case import Case, Route
 from opforge.testing.comparing import difference
-from opforge.testing.memory import LAYOUTS, dirty_memory
+from opforge.testing.memory import LAYOUTS, in_dirty_memory
 from opforge.testing.report import CRASH, OUTPUTS, Fault
 from opforge.testing.trial import Trial
 
@@ -42,8 +42,7 @@ def start_trial(case: Case, routes: list[Route], seed: int, note: Callable[[str]
 def _check_repeats(case: Case, route: Route, first: list[Array]) -> None:
     def run(byte: int) -> list[Array]:
         copies = [array.copy() for array in case.inputs]
-        with dirty_memory(byte, first):
-            return route.run_on(case, copies)
+        return in_dirty_memory(byte, first, lambda: route.run_on(case, copies))
 
     names = case.result_names
     for byte in _DIRT:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from opforge.arrays import Array
 from opforge.forks import new_lock
+
+T = TypeVar("T")
 
 _CACHED_BLOCKS = 8
 """More than NumPy, or the C library, keeps of one size to hand out again."""
@@ -34,9 +35,8 @@ LAYOUTS: dict[str, Callable[[Array, int], Array]] = {
 """From an input and its position, each gives an equal array in memory of its own."""
 
 
-@contextmanager
-def dirty_memory(byte: int, like: Sequence[Array]) -> Iterator[None]:
-    """Have new, uninitialised arrays hold `byte` throughout.
+def in_dirty_memory(byte: int, like: Sequence[Array], run: Callable[[], T]) -> T:
+    """Call `run` while new, uninitialised arrays hold `byte` throughout.
 
     For `np.empty` and `np.empty_like` that is certain, since they are wrapped meanwhile; they
     promise no contents, so other threads lose nothing. For other ways to allocate, dirty blocks
@@ -50,7 +50,7 @@ def dirty_memory(byte: int, like: Sequence[Array]) -> Iterator[None]:
         try:
             for name, allocate in originals.items():
                 setattr(np, name, _filling(allocate, byte))
-            yield
+            return run()
         finally:
             for name, allocate in originals.items():
                 setattr(np, name, allocate)

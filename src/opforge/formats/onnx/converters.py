@@ -15,7 +15,7 @@ from opforge.messages import brief
 from opforge.ownership import check_replaceable
 from opforge.plugins import STANDARD, listed, load_plugins
 from opforge.runtime.op import Op
-from opforge.scope import entered
+from opforge.scope import outside_graphs
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -86,9 +86,8 @@ def plain_domain(domain: str) -> str:
 def load_converters() -> None:
     """Import the modules that packages list under the entry point `opforge.onnx`."""
     load_plugins()
-    with entered(None):
-        for _, module in _plugins():
-            importlib.import_module(module)
+    for _, module in _plugins():
+        outside_graphs(importlib.import_module, module)
 
 
 @functools.cache

@@ -19,7 +19,7 @@ from opforge.runtime.builtins import Const
 from opforge.runtime.call import Call, Outcome
 from opforge.runtime.graph import Graph
 from opforge.runtime.node import Node, Value
-from opforge.scope import entered
+from opforge.scope import outside_graphs
 
 _SMALL = 2**20
 """A result of up to this many bytes may be larger than the constants that it comes from."""
@@ -78,8 +78,8 @@ class FoldingGraph(Graph):
             return None
         self._allowance -= size
         try:
-            with entered(None):
-                results = node.op.launcher(node.binding, node.device, node.label).run(inputs)
+            launcher = outside_graphs(node.op.launcher, node.binding, node.device, node.label)
+            results = outside_graphs(launcher.run, inputs)
         except (DispatchError, KernelError):  # it will be reported if the node is ever run
             return None
         # In C order, so that a transposed weight is not laid out again on every run.

@@ -14,7 +14,7 @@ from opforge.formats.onnx.model import Model
 from opforge.registry import DEFAULT, Registry
 from opforge.runtime import eager
 from opforge.runtime.op import Op
-from opforge.scope import entered
+from opforge.scope import outside_graphs
 
 
 def reference_ops(model: ModelProto, registry: Registry | None = None) -> list[type[OpRun]]:
@@ -40,8 +40,8 @@ class _KernelRun(OpRun):
     def _run(self, *inputs: Any) -> tuple[Any, ...]:
         label = custom.metadata(self.onnx_node, custom.LABEL) or ""
         try:
-            with entered(None):
-                outputs = eager.run(custom.call_of(self.op, inputs, self._values, label)).outputs
+            call = custom.call_of(self.op, inputs, self._values, label)
+            outputs = outside_graphs(eager.run, call).outputs
         except OpForgeError as error:
             raise error.blame(self.op.name, self.onnx_node.name)  # noqa: B904 (it keeps its cause)
         return tuple(map(np.asarray, outputs))

@@ -6,8 +6,11 @@ PYTHON ?= python3
 demo: .venv-demo/ready
 	@.venv-demo/bin/python examples/my_op.py
 
+# Dozens of tests start a Python, which without cached bytecode compiles opforge anew. The workers
+# fill the cores already, so BLAS's own threads would only spin.
 test: .venv/ready
-	.venv/bin/python -m pytest
+	PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 \
+	    .venv/bin/python -m pytest -rfEs --numprocesses=auto --maxprocesses=4
 
 lint: .venv/ready
 	.venv/bin/ruff check .

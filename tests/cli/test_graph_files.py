@@ -189,6 +189,10 @@ def test_draw(opforge):
     source = opforge("draw model.pbtxt --input twice=float32 --output y").stdout
     assert source.startswith("digraph")
     assert ("Neg" in source, "stray" in source) == (True, False)
+
+
+@pytest.mark.needs(program="dot")
+def test_draw_renders_a_picture(opforge):
     rows(opforge("draw model.pbtxt --ops twice_op.py --out model.svg"))
     assert ">Twice<" in Path("model.svg").read_text()
 

@@ -2,13 +2,13 @@
 
 import ctypes
 import functools
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
 import numpy as np
-import pytest
+
+import programs
 
 _PRELUDE = """
 #include <barrier>
@@ -55,8 +55,7 @@ extern "C" int launch{number}(unsigned blocks, unsigned threads, void** args, in
 
 @functools.cache
 def _compiled(source):
-    if not shutil.which("g++"):
-        pytest.skip("g++ is needed to run CUDA sources on the host")
+    programs.require("g++")
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "kernels.so")
         command = ["g++", "-std=c++20", "-shared", "-fPIC", "-pthread", "-xc++", "-", "-o", library]

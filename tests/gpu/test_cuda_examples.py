@@ -1,6 +1,5 @@
 import re
 import runpy
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -12,7 +11,8 @@ import opforge as of
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
+@pytest.mark.needs(program="nvcc")
+@pytest.mark.needs(program="g++")
 @pytest.mark.parametrize("source", sorted(EXAMPLES.glob("*.cu")), ids=lambda path: path.name)
 def test_every_instance_compiles_with_nvcc(source, tmp_path):
     script = source.with_name(f"{source.stem}_cuda.py").read_text()

@@ -1,6 +1,7 @@
 """Stubs are judged by mypy, in one run over a project such as a user would have."""
 
 import ast
+import os
 import re
 import subprocess
 import sys
@@ -238,7 +239,8 @@ def project(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def errors(project):
-    result = run(project, "mypy", "--strict", "--config-file=", "right.py", "wrong.py")
+    options = "--strict", "--config-file=", f"--cache-dir={os.devnull}"  # no run would read a cache
+    result = run(project, "mypy", *options, "right.py", "wrong.py")
     assert result.returncode == 1, result.stdout + result.stderr
     return [line for line in result.stdout.splitlines() if ": error: " in line]
 

@@ -13,6 +13,8 @@ from opforge.runtime import drawing
 
 SVG = "{http://www.w3.org/2000/svg}"
 
+needs_dot = pytest.mark.needs(program="dot")
+
 
 def texts(graph, kind):
     """The lines of text of each "node", "edge" or "cluster"."""
@@ -34,6 +36,7 @@ def chain(length):
     return graph
 
 
+@needs_dot
 def test_edges_carry_dtypes_and_shapes_even_where_nothing_reads_them():
     with of.Graph() as graph:
         x = of.placeholder("float32", [None, 3], name="x")
@@ -43,12 +46,14 @@ def test_edges_carry_dtypes_and_shapes_even_where_nothing_reads_them():
     assert texts(graph, "edge") == [["bool[...]"], ["float32[?, 3]"], ["int32[?, 3]"]]
 
 
+@needs_dot
 def test_several_outputs_are_numbered():
     with of.Graph() as graph:
         of.ops.top_k_v2(of.placeholder("float32", [5]), 2)
     assert texts(graph, "edge")[:2] == [["0: float32[2]"], ["1: int32[2]"]]
 
 
+@needs_dot
 def test_nodes_show_attrs_that_are_not_defaults_and_small_constants():
     with of.Graph() as graph:
         of.ops.leaky_relu(of.constant([1.5, 2.5], name="small"), alpha=0.5, name="steep")
@@ -61,6 +66,7 @@ def test_nodes_show_attrs_that_are_not_defaults_and_small_constants():
     ]
 
 
+@needs_dot
 def test_name_scopes_are_nested_clusters():
     with of.Graph() as graph:
         x = of.placeholder("float32", [2], name="x")
@@ -74,12 +80,14 @@ def test_name_scopes_are_nested_clusters():
     assert outer["subgraphs"] == [inner["_gvid"]]
 
 
+@needs_dot
 def test_scopes_of_any_depth_can_be_drawn():
     with of.Graph() as graph:
         of.placeholder("float32", name="a/" * 5000 + "x")
     assert len(texts(graph, "cluster")) == 16
 
 
+@needs_dot
 def test_control_edges_are_dashed():
     with of.Graph() as graph:
         x = of.placeholder("float32", [2])
@@ -89,6 +97,7 @@ def test_control_edges_are_dashed():
     assert sorted(styles) == ["", "", "dashed"]
 
 
+@needs_dot
 @pytest.mark.parametrize(
     "name",
     ['a "b"', "end\\", r"\N\l\G\\", "<b>x", "a|{b}", "&lt; &amp; &", "x:y", "node", "é'", "]"],
@@ -100,6 +109,7 @@ def test_names_stay_text(name):
     assert texts(graph, "cluster") == [[name]]
 
 
+@needs_dot
 def test_attr_values_stay_text():
     op = of.register_op("Tagged").attr("tag: string")
     with of.Graph() as graph:
@@ -111,10 +121,12 @@ def test_attr_values_stay_text():
     ]
 
 
+@needs_dot
 def test_a_notebook_gets_svg():
     assert ElementTree.fromstring(chain(2)._repr_svg_()).tag == f"{SVG}svg"
 
 
+@needs_dot
 def test_a_notebook_gets_the_repr_of_a_large_or_empty_graph():
     assert chain(400)._repr_svg_() is None
     assert of.Graph()._repr_svg_() is None
@@ -134,8 +146,13 @@ def test_a_notebook_gets_the_repr_if_dot_fails_or_never_ends(monkeypatch, tmp_pa
     assert chain(2)._repr_svg_() is None
 
 
-def test_without_the_package(monkeypatch):
+@needs_dot
+def test_a_notebook_gets_the_repr_without_the_package(monkeypatch):
     monkeypatch.setitem(sys.modules, "graphviz", None)
     assert chain(2)._repr_svg_() is None
+
+
+def test_drawing_without_the_package_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "graphviz", None)
     with pytest.raises(ImportError, match=r"opforge\[draw\]"):
         chain(2).draw()

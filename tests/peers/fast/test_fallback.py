@@ -181,5 +181,6 @@ def test_a_loop_may_turn_out_to_be_missing_in_the_middle_of_a_call():
     with without("winograd.mend"):
         found, loops = natively(of.Session(graph).run, y, {images: spoilt(x)})
     expected, all_loops = natively(of.Session(graph).run, y, {images: spoilt(x)})
-    assert (loops[-1], all_loops[-1]) == ("winograd.convolve", "winograd.mend")
+    assert "winograd.convolve" in loops
+    assert set(all_loops) - set(loops) == {"winograd.mend"}
     assert_agrees(found, expected)

@@ -90,19 +90,18 @@ def test_a_fork_does_not_wait_for_the_compiler(tmp_path):
 
 
 @pytest.mark.parametrize("use", ["who_computes()", "__import__('llvmlite.binding')"])
-def test_a_child_forked_while_llvm_is_imported_uses_numpy(use, tmp_path):
+def test_a_child_forked_while_llvm_is_imported_imports_it_again(use, tmp_path):
     code = f"""
         def child():
-            with warnings.catch_warnings(record=True, action="always") as caught:
-                print(who_computes(), "forked" in str(caught[0].message))
+            Path(os.environ["GATE"], "open").touch()
+            print(who_computes())
 
         threading.Thread(target=lambda: {use}).start()
         wait_for(os.environ["GATE"] + "/reached")
         in_a_child(child)
-        Path(os.environ["GATE"], "open").touch()
         print(who_computes())
     """
-    assert program(code, **gate(tmp_path, "llvmlite")) == "numpy True\nnative"
+    assert program(code, **gate(tmp_path, "llvmlite")) == "native\nnative"
 
 
 def test_a_child_forked_while_the_program_itself_is_in_llvm_uses_numpy():

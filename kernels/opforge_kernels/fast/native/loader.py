@@ -50,8 +50,8 @@ def _settle(key: _Key) -> None:
 
 
 def _load(loop: str, variant: tuple[Hashable, ...]) -> int:
-    with llvm_guard.entered():
-        from opforge_kernels.fast.native import target  # no program waits for LLVM until it must
+    llvm_guard.check()
+    from opforge_kernels.fast.native import target  # no program waits for LLVM until it must
 
     digest = hashlib.sha256(target.BUILD + repr(variant).encode()).hexdigest()
     symbol = f"{loop.replace('.', '_')}_{digest[:32]}"
@@ -60,8 +60,7 @@ def _load(loop: str, variant: tuple[Hashable, ...]) -> int:
         request = compiler_process.Request(loop, variant, symbol, target.BUILD)
         code = compiler_process.machine_code(request, target.CPU, target.FEATURES)
         cache.write(symbol, code)
-    with llvm_guard.entered():
-        return target.link(code, symbol)
+    return target.link(code, symbol)
 
 
 def _warn_once(reason: str) -> None:

@@ -120,6 +120,7 @@ def test_gradients(wrap, make, name):
     ("make", "derivative"),
     [
         (by_rule, lambda f: forward(mapped(f))),
+        (by_rule, lambda f: forward(mapped(lambda row, w: row * f(w, w)))),
         (by_rule, lambda f: jacobians(mapped(f))),
         (by_rule, lambda f: backward(mapped(backward(f)))),
         (by_rule, lambda f: backward(backward(mapped(f)))),
@@ -199,16 +200,14 @@ def test_a_derivative_that_a_mapped_op_lacks_is_an_error(wrap, gradient, derivat
         wrap(derivative(mapped(rms_norm(gradient))))(X, W)
 
 
-def test_a_gradient_that_a_map_hides_is_an_error():
-    def scaled(f):
-        return mapped(lambda row, w: row * f(w + tf.cast(tf.size(row), tf.float32), w))
+@pytest.mark.parametrize("derivative", [backward, forward])
+def test_an_input_that_comes_from_the_elements_but_is_the_same_for_all(derivative):
+    def run(f):
+        scaled = mapped(lambda row, w: row * f(w + tf.cast(tf.size(row), tf.float32), w))
+        signature = tf.TensorSpec([None, None]), tf.TensorSpec([4])
+        return tf.function(derivative(scaled), signature)(X, W)
 
-    def run(function):
-        return tf.function(function, [tf.TensorSpec([None, None]), tf.TensorSpec([4])])(X, W)
-
-    with raises(Exception, "hidden the gradient of RmsNorm", "a tf.function of its own"):
-        run(backward(scaled(rms_norm())))
-    assert_close(run(backward(tf.function(scaled(rms_norm())))), run(backward(scaled(reference))))
+    assert_close(run(by_rule()), run(reference))
 
 
 @pytest.mark.parametrize("name", ["map of a function", "map of a loop", "cond"])

@@ -43,45 +43,33 @@ def add_call(call: BoundCall, inputs: Sequence[Any], needs: Sequence[bool]) -> l
     token = f"{uuid.uuid4().hex} ({name}'s Python kernel, which runs only where it was traced)"
     private.add_callback(graph, token, _Callback(call, needs))
     kind = "PyFunc" if call.has_effects else "PyFuncStateless"
-    overrides = {kind: _gradient_type(name), "PreventGradient": "Identity"} if any(needs) else {}
-    with private.stop_recording(), graph.gradient_override_map(overrides):
-        with private.on_host():
-            outputs = getattr(tf.raw_ops, kind)(
+    overrides = {kind: _gradient_type(name)} if any(needs) else {}
+    with private.stop_recording():
+        with private.on_host(), graph.gradient_override_map(overrides):
+            results = getattr(tf.raw_ops, kind)(
                 input=inputs, token=token, Tout=tensors.output_types(call)
             )
-        shaped = [tf.ensure_shape(outputs[i], shape.dims) for i, shape in enumerate(shapes)]
-        guarded = [_guard(y, name) for y in shaped] if any(needs) else []
-    for y in *shaped, *guarded:
-        private.omit_when_mapped(y.op)
-    if shaped:
-        private.set_vectoriser(outputs[0].op, _vectorise)
-    gradients.record(call, inputs, guarded or shaped, needs)
-    return guarded or shaped
+        outputs = [tf.ensure_shape(results[i], shape.dims) for i, shape in enumerate(shapes)]
+    for i, output in enumerate(outputs):
+        private.set_vectoriser(results[i].op, _vectorise)
+        # A map keeps static shapes by itself, and its own rule for this node fails in forward mode.
+        private.set_vectoriser(output.op, lambda node, inputs, axes: inputs)
+    gradients.record(call, inputs, outputs, needs)
+    return outputs
 
 
 def _vectorise(node: Any, inputs: Sequence[Any], axes: Sequence[int | None]) -> list[Any] | None:
     """One call for a whole `tf.vectorized_map`, or None for a loop over copies of the node."""
     callback = private.callback_of(node)
-    call = callback.call
+    call, needs = callback.call, callback.needs
+    if 0 not in axes and not call.has_effects:
+        return add_call(call, inputs, needs)
     if not maps_in_one_call(call, axes) or any(x.shape.rank is None for x in inputs):
         return None
     move_axis = tf.experimental.numpy.moveaxis
     folded, out_axes = fold(call, inputs, axes, move_axis)
-    outputs = add_call(call, folded, callback.needs)
+    outputs = add_call(call, folded, needs)
     return [move_axis(y, axis, 0) for y, axis in zip(outputs, out_axes, strict=True)]
-
-
-def _guard(output: Any, name: str) -> Any:
-    """A tape that sees a copy of the node being made ignores its attrs, and finds no gradient.
-
-    That happens where `tf.vectorized_map` needs no loop for it. The tape then meets this node too.
-    """
-    return tf.raw_ops.PreventGradient(
-        input=output,
-        message=f"tf.vectorized_map has hidden the gradient of {name} from a tape in the same "
-        "tf.function, since the op's inputs are the same for every element. Call it outside the "
-        "mapped function, or put tf.vectorized_map in a tf.function of its own",
-    )
 
 
 @functools.cache

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
+from attrs import frozen
 from tensorflow.python.eager import context, record
 from tensorflow.python.ops import script_ops
 from tensorflow.python.ops.parallel_for import pfor
@@ -58,25 +59,35 @@ def past_autograph(error: Exception) -> Exception:
     return error
 
 
-def set_vectoriser(node: Any, rule: Callable[..., list[Any] | None]) -> None:
-    """`tf.vectorized_map` has no public way to take a rule. Its loops lack some derivatives."""
+@frozen
+class _Converter:
+    rule: Callable[[Any, list[Any], list[int | None]], list[Any] | None]
 
-    def convert(mapped: Any) -> list[Any]:
+    def __call__(self, mapped: Any) -> list[Any]:
+        node, inputs = mapped.op, [x.t for x in mapped.inputs]
         axes = [0 if x.is_stacked else None for x in mapped.inputs]
-        outputs = rule(mapped.op, [x.t for x in mapped.inputs], axes)
+        is_unchanged = (
+            node.graph is tf.compat.v1.get_default_graph()
+            and all(map(operator.is_, inputs, node.inputs))
+            and not (node.op_def.is_stateful or node.control_inputs)
+        )
+        outputs = node.outputs if is_unchanged else self.rule(node, inputs, axes)
         if outputs is None:
             raise pfor.ConversionNotImplementedError("the op cannot take the mapped axis in `...`")
-        return [pfor.wrap(y, True) for y in outputs]
-
-    node.pfor_converter = convert
+        return [pfor.wrap(y, 0 in axes) for y in outputs]
 
 
-def omit_when_mapped(node: Any) -> None:
-    """For a node that passes its input on. `tf.vectorized_map` keeps static shapes by itself.
+def set_vectoriser(node: Any, rule: Callable[..., list[Any] | None]) -> None:
+    """`tf.vectorized_map` has no public way to take a rule. One that gives None gets a loop."""
+    node.pfor_converter = _Converter(rule)
 
-    It would run a loop for a PreventGradient, and its copy of an EnsureShape fails in forward mode.
-    """
-    node.pfor_converter = operator.attrgetter("inputs")
+
+# With no input mapped, `tf.vectorized_map` asks for the rule of a stateful node only. It copies any
+# other, and the tapes find no gradient for the copy. So to it alone, our nodes count as stateful.
+_is_stateful = pfor._is_stateful_pfor_op
+pfor._is_stateful_pfor_op = lambda node: (
+    isinstance(getattr(node, "pfor_converter", None), _Converter) or _is_stateful(node)
+)
 
 
 def is_recomputing() -> bool:

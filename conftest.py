@@ -15,8 +15,8 @@ from sybil.parsers.markdown import PythonCodeBlockParser, SkipParser
 
 import opforge as of
 import programs
-from opforge import devices
-from opforge.registry import DEFAULT
+from opforge.core.registry import DEFAULT
+from opforge.data import libraries as devices
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -6,8 +6,8 @@ import numpy as np
 import tensorflow as tf
 import torch
 
-from opforge import trees
 from opforge.bridges import to_jax, to_tensorflow, to_torch
+from opforge.support import trees
 
 
 class Mode:

@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 
 import opforge as of
-from opforge.devices import get_device
-from opforge.runtime.placing import can_run
+from opforge.data.libraries import get_device
+from opforge.graph.placing import can_run
 from opforge.testing.generation import Generator
 from opforge.testing.samples import cases_from
 from opforge_kernels.array_api.table import BORROWED, ENTRIES

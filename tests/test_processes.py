@@ -14,7 +14,7 @@ import pytest
 
 import opforge as of
 from declaring import declare, raises, run_module, unary
-from opforge import forks
+from opforge.support import forks
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="the system has no fork")
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -92,7 +92,11 @@ def test_ctrl_c_leaves_no_lock_held_and_no_scope_open(work):
         "run": lambda: of.Session(graph, without="constants").run(y, {"x": ONES}),
         "decompose": lambda: parts(ONES),
     }
-    scopes = of.scope.active_scope, of.scope.device_scope, of.dispatch.buffers.active_pool
+    scopes = (
+        of.support.scope.active_scope,
+        of.support.scope.device_scope,
+        of.dispatch.buffers.active_pool,
+    )
     actions[work]()
     before, count = [scope.get() for scope in scopes], 0
     for _ in interrupts(actions[work]):

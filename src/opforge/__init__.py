@@ -1,13 +1,22 @@
 """Declare a tensor op once, and get validation, dispatch, graphs, gradients, tests and docs."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING
 
+from opforge import _moved
 from opforge import bridges as bridges
+from opforge.core.gradient_rules import GradientContext
+from opforge.core.handlers import constant_value, dtype_of, shape_of
+from opforge.core.op import Op, register_op
+from opforge.core.registry import Registry, get_op, ops
+from opforge.data.dtypes import DType, as_dtype
+from opforge.data.libraries import register_device
+from opforge.data.operators import register_operator
+from opforge.data.shapes import Shape
+from opforge.data.tensor import Tensor
 from opforge.defs.op_def import OpDef
-from opforge.devices import register_device
 from opforge.dispatch.class_kernels import KernelContext, OpKernel
-from opforge.dtypes import DType, as_dtype
 from opforge.errors import (
     DispatchError,
     FormatError,
@@ -17,24 +26,20 @@ from opforge.errors import (
     SpecError,
     ValidationError,
 )
-from opforge.operators import register_operator
-from opforge.registry import Registry, get_op, ops
-from opforge.runtime.building import constant, control_dependencies, name_scope, placeholder
-from opforge.runtime.frontends import constant_value, dtype_of, shape_of
-from opforge.runtime.gradient_rules import GradientContext
-from opforge.runtime.graph import Graph
-from opforge.runtime.layers import Layer, Operator, create_layer
-from opforge.runtime.node import Node, Value
-from opforge.runtime.op import Op, register_op
-from opforge.runtime.placing import device
-from opforge.runtime.session import Session
-from opforge.shapes import Shape
-from opforge.tensor import Tensor
+from opforge.graph.building import constant, control_dependencies, name_scope, placeholder
+from opforge.graph.graph import Graph
+from opforge.graph.node import Node, Value
+from opforge.graph.placing import device
+from opforge.layers import Layer, Operator, create_layer
+
+# First, or `opforge.runtime.op` would be found in `core`, and run a second time.
+sys.meta_path.insert(0, _moved.OldNames())
 
 # The upper layers are imported at first use, which keeps `import opforge` quick.
 _DEFERRED = {
     **dict.fromkeys(("grad", "gradients", "value_and_grad"), ("autodiff",)),
     **dict.fromkeys(("load_graph", "load_op_list", "save_graph"), ("formats",)),
+    "Session": ("session.session",),
     "breaking_changes": ("publishing.compatibility",),
     "check_op": ("bridges.comparison", "testing"),  # the first adds a check to the second
 }
@@ -43,6 +48,7 @@ if TYPE_CHECKING:
     from opforge.autodiff import grad, gradients, value_and_grad
     from opforge.formats import load_graph, load_op_list, save_graph
     from opforge.publishing.compatibility import breaking_changes
+    from opforge.session.session import Session
     from opforge.testing import check_op
 
     __version__: str

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Self
+import importlib
+from typing import Any, Self
 
-from opforge.location import Location
+from opforge.support.location import Location, Origin
 
 
 class OpForgeError(Exception):
@@ -81,6 +82,10 @@ class DeviceMismatchError(ValidationError, DispatchError):
     """A call's inputs are on different devices."""
 
 
+class MissingExtraError(OpForgeError, ImportError):
+    """A feature needs a package that is not installed."""
+
+
 for _error in (
     OpForgeError,
     SpecError,
@@ -91,3 +96,22 @@ for _error in (
     FormatError,
 ):
     _error.__module__ = "opforge"  # tracebacks should show the name that users catch
+
+
+def require(module: str, extra: str) -> Any:
+    """Import a module, or say how to install the extra that has it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"this needs {module.partition('.')[0]}, which cannot be imported ({error}). "
+            f'Install the extra opforge[{extra}]: in a clone of opforge, pip install ".[{extra}]"'
+        ) from error
+
+
+def check_replaceable(what: str, old: Origin, new: Origin, replace: bool) -> None:
+    """A module may register something again, as a notebook cell does. Others must say so."""
+    if not (replace or old.is_same_module(new)):
+        raise RegistrationError(
+            f"{what} at {new} was already registered at {old}. Pass replace=True to replace it"
+        )

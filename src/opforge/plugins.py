@@ -7,7 +7,7 @@ import importlib
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from opforge.scope import outside_graphs
+from opforge.support.scope import outside_graphs
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint

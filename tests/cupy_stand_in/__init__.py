@@ -13,7 +13,7 @@ import numpy as np
 
 import opforge as of
 from cupy_stand_in.raw import RawModule as RawModule
-from opforge import devices
+from opforge.data import libraries as devices
 from standard_kernels import kernels_restored
 
 transfers = []

@@ -9,7 +9,7 @@ import pytest
 
 import opforge as of
 from declaring import declare, raises, unary
-from opforge.runtime.optimising import REWRITING_PASSES
+from opforge.optimiser.request import REWRITING_PASSES
 from planning import assert_same, noise, override, planned
 
 ops = of.ops

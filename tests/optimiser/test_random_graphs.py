@@ -3,7 +3,7 @@
 import pytest
 
 import opforge as of
-from opforge.runtime.optimising import REWRITING_PASSES
+from opforge.optimiser.request import REWRITING_PASSES
 from planning import assert_same
 from random_graphs import RandomGraph
 

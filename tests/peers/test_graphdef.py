@@ -10,8 +10,8 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 import opforge as of
 from declaring import raises
-from opforge import dtypes
-from opforge.registry import STANDARD_OPS
+from opforge.core.registry import STANDARD_OPS
+from opforge.data import dtypes
 
 both_suffixes = pytest.mark.parametrize("suffix", ["pb", "pbtxt"])
 

@@ -9,7 +9,7 @@ from opforge.autodiff import rules
 from opforge.autodiff.reverse import backpropagate, between
 from opforge.autodiff.tape import Tape, Tracer
 from opforge.binding.binder import Binding
-from opforge.runtime.decomposition import Decomposition
+from opforge.core.decomposition import Decomposition
 
 
 @rules.for_decompositions

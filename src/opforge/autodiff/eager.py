@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from opforge import operators, trees
 from opforge.autodiff.reverse import backpropagate, between
 from opforge.autodiff.tape import Tape, Tracer, private_copy
-from opforge.devices import device_of
+from opforge.core.handlers import dtype_of, frontend_of
+from opforge.data import operators
+from opforge.data.libraries import device_of
+from opforge.data.shapes import is_integer
+from opforge.data.tensor import Tensor, unwrap, wrap
 from opforge.errors import ValidationError
-from opforge.messages import brief, plural
-from opforge.runtime.frontends import dtype_of, frontend_of
-from opforge.shapes import is_integer
-from opforge.tensor import Tensor, unwrap, wrap
+from opforge.support import trees
+from opforge.support.messages import brief, plural
 
 
 def grad(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:

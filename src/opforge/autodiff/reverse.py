@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
-from opforge import operators
 from opforge.autodiff.rules import differentiable_inputs, input_gradients, require_gradient
 from opforge.binding.binder import Binding
-from opforge.runtime.op import Op
-from opforge.runtime.placing import beside
+from opforge.core.op import Op
+from opforge.data import operators
+from opforge.graph.placing import beside
 
 
 class Step(Protocol):

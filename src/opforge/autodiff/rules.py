@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from opforge import operators
 from opforge.binding.binder import Binding
-from opforge.devices import device_of
+from opforge.core import handlers as frontends
+from opforge.core.call import Call
+from opforge.core.gradient_rules import GradientContext, GradientRule, broadcast_inputs
+from opforge.core.handlers import dtype_of, shape_of
+from opforge.core.op import Op
+from opforge.core.registry import is_standard
+from opforge.data import operators
+from opforge.data.libraries import device_of
+from opforge.data.shapes import Shape
+from opforge.data.tensor import Tensor, wrap
 from opforge.errors import DispatchError, OpForgeError, ValidationError
-from opforge.registry import is_standard
-from opforge.runtime import frontends
-from opforge.runtime.building import name_scope
-from opforge.runtime.call import Call
-from opforge.runtime.frontends import dtype_of, shape_of
-from opforge.runtime.gradient_rules import GradientContext, GradientRule, broadcast_inputs
-from opforge.runtime.node import Value
-from opforge.runtime.op import Op
-from opforge.runtime.placing import beside
-from opforge.shapes import Shape
-from opforge.tensor import Tensor, wrap
+from opforge.graph.building import name_scope
+from opforge.graph.node import Value
+from opforge.graph.placing import beside
 
 _walks: dict[str, Callable[..., list[Any]]] = {}
 

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from opforge import operators, trees
 from opforge.autodiff.reverse import backpropagate, between
 from opforge.autodiff.rules import checked_when_run
+from opforge.core.handlers import constant_value
+from opforge.data import operators
 from opforge.errors import ValidationError
-from opforge.messages import brief, plural
-from opforge.runtime.building import constant, name_scope
-from opforge.runtime.frontends import constant_value
-from opforge.runtime.node import Value, ancestors
-from opforge.runtime.placing import beside
-from opforge.scope import contained
+from opforge.graph.building import constant, name_scope
+from opforge.graph.node import Value, ancestors
+from opforge.graph.placing import beside
+from opforge.support import trees
+from opforge.support.messages import brief, plural
+from opforge.support.scope import contained
 
 
 @contained

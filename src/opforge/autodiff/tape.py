@@ -6,19 +6,19 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from opforge.arrays import Array, plain, snapshot
 from opforge.autodiff.rules import differentiable_inputs
 from opforge.binding.binder import Binding
-from opforge.devices import CPU, device_of
-from opforge.dtypes import DType
+from opforge.core import handlers as frontends
+from opforge.core.call import Call, Operand, Outcome
+from opforge.core.handlers import Frontend, frontend_of, register_frontend
+from opforge.core.op import Op
+from opforge.data.arrays import Array, plain, snapshot
+from opforge.data.dtypes import DType
+from opforge.data.libraries import CPU, device_of
+from opforge.data.operators import Operators, apply
+from opforge.data.shapes import Shape
+from opforge.data.tensor import Tensor, unwrap, wrap
 from opforge.errors import ValidationError
-from opforge.operators import Operators, apply
-from opforge.runtime import frontends
-from opforge.runtime.call import Call, Operand, Outcome
-from opforge.runtime.frontends import Frontend, frontend_of, register_frontend
-from opforge.runtime.op import Op
-from opforge.shapes import Shape
-from opforge.tensor import Tensor, unwrap, wrap
 
 _levels = itertools.count()
 

@@ -7,16 +7,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opforge.arrays import Array
 from opforge.binding import inference
 from opforge.binding.inference import InputType
 from opforge.binding.matching import match_patterns
 from opforge.binding.rules import Rule
-from opforge.caching import remember
+from opforge.data.arrays import Array
+from opforge.data.shapes import Shape, Size
 from opforge.defs.op_def import OpDef, Resolved
 from opforge.defs.values import fingerprint
 from opforge.errors import ValidationError
-from opforge.shapes import Shape, Size
+from opforge.support.caching import remember
 
 MAX_KEY_BYTES = 1024
 """A larger array is not made part of a cache key, where it would stay alive."""

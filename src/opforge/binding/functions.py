@@ -10,7 +10,7 @@ from typing import Any
 from opforge.defs.naming import parameter_name
 from opforge.defs.op_def import OpDef
 from opforge.errors import RegistrationError
-from opforge.messages import brief, listing, plural, suggest
+from opforge.support.messages import brief, listing, plural, suggest
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 

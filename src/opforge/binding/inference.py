@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from opforge import literals
+from opforge.data import literals
+from opforge.data.dtypes import DType, Kind
 from opforge.defs.attr_def import AttrDef
 from opforge.defs.op_def import Layout, OpDef, Resolved
-from opforge.dtypes import DType, Kind
 from opforge.errors import ValidationError
-from opforge.messages import plural
+from opforge.support.messages import plural
 
 
 class Untyped(NamedTuple):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from opforge.data.shapes import UNKNOWN, Shape, Size
 from opforge.defs.arg_def import ArgDef
 from opforge.defs.op_def import Resolved
 from opforge.defs.patterns import ANY_SIZE, BATCH, Dim, Pattern, evaluate, format_pattern, names_in
 from opforge.errors import ValidationError
-from opforge.shapes import UNKNOWN, Shape, Size
 
 
 def match_patterns(resolved: Resolved, shapes: Sequence[Shape]) -> list[Shape]:

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from attrs import frozen
 
-from opforge.arrays import Array
 from opforge.binding import functions
+from opforge.data.arrays import Array
+from opforge.data.shapes import UNKNOWN, Shape, UnknownRankError
 from opforge.defs.op_def import Layout, OpDef, Resolved
 from opforge.errors import ValidationError
-from opforge.location import Location
-from opforge.messages import brief, plural
-from opforge.scope import outside_graphs
-from opforge.shapes import UNKNOWN, Shape, UnknownRankError
+from opforge.support.location import Location
+from opforge.support.messages import brief, plural
+from opforge.support.scope import outside_graphs
 
 _VALUE = "_value"
 _UNDECIDED = object()

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from opforge.bridges.frameworks import JAX, TENSORFLOW, TORCH
-from opforge.runtime.op import Op
+from opforge.core.op import Op
 
 __all__ = ["to_jax", "to_tensorflow", "to_torch"]
 

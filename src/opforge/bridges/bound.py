@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from opforge.arrays import Array
 from opforge.autodiff.rules import input_gradients, require_gradient
 from opforge.binding.binder import Binding, Dims
 from opforge.bridges import running
-from opforge.caching import remember
-from opforge.devices import CPU, Device
+from opforge.core import handlers as frontends
+from opforge.core.call import Call
+from opforge.core.op import Op
+from opforge.data.arrays import Array
+from opforge.data.libraries import CPU, Device
+from opforge.data.shapes import Shape
 from opforge.errors import OpForgeError, ValidationError
-from opforge.runtime import frontends
-from opforge.runtime.call import Call
-from opforge.runtime.op import Op
-from opforge.shapes import Shape
+from opforge.support.caching import remember
 
 
 class BoundCall(NamedTuple):

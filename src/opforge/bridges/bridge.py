@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from opforge import trees
-from opforge.arrays import Array
 from opforge.binding.binder import Binding, Dims
 from opforge.binding.inference import InputType
+from opforge.binding.signature import docstring_of, signature_of
 from opforge.bridges.bound import BoundCall
-from opforge.devices import CPU
-from opforge.dtypes import INT64, DType
+from opforge.core.call import Call, Operand, Outcome, list_of_tensors
+from opforge.core.calling import make_wrapper
+from opforge.core.handlers import Frontend, frontend_of
+from opforge.core.op import Op
+from opforge.data.arrays import Array
+from opforge.data.dtypes import INT64, DType
+from opforge.data.libraries import CPU
 from opforge.errors import ValidationError
-from opforge.runtime.call import Call, Operand, Outcome, list_of_tensors
-from opforge.runtime.frontends import Frontend, frontend_of
-from opforge.runtime.op import Op
-from opforge.runtime.signature import docstring_of, signature_of
-from opforge.runtime.wrapper import make_wrapper
+from opforge.support import trees
 
 _PLAIN = frozenset({int, float, bool, str, DType})
 

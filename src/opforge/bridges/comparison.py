@@ -10,13 +10,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opforge.arrays import Array
 from opforge.bridges.frameworks import JAX, TENSORFLOW, TORCH, Framework
-from opforge.devices import CPU
-from opforge.errors import DispatchError, ValidationError
-from opforge.extras import require
-from opforge.messages import shorten
-from opforge.runtime.call import Call
+from opforge.core.call import Call
+from opforge.data.arrays import Array
+from opforge.data.libraries import CPU
+from opforge.errors import DispatchError, ValidationError, require
+from opforge.support.messages import shorten
 from opforge.testing import CHECKS
 from opforge.testing.gradients import Point
 from opforge.testing.report import Fault

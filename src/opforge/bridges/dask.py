@@ -11,19 +11,19 @@ from typing import Any, NamedTuple
 import dask.array as da
 import numpy as np
 
-from opforge import arrays
-from opforge.arrays import Array
 from opforge.binding.binder import Dims
 from opforge.bridges.batching import batch_axes
 from opforge.bridges.bound import BoundCall
 from opforge.bridges.bridge import Bridge
 from opforge.bridges.frameworks import DASK
-from opforge.dtypes import DType
+from opforge.core import eager
+from opforge.core.call import Call
+from opforge.core.op import Op
+from opforge.data import arrays
+from opforge.data.arrays import Array
+from opforge.data.dtypes import DType
+from opforge.data.tensor import unwrap
 from opforge.errors import OpForgeError, ValidationError
-from opforge.runtime import eager
-from opforge.runtime.call import Call
-from opforge.runtime.op import Op
-from opforge.tensor import unwrap
 
 
 class _Task(NamedTuple):

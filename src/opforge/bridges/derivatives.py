@@ -6,19 +6,20 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from opforge import operators, trees
 from opforge.autodiff.reverse import backpropagate, between
 from opforge.autodiff.rules import input_gradients, require_gradient
 from opforge.autodiff.tape import Tape, Tracer
 from opforge.bridges.bound import BoundCall
+from opforge.core import handlers as frontends
+from opforge.core.call import Call
+from opforge.core.gradient_rules import GradientContext
+from opforge.core.handlers import dtype_of
+from opforge.core.op import Op
+from opforge.data import operators
+from opforge.data.tensor import wrap
 from opforge.defs.op_def import Layout
 from opforge.errors import DispatchError, OpForgeError
-from opforge.runtime import frontends
-from opforge.runtime.call import Call
-from opforge.runtime.frontends import dtype_of
-from opforge.runtime.gradient_rules import GradientContext
-from opforge.runtime.op import Op
-from opforge.tensor import wrap
+from opforge.support import trees
 
 
 def output_tangents(

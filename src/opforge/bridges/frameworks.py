@@ -7,16 +7,15 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, cast
 
-from opforge.arrays import Array
-from opforge.caching import cached_property
-from opforge.dtypes import DType
-from opforge.errors import ValidationError
-from opforge.extras import require
-from opforge.messages import brief
-from opforge.runtime.call import Call, Outcome, framework_tensor_tests
-from opforge.runtime.frontends import Frontend, register_frontend
-from opforge.runtime.op import Op
-from opforge.shapes import Shape
+from opforge.core.call import Call, Outcome, framework_tensor_tests
+from opforge.core.handlers import Frontend, register_frontend
+from opforge.core.op import Op
+from opforge.data.arrays import Array
+from opforge.data.dtypes import DType
+from opforge.data.shapes import Shape
+from opforge.errors import ValidationError, require
+from opforge.support.caching import cached_property
+from opforge.support.messages import brief
 
 if TYPE_CHECKING:
     from opforge.bridges.bridge import Bridge

@@ -14,8 +14,6 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import ManualAxisType, NamedSharding, PartitionSpec
 
-from opforge import dtypes
-from opforge.arrays import Array, convert_values
 from opforge.autodiff.rules import differentiable_inputs, require_gradient
 from opforge.binding.binder import Dims
 from opforge.bridges import derivatives
@@ -23,12 +21,14 @@ from opforge.bridges.batching import element_dims, fold, maps_in_one_call
 from opforge.bridges.bound import BoundCall
 from opforge.bridges.bridge import Bridge
 from opforge.bridges.frameworks import JAX
-from opforge.caching import remember
+from opforge.core.handlers import constant_value
+from opforge.core.op import Op
+from opforge.data import dtypes
+from opforge.data.arrays import Array, convert_values
+from opforge.data.dtypes import DType
 from opforge.defs.values import fingerprint
-from opforge.dtypes import DType
 from opforge.errors import ValidationError
-from opforge.runtime.frontends import constant_value
-from opforge.runtime.op import Op
+from opforge.support.caching import remember
 
 
 def _identity(call: BoundCall) -> object:

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opforge.arrays import Array, read_only
 from opforge.binding.binder import Binding
-from opforge.caching import remember
-from opforge.devices import CPU, Device
+from opforge.core.op import Op
+from opforge.data.arrays import Array, read_only
+from opforge.data.libraries import CPU, Device
 from opforge.dispatch.launcher import Launcher
-from opforge.runtime.op import Op
-from opforge.scope import active_scope, outside_graphs
+from opforge.support.caching import remember
+from opforge.support.scope import active_scope, outside_graphs
 
 
 class _Shortcut(NamedTuple):

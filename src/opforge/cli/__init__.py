@@ -13,7 +13,7 @@ from opforge.cli.graph_files import draw, inspect
 from opforge.cli.publish import compat, docs, snapshot, stubs
 from opforge.cli.run import run
 from opforge.errors import OpForgeError
-from opforge.messages import printable
+from opforge.support.messages import printable
 
 
 class _Commands(click.Group):

@@ -8,9 +8,9 @@ import click
 
 from opforge.cli.loading import load_all, load_ops, ops_option
 from opforge.cli.terminal import echo, print_table
+from opforge.core.op import Op
+from opforge.core.registry import DEFAULT
 from opforge.defs.naming import function_name
-from opforge.registry import DEFAULT
-from opforge.runtime.op import Op
 
 
 @click.command("list")

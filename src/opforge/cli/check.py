@@ -13,9 +13,9 @@ from rich.progress import MofNCompleteColumn, Progress
 from opforge.bridges import comparison  # noqa: F401 (it adds its check)
 from opforge.cli.loading import load_all, load_ops, ops_option
 from opforge.cli.terminal import echo, print_table
+from opforge.core.op import Op
 from opforge.errors import OpForgeError
-from opforge.messages import brief, plural, suggest
-from opforge.runtime.op import Op
+from opforge.support.messages import brief, plural, suggest
 from opforge.testing import reproduction
 from opforge.testing.checking import examine
 from opforge.testing.report import Failure, Report

@@ -9,13 +9,13 @@ import click
 
 from opforge.cli.loading import load_all, ops_option
 from opforge.cli.terminal import echo, print_table
-from opforge.extras import require
+from opforge.errors import require
 from opforge.formats.atomic import replacing
 from opforge.formats.files import load_graph, summarize
 from opforge.formats.missing import missing_ops_error
 from opforge.formats.request import DEFAULT_MAX_BYTES
-from opforge.messages import brief, plural
-from opforge.runtime.graph import Graph
+from opforge.graph.graph import Graph
+from opforge.support.messages import brief, plural
 
 _PICTURE_SUFFIXES = (".svg", ".png", ".pdf", ".dot")
 _QUICK_TO_LAY_OUT = 200

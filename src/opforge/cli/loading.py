@@ -15,10 +15,10 @@ from types import ModuleType
 
 import click
 
+from opforge.core.op import Op
+from opforge.core.registry import DEFAULT, Registry
 from opforge.errors import OpForgeError
-from opforge.messages import printable
-from opforge.registry import DEFAULT, Registry
-from opforge.runtime.op import Op
+from opforge.support.messages import printable
 
 ops_option = click.option(
     "--ops",

@@ -10,13 +10,13 @@ from tokenize import TokenError
 import numpy as np
 from numpy.lib import format as npy
 
-from opforge import arrays
-from opforge.arrays import Array
+from opforge.data import arrays
+from opforge.data.arrays import Array
+from opforge.data.dtypes import DType
 from opforge.defs.values import to_bytes
-from opforge.dtypes import DType
 from opforge.errors import FormatError
 from opforge.formats.atomic import replacing
-from opforge.messages import brief
+from opforge.support.messages import brief
 
 
 def read_array(path: Path) -> Array:

@@ -10,11 +10,11 @@ from opforge.cli.loading import load_module, load_ops
 from opforge.cli.terminal import echo
 from opforge.errors import FormatError
 from opforge.formats.atomic import replacing
-from opforge.messages import plural
 from opforge.publishing.compatibility import breaking_changes
 from opforge.publishing.reference import reference_page
 from opforge.publishing.snapshots import by_name, dump_snapshot, load_snapshot
 from opforge.publishing.stubs import module_stub
+from opforge.support.messages import plural
 
 
 def _check_output(ctx: click.Context, option: click.Parameter, path: Path | None) -> object:

@@ -9,15 +9,15 @@ from pathlib import Path
 
 import click
 
-from opforge import arrays
 from opforge.cli import npy
 from opforge.cli.graph_files import file_argument, max_bytes_option, named
 from opforge.cli.loading import load_all, ops_option
 from opforge.cli.terminal import echo, print_table
+from opforge.data import arrays
+from opforge.data.shapes import Shape
 from opforge.formats.files import load_graph, summarize
-from opforge.runtime.session import Session
-from opforge.runtime.steps import Step
-from opforge.shapes import Shape
+from opforge.session.session import Session
+from opforge.session.steps import Step
 
 
 class _Profile:

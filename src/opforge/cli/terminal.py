@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from opforge.messages import printable
+from opforge.support.messages import printable
 
 
 def echo(text: str) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 
 from attrs import frozen
 
+from opforge.data.dtypes import DType
 from opforge.defs.patterns import BATCH, Pattern, format_pattern
-from opforge.dtypes import DType
 from opforge.errors import ValidationError
 
 MAX_LIST_LENGTH = 2**20

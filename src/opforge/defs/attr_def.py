@@ -6,14 +6,14 @@ from typing import Any
 
 from attrs import astuple, field, frozen
 
-from opforge import dtypes
+from opforge.data import dtypes
+from opforge.data.dtypes import DType
 from opforge.defs import values
 from opforge.defs.bounds import UNBOUNDED, Bound, Bounds
 from opforge.defs.printing import format_choices, format_value
 from opforge.defs.values import AttrKind
-from opforge.dtypes import DType
 from opforge.errors import ValidationError
-from opforge.messages import brief, listing, plural, suggest
+from opforge.support.messages import brief, listing, plural, suggest
 
 
 @frozen

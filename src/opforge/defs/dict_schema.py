@@ -12,12 +12,12 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, TypeAlias
 
-from opforge import dtypes
+from opforge.data import dtypes
+from opforge.data.shapes import is_integer
 from opforge.defs import tensor_proto, values
 from opforge.defs.bounds import COMPARISONS
 from opforge.defs.printing import VALUE_KINDS
-from opforge.messages import brief, shorten, suggest
-from opforge.shapes import is_integer
+from opforge.support.messages import brief, shorten, suggest
 
 Path: TypeAlias = tuple[str, ...]
 Reader: TypeAlias = Callable[[Any, Path], Any]

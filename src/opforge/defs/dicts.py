@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 
 from attrs import evolve
 
-from opforge import arrays, dtypes
+from opforge.data import arrays, dtypes
+from opforge.data.shapes import Shape, is_integer
 from opforge.defs import dict_schema, naming, patterns, tensor_proto, values
 from opforge.defs.arg_def import ArgDef
 from opforge.defs.attr_def import AttrDef
@@ -17,8 +18,7 @@ from opforge.defs.bounds import Bound, Bounds
 from opforge.defs.printing import VALUE_FIELDS, VALUE_KINDS
 from opforge.defs.tensor_proto import TensorDecoder
 from opforge.defs.values import AttrKind, Func, kind_of
-from opforge.messages import brief
-from opforge.shapes import Shape, is_integer
+from opforge.support.messages import brief
 
 Json: TypeAlias = dict[str, Any]
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import keyword
 import re
 
-from opforge import dtypes
-from opforge.messages import brief
+from opforge.data import dtypes
+from opforge.support.messages import brief
 
 MAX_NAME_LENGTH = 200
 

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, TypeVar
 
 from attrs import frozen
 
+from opforge.data.dtypes import BY_NAME, DType
 from opforge.defs import dict_schema, dicts, naming
 from opforge.defs.arg_def import ArgDef
 from opforge.defs.attr_def import AttrDef
 from opforge.defs.references import check_references
-from opforge.dtypes import BY_NAME, DType
 from opforge.errors import FormatError, SpecError, ValidationError
-from opforge.messages import brief, listing, suggest
+from opforge.support.messages import brief, listing, suggest
 
 T = TypeVar("T")
 

@@ -6,8 +6,8 @@ import operator
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
+from opforge.data.shapes import Size
 from opforge.errors import ValidationError
-from opforge.shapes import Size
 
 ANY_SIZE = "_"
 BATCH = "..."

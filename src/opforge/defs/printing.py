@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from opforge import arrays, dtypes
-from opforge.arrays import Array
+from opforge.data import arrays, dtypes
+from opforge.data.arrays import Array
+from opforge.data.dtypes import DType
+from opforge.data.shapes import Shape
 from opforge.defs import tensor_proto
 from opforge.defs.values import AttrKind, Func, kind_of, to_bytes
-from opforge.dtypes import DType
-from opforge.shapes import Shape
 
 VALUE_FIELDS: dict[AttrKind, str] = {
     "string": "s",

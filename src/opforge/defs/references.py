@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Sequence
 
 from attrs import evolve
 
-from opforge import dtypes
+from opforge.data import dtypes
 from opforge.defs import naming
 from opforge.defs.arg_def import ArgDef
 from opforge.defs.attr_def import AttrDef
 from opforge.defs.bounds import Bound
 from opforge.defs.patterns import BATCH, Arithmetic, names_in
 from opforge.errors import SpecError, ValidationError
-from opforge.messages import suggest
+from opforge.support.messages import suggest
 
 
 class CrossReferenceError(SpecError):

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from opforge import arrays, dtypes
-from opforge.arrays import Array
+from opforge.data import arrays, dtypes
+from opforge.data.arrays import Array
+from opforge.data.dtypes import DType
+from opforge.data.shapes import Shape
 from opforge.defs.values import AttrKind, to_bytes, to_text
-from opforge.dtypes import DType
 from opforge.errors import ValidationError
-from opforge.messages import plural
-from opforge.shapes import Shape
+from opforge.support.messages import plural
 
 MAX_DEFAULT_BYTES = 64 * 2**20
 

@@ -9,13 +9,13 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from attrs import field, frozen
 
-from opforge import arrays, literals
-from opforge.arrays import Array
-from opforge.dtypes import DType, as_dtype
+from opforge.data import arrays, literals
+from opforge.data.arrays import Array
+from opforge.data.dtypes import DType, as_dtype
+from opforge.data.shapes import Shape, is_integer
+from opforge.data.tensor import Tensor, unwrap
 from opforge.errors import ValidationError
-from opforge.messages import brief
-from opforge.shapes import Shape, is_integer
-from opforge.tensor import Tensor, unwrap
+from opforge.support.messages import brief
 
 AttrKind: TypeAlias = Literal["string", "int", "float", "bool", "type", "shape", "tensor", "func"]
 

@@ -8,8 +8,8 @@ from contextvars import ContextVar
 
 import numpy as np
 
-from opforge.arrays import Array
-from opforge.dtypes import DType
+from opforge.data.arrays import Array
+from opforge.data.dtypes import DType
 
 MIN_BYTES = 1 << 16
 """The system's allocator keeps smaller blocks at hand by itself."""

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from opforge.binding.binder import Binding
+from opforge.data.dtypes import DType
+from opforge.data.libraries import CPU, Device
+from opforge.data.shapes import Shape, is_integer
 from opforge.defs.arg_def import ArgDef
-from opforge.devices import CPU, Device
 from opforge.dispatch.buffers import active_pool
-from opforge.dtypes import DType
 from opforge.errors import ValidationError
-from opforge.messages import brief, listing
-from opforge.shapes import Shape, is_integer
+from opforge.support.messages import brief, listing
 
 
 class KernelContext:

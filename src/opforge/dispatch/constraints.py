@@ -7,7 +7,7 @@ from typing import Any
 
 from attrs import frozen
 
-from opforge import dtypes
+from opforge.data import dtypes
 from opforge.defs.attr_def import AttrDef
 from opforge.defs.op_def import OpDef
 from opforge.defs.printing import format_choices

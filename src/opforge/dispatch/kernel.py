@@ -12,15 +12,15 @@ from attrs import frozen
 
 from opforge.binding import functions
 from opforge.binding.binder import Binding
+from opforge.data.libraries import Device, device_name
+from opforge.data.shapes import is_integer
 from opforge.defs.op_def import OpDef
-from opforge.devices import Device, device_name
 from opforge.dispatch import class_kernels
 from opforge.dispatch.class_kernels import OpKernel
 from opforge.dispatch.constraints import Constraints
 from opforge.errors import RegistrationError
-from opforge.location import Origin
-from opforge.messages import brief
-from opforge.shapes import is_integer
+from opforge.support.location import Origin
+from opforge.support.messages import brief
 
 
 @frozen(eq=False)

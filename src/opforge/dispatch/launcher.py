@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from opforge.binding.binder import Binding
-from opforge.devices import CPU, Device
+from opforge.data.libraries import CPU, Device
+from opforge.data.shapes import Shape
 from opforge.dispatch.kernel import Kernel
 from opforge.dispatch.outputs import check_outputs
 from opforge.errors import KernelError, ValidationError
-from opforge.messages import shorten
-from opforge.shapes import Shape
+from opforge.support.messages import shorten
 
 
 def input_devices(binding: Binding, device: Device) -> tuple[Device, ...]:

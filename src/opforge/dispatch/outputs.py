@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from opforge import arrays, dtypes
 from opforge.binding.binder import Binding
+from opforge.data import arrays, dtypes
+from opforge.data.dtypes import DType
+from opforge.data.libraries import CPU, Device
+from opforge.data.shapes import Shape
+from opforge.data.tensor import unwrap
 from opforge.defs.op_def import Layout
-from opforge.devices import CPU, Device
-from opforge.dtypes import DType
 from opforge.errors import ValidationError
-from opforge.messages import brief, listing, plural
-from opforge.shapes import Shape
-from opforge.tensor import unwrap
+from opforge.support.messages import brief, listing, plural
 
 
 def check_outputs(

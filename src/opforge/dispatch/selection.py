@@ -9,7 +9,7 @@ from opforge.defs.op_def import OpDef
 from opforge.defs.printing import format_value
 from opforge.dispatch.kernel import Kernel
 from opforge.errors import DispatchError
-from opforge.messages import shorten
+from opforge.support.messages import shorten
 
 
 def select(

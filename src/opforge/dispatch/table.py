@@ -6,13 +6,13 @@ from collections.abc import Hashable
 from typing import Any
 
 from opforge.binding.binder import Binding
-from opforge.caching import remember
+from opforge.data.libraries import Device
 from opforge.defs.op_def import OpDef
-from opforge.devices import Device
 from opforge.dispatch.kernel import Kernel
 from opforge.dispatch.launcher import Launcher
 from opforge.dispatch.selection import miss, select
-from opforge.ownership import check_replaceable
+from opforge.errors import check_replaceable
+from opforge.support.caching import remember
 
 
 class KernelTable:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from opforge.dtypes import DType
+from opforge.data.dtypes import DType
 
 MOST_ARGS = 64
 _MOST_DEAD_ENDS = 200

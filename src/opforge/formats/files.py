@@ -9,17 +9,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar, cast
 
+from opforge.core.op import Op, register_op
+from opforge.core.registry import DEFAULT, Registry
 from opforge.errors import FormatError, RegistrationError, ValidationError
 from opforge.formats.atomic import replacing
 from opforge.formats.lookalikes import refuse_lookalike
 from opforge.formats.request import DEFAULT_MAX_BYTES, Request, as_list
-from opforge.messages import brief, listing, printable
-from opforge.registry import DEFAULT, Registry
-from opforge.runtime.graph import Graph
-from opforge.runtime.node import Node, Value, ancestors
-from opforge.runtime.op import Op, register_op
-from opforge.runtime.placing import place_loaded
-from opforge.scope import NO_DEVICE, contained, device_scope
+from opforge.graph.graph import Graph
+from opforge.graph.node import Node, Value, ancestors
+from opforge.graph.placing import place_loaded
+from opforge.support.messages import brief, listing, printable
+from opforge.support.scope import NO_DEVICE, contained, device_scope
 
 if TYPE_CHECKING:
     from opforge.formats.summary import Summary

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from opforge.core.gradient_rules import GRADIENT_SUFFIX
+from opforge.core.op import Op
+from opforge.core.registry import DEFAULT, STANDARD_OPS, Registry, is_standard
 from opforge.errors import FormatError
-from opforge.messages import brief, listing, plural, printable, shorten
-from opforge.registry import DEFAULT, STANDARD_OPS, Registry, is_standard
-from opforge.runtime.gradient_rules import GRADIENT_SUFFIX
-from opforge.runtime.op import Op
+from opforge.support.messages import brief, listing, plural, printable, shorten
 
 _MAX_STARTERS = 20
 _IMPORT = "import opforge as of"

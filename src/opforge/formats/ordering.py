@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
 from opforge.errors import FormatError
-from opforge.messages import brief, shorten
+from opforge.support.messages import brief, shorten
 
 K = TypeVar("K", bound=Hashable)
 

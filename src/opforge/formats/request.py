@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from opforge.dtypes import DType, as_dtype
+from opforge.core.registry import DEFAULT, Registry
+from opforge.data.dtypes import DType, as_dtype
+from opforge.data.shapes import Shape, is_integer
 from opforge.errors import FormatError, ValidationError
-from opforge.messages import brief
-from opforge.registry import DEFAULT, Registry
-from opforge.runtime.node import Value
-from opforge.shapes import Shape, is_integer
+from opforge.graph.node import Value
+from opforge.support.messages import brief
 
 DEFAULT_MAX_BYTES = 2**31
 """As much as a protobuf message can hold, so that only a file that expands can pass it."""

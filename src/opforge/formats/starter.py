@@ -7,11 +7,11 @@ import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from opforge import dtypes
+from opforge.data import dtypes
+from opforge.data.dtypes import DType
 from opforge.defs import naming
 from opforge.defs.printing import format_value
 from opforge.defs.values import kind_of
-from opforge.dtypes import DType
 from opforge.formats.arg_layout import MOST_ARGS, Arg, Rows, Types, divide, fits, open_list, singles
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from opforge.dtypes import DType
+from opforge.data.dtypes import DType
 from opforge.formats.missing import MissingOp
 
 

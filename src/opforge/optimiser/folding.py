@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from opforge.arrays import Array
+from opforge.data.arrays import Array
 from opforge.errors import OpForgeError
-from opforge.runtime.builtins import Const
-from opforge.runtime.node import Node
+from opforge.graph.builtins import Const
+from opforge.graph.node import Node
 
 SMALL_BYTES = 1 << 20
 """A result may be this large, or as large as its inputs together."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import importlib
 
-from opforge.location import Origin
 from opforge.plugins import STANDARD, listed
+from opforge.support.location import Origin
 
 
 def is_standard(origin: Origin) -> bool:

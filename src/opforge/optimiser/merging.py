@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 from opforge.binding.binder import MAX_KEY_BYTES, Binding
 from opforge.defs.values import fingerprint
-from opforge.runtime.node import Node, Value
+from opforge.graph.node import Node, Value
 
 
 class Merger:

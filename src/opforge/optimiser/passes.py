@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
+from opforge.core.op import Op
 from opforge.errors import DispatchError
+from opforge.graph.builtins import Const
+from opforge.graph.node import Node
 from opforge.optimiser import library, rewrites
 from opforge.optimiser.folding import Folder
 from opforge.optimiser.merging import Merger
+from opforge.optimiser.request import REWRITING_PASSES, Request, Rewritten
 from opforge.optimiser.sweep import Rule, Sweep
 from opforge.optimiser.workspace import Workspace
-from opforge.runtime.builtins import Const
-from opforge.runtime.node import Node
-from opforge.runtime.op import Op
-from opforge.runtime.optimising import REWRITING_PASSES, Request, Rewritten
 
 
 def optimise(request: Request, nodes: Sequence[Node], passes: Collection[str]) -> Rewritten | None:

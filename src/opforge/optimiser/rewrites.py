@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from opforge.binding import functions
+from opforge.core.op import Op
 from opforge.errors import RegistrationError
-from opforge.forks import new_lock
-from opforge.location import Origin, user_origin
-from opforge.messages import brief, listing
-from opforge.runtime.node import Node
-from opforge.runtime.op import Op
-from opforge.runtime.optimising import REWRITING_PASSES
+from opforge.graph.node import Node
+from opforge.optimiser.request import REWRITING_PASSES
+from opforge.support.forks import new_lock
+from opforge.support.location import Origin, user_origin
+from opforge.support.messages import brief, listing
 
 F = TypeVar("F", bound=Callable[[Node], Any])
 

@@ -7,14 +7,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from opforge import arrays
+from opforge.core.call import Call
+from opforge.core.op import Op
+from opforge.data import arrays
 from opforge.errors import RegistrationError, ValidationError
-from opforge.messages import brief
+from opforge.graph.builtins import Const
+from opforge.graph.node import Node, Value
 from opforge.optimiser.workspace import Workspace
-from opforge.runtime.builtins import Const
-from opforge.runtime.call import Call
-from opforge.runtime.node import Node, Value
-from opforge.runtime.op import Op
+from opforge.support.messages import brief
 
 _MAX_DEPTH = 4
 """What a rewrite makes is rewritten in turn, this many times. So no set of rewrites can loop."""

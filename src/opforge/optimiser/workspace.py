@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from opforge.devices import CPU, Device
+from opforge.core.call import Call, Outcome
+from opforge.core.op import Op
+from opforge.data.libraries import CPU, Device
+from opforge.data.shapes import UNKNOWN
 from opforge.dispatch.table import KernelTable
 from opforge.errors import DispatchError, ValidationError
-from opforge.messages import brief
+from opforge.graph.builtins import Const, Placeholder
+from opforge.graph.graph import Graph
+from opforge.graph.node import Node, Value
 from opforge.optimiser.library import is_standard
-from opforge.runtime.builtins import Const, Placeholder
-from opforge.runtime.call import Call, Outcome
-from opforge.runtime.graph import Graph
-from opforge.runtime.node import Node, Value
-from opforge.runtime.op import Op
-from opforge.runtime.optimising import Twin
-from opforge.shapes import UNKNOWN
+from opforge.optimiser.request import Twin
+from opforge.support.messages import brief
 
 
 class Workspace(Graph):

@@ -6,16 +6,16 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from opforge import dtypes
+from opforge.data import dtypes
+from opforge.data.dtypes import DType
 from opforge.defs.arg_def import ArgDef
 from opforge.defs.attr_def import AttrDef
 from opforge.defs.op_def import OpDef
 from opforge.defs.printing import format_value
 from opforge.defs.values import fingerprint
-from opforge.dtypes import DType
 from opforge.errors import ValidationError
-from opforge.messages import brief, listing, shorten
 from opforge.publishing.counterexamples import pattern_changes
+from opforge.support.messages import brief, listing, shorten
 
 
 def breaking_changes(old: OpDef, new: OpDef) -> list[str]:

@@ -12,13 +12,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from opforge.binding.matching import match_patterns
+from opforge.data.shapes import Shape
 from opforge.defs.arg_def import ArgDef
 from opforge.defs.attr_def import AttrDef
 from opforge.defs.op_def import Layout, OpDef, Resolved
 from opforge.defs.patterns import ANY_SIZE, BATCH, Arithmetic, Dim, Pattern, names_in
 from opforge.errors import ValidationError
-from opforge.messages import listing
-from opforge.shapes import Shape
+from opforge.support.messages import listing
 
 _SMALL_TRIALS = _LARGE_TRIALS = 400
 _LARGEST_BITS = 40

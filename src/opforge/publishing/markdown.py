@@ -6,7 +6,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
-from opforge.messages import printable
+from opforge.support.messages import printable
 
 _CODE_SPAN = re.compile(r"(?<!`)(``?)([^`]+)\1(?!`)")
 _MARKUP = re.compile(r"[\\`*\[\]<>&|~$#]|(?<![^\W_])_|_(?![^\W_])")

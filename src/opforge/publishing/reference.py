@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from opforge.binding.signature import inferred_attrs, positional_attrs, signature_of
+from opforge.core.op import Op
 from opforge.defs.naming import function_name
 from opforge.defs.op_def import OpDef
 from opforge.defs.printing import format_value
 from opforge.publishing import markdown
 from opforge.publishing.markdown import code
-from opforge.runtime.op import Op
-from opforge.runtime.signature import inferred_attrs, positional_attrs, signature_of
 
 _PROPERTIES = {
     "is_stateful": "stateful",

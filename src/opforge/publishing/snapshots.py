@@ -10,7 +10,7 @@ from attrs import evolve
 
 from opforge.defs.op_def import OpDef
 from opforge.errors import FormatError
-from opforge.messages import brief
+from opforge.support.messages import brief
 
 FORMAT = "opforge-snapshot"
 VERSION = 1

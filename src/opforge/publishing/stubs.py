@@ -8,16 +8,16 @@ import textwrap
 from collections.abc import Iterator
 from types import ModuleType
 
-from opforge import dtypes
+from opforge.binding.signature import docstring_of, inferred_attrs, positional_attrs
+from opforge.core.op import Op
+from opforge.core.registry import DEFAULT, Registry
+from opforge.data import dtypes
 from opforge.defs.attr_def import AttrDef
 from opforge.defs.naming import field_name, parameter_name
 from opforge.defs.op_def import OpDef
 from opforge.errors import FormatError
-from opforge.messages import printable
 from opforge.publishing.outline import outline
-from opforge.registry import DEFAULT, Registry
-from opforge.runtime.op import Op
-from opforge.runtime.signature import docstring_of, inferred_attrs, positional_attrs
+from opforge.support.messages import printable
 
 _Namespace = type(DEFAULT.ops)
 

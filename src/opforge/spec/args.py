@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from opforge import dtypes
+from opforge.data import dtypes
 from opforge.defs import naming
 from opforge.defs.arg_def import ArgDef
 from opforge.defs.patterns import ANY_SIZE, BATCH, Arithmetic, Dim, Pattern
-from opforge.messages import suggest
 from opforge.spec import scalars
 from opforge.spec.syntax import Syntax
+from opforge.support.messages import suggest
 
 
 def read_arg(syntax: Syntax) -> ArgDef:

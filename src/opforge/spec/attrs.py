@@ -7,15 +7,15 @@ from typing import Any
 
 from attrs import evolve
 
-from opforge import dtypes
+from opforge.data import dtypes
 from opforge.defs import naming, values
 from opforge.defs.attr_def import AttrDef
 from opforge.defs.bounds import Bound, Bounds
 from opforge.defs.values import AttrKind
-from opforge.messages import brief, suggest
 from opforge.spec import scalars
 from opforge.spec.defaults import DefaultReader
 from opforge.spec.syntax import Syntax
+from opforge.support.messages import brief, suggest
 
 _KINDS: dict[str, AttrKind] = {kind: kind for kind in values.KINDS} | dict.fromkeys(
     ("float32", "float64", "double"), "float"

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from opforge.arrays import Array
+from opforge.data.arrays import Array
+from opforge.data.shapes import Shape
 from opforge.defs import tensor_proto, values
 from opforge.defs.printing import VALUE_KINDS
 from opforge.defs.values import AttrKind, Func
-from opforge.messages import brief, suggest
-from opforge.shapes import Shape
 from opforge.spec import scalars
 from opforge.spec.syntax import Syntax
+from opforge.support.messages import brief, suggest
 
 _TENSOR_FIELDS = ("dtype", "tensor_shape", "version_number", *tensor_proto.FIELD_KINDS)
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import re
 
-from opforge import dtypes
+from opforge.data import dtypes
+from opforge.data.dtypes import DType
 from opforge.defs.values import to_text
-from opforge.dtypes import DType
-from opforge.messages import brief
 from opforge.spec.faults import SpecFault
 from opforge.spec.syntax import Syntax
+from opforge.support.messages import brief
 
 _BOOLS = {
     **dict.fromkeys(("true", "True", "t", "1"), True),

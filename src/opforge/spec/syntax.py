@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opforge.errors import ValidationError
-from opforge.messages import brief
 from opforge.spec.faults import SpecFault
+from opforge.support.messages import brief
 
 if TYPE_CHECKING:
     from lark import Lark, Token

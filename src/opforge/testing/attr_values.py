@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from opforge import dtypes, literals
+from opforge.core.op import Op
+from opforge.data import dtypes, literals
+from opforge.data.dtypes import DType
 from opforge.defs.attr_def import AttrDef
 from opforge.defs.bounds import Bounds
 from opforge.defs.values import fingerprint
 from opforge.dispatch.kernel import Kernel
-from opforge.dtypes import DType
 from opforge.errors import ValidationError
-from opforge.runtime.op import Op
 
 _MAX_LENGTH = 64
 _MAX_COMBINATIONS = 32

@@ -8,15 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opforge.arrays import Array
 from opforge.binding.binder import Binding
-from opforge.devices import CPU, Device, get_device
+from opforge.core.op import Op
+from opforge.data.arrays import Array
+from opforge.data.dtypes import DType
+from opforge.data.libraries import CPU, Device, get_device
 from opforge.dispatch.kernel import Kernel
 from opforge.dispatch.launcher import input_devices
-from opforge.dtypes import DType
-from opforge.errors import DispatchError, KernelError, ValidationError
-from opforge.extras import MissingExtraError
-from opforge.runtime.op import Op
+from opforge.errors import DispatchError, KernelError, MissingExtraError, ValidationError
 from opforge.testing.report import CRASH, OUTPUTS, WRITES, Fault
 
 

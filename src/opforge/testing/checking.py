@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from opforge.core.op import Op
+from opforge.core.registry import get_op
+from opforge.data.shapes import is_integer
 from opforge.defs.printing import format_value
 from opforge.errors import ValidationError
-from opforge.messages import brief, listing
 from opforge.plugins import load_plugins
-from opforge.registry import get_op
-from opforge.runtime.op import Op
-from opforge.scope import active_scope, contained
-from opforge.shapes import is_integer
+from opforge.support.messages import brief, listing
+from opforge.support.scope import active_scope, contained
 from opforge.testing import reproduction
 from opforge.testing.case import Case, routes_for
 from opforge.testing.coverage import Coverage

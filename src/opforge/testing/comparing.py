@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opforge import arrays
-from opforge.arrays import Array
+from opforge.data import arrays
+from opforge.data.arrays import Array
 from opforge.defs.values import to_bytes
 from opforge.errors import OpForgeError
-from opforge.messages import brief
+from opforge.support.messages import brief
 from opforge.testing.case import Case, eps_of
 from opforge.testing.report import Fault
 

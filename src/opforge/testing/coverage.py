@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from opforge.core.op import Op
+from opforge.data.dtypes import DType
 from opforge.defs.attr_def import AttrDef
 from opforge.defs.printing import format_value
 from opforge.dispatch.kernel import Kernel
-from opforge.dtypes import DType
-from opforge.messages import listing
-from opforge.runtime.op import Op
+from opforge.support.messages import listing
 from opforge.testing.attr_values import declared_types
 from opforge.testing.case import Case, Route
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from opforge.devices import CPU
-from opforge.messages import shorten
-from opforge.runtime.building import constant
-from opforge.runtime.node import Value
+from opforge.data.libraries import CPU
+from opforge.graph.building import constant
+from opforge.graph.node import Value
+from opforge.support.messages import shorten
 from opforge.testing.graphs import KNOWN_SHAPES, Staged
 from opforge.testing.report import Fault
 from opforge.testing.trial import Trial

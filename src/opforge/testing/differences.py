@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opforge.arrays import Array
+from opforge.data.arrays import Array
 from opforge.errors import OpForgeError
 from opforge.testing.case import Case, Route, eps_of
 from opforge.testing.comparing import largest, widened

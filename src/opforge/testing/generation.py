@@ -9,10 +9,10 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from opforge.core.op import Op
+from opforge.data.shapes import Size
 from opforge.dispatch.kernel import Kernel
 from opforge.errors import ValidationError
-from opforge.runtime.op import Op
-from opforge.shapes import Size
 from opforge.testing.attr_values import (
     edge_settings,
     probe_settings,

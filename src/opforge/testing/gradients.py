@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from opforge import arrays
-from opforge.arrays import Array
 from opforge.autodiff.rules import differentiable_inputs, input_gradients
+from opforge.data import arrays
+from opforge.data.arrays import Array
+from opforge.data.tensor import unwrap
 from opforge.errors import DispatchError
-from opforge.runtime.building import constant
-from opforge.runtime.node import Value
-from opforge.tensor import unwrap
+from opforge.graph.building import constant
+from opforge.graph.node import Value
 from opforge.testing import kernels
 from opforge.testing.case import Case, Route, routes_for
 from opforge.testing.comparing import disagreement, is_inexact, largest, widened

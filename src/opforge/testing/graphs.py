@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from opforge.arrays import Array
-from opforge.devices import Device
+from opforge.data.arrays import Array
+from opforge.data.libraries import Device
+from opforge.data.shapes import Shape, ShapeLike
 from opforge.errors import OpForgeError, ValidationError
-from opforge.runtime.building import constant, placeholder
-from opforge.runtime.graph import Graph
-from opforge.runtime.node import Node, Value
-from opforge.runtime.session import Session
-from opforge.shapes import Shape, ShapeLike
+from opforge.graph.building import constant, placeholder
+from opforge.graph.graph import Graph
+from opforge.graph.node import Node, Value
+from opforge.session.session import Session
 from opforge.testing.case import Case, Route
 from opforge.testing.report import Fault
 from opforge.testing.trial import Trial

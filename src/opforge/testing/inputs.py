@@ -9,11 +9,11 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from opforge.arrays import Array
 from opforge.binding.binder import Binding
+from opforge.data.arrays import Array
+from opforge.data.dtypes import DType
 from opforge.defs.op_def import OpDef
 from opforge.defs.patterns import BATCH
-from opforge.dtypes import DType
 
 Values: TypeAlias = Literal["mixed", "small", "large", "negative", "zero"]
 

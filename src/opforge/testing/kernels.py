@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opforge.arrays import Array
-from opforge.devices import CPU
+from opforge.data.arrays import Array
+from opforge.data.libraries import CPU
 from opforge.errors import KernelError
 from opforge.testing.case import Case, Route
 from opforge.testing.comparing import difference

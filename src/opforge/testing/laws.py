@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opforge.arrays import Array
+from opforge.data.arrays import Array
 from opforge.defs.patterns import ANY_SIZE, BATCH, Pattern
 from opforge.errors import ValidationError
 from opforge.testing.case import Case

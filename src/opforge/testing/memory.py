@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from opforge.arrays import Array
-from opforge.forks import new_lock
+from opforge.data.arrays import Array
+from opforge.support.forks import new_lock
 
 T = TypeVar("T")
 

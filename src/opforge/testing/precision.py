@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from opforge import arrays, dtypes
-from opforge.arrays import Array
-from opforge.dtypes import DType, Kind
+from opforge.data import arrays, dtypes
+from opforge.data.arrays import Array
+from opforge.data.dtypes import DType, Kind
 from opforge.errors import ValidationError
 from opforge.testing.case import Case, Route, routes_for
 from opforge.testing.comparing import disagreement, widened

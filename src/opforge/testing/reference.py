@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from opforge import arrays
-from opforge.arrays import Array
 from opforge.binding import functions
+from opforge.data import arrays
+from opforge.data.arrays import Array
 from opforge.defs.op_def import OpDef
 from opforge.dispatch.outputs import flatten
 from opforge.errors import RegistrationError, ValidationError
-from opforge.messages import shorten
+from opforge.support.messages import shorten
 from opforge.testing.case import Case, Route
 from opforge.testing.comparing import disagreement
 from opforge.testing.report import Fault

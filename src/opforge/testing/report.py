@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from opforge.dispatch.kernel import Kernel
 from opforge.errors import OpForgeError
-from opforge.messages import plural, printable, shorten
+from opforge.support.messages import plural, printable, shorten
 
 CRASH, OUTPUTS, WRITES = "crash", "outputs", "writes"
 

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from opforge import arrays, dtypes
-from opforge.arrays import Array
+from opforge.core.op import Op
+from opforge.core.registry import DEFAULT
+from opforge.data import arrays, dtypes
+from opforge.data.arrays import Array
+from opforge.data.dtypes import DType
+from opforge.data.shapes import Shape
 from opforge.defs.naming import parameter_name
 from opforge.defs.values import Func
-from opforge.dtypes import DType
 from opforge.errors import OpLookupError
-from opforge.registry import DEFAULT
-from opforge.runtime.op import Op
-from opforge.shapes import Shape
 from opforge.testing.case import Case
 
 _MAX_PRINTED = 200

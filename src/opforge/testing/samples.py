@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from opforge import literals
-from opforge.arrays import Array
+from opforge.binding.signature import inferred_attrs, positional_attrs, signature_of
+from opforge.core.call import Call, Operand
+from opforge.core.op import Op, Sample
+from opforge.core.results import MISSING, Caller
+from opforge.data import literals
+from opforge.data.arrays import Array
+from opforge.data.dtypes import DType
+from opforge.data.libraries import device_of
+from opforge.data.tensor import unwrap
 from opforge.defs.naming import parameter_name
 from opforge.defs.op_def import OpDef
-from opforge.devices import device_of
-from opforge.dtypes import DType
 from opforge.errors import ValidationError
-from opforge.messages import brief
-from opforge.runtime.arguments import MISSING, Caller
-from opforge.runtime.call import Call, Operand
-from opforge.runtime.op import Op, Sample
-from opforge.runtime.signature import inferred_attrs, positional_attrs, signature_of
-from opforge.tensor import unwrap
+from opforge.support.messages import brief
 from opforge.testing.attr_values import (
     declared_types,
     edge_settings,

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from opforge.arrays import Array
+from opforge.data.arrays import Array
 from opforge.testing.case import Case, Route
 from opforge.testing.comparing import disagreement
 from opforge.testing.report import Fault

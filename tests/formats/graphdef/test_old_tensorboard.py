@@ -6,7 +6,7 @@ import pytest
 import opforge as of
 from declaring import raises
 from graph_files import placeholder
-from opforge import dtypes
+from opforge.data import dtypes
 from opforge.formats.graphdef import protos
 
 INT2 = 31

@@ -11,7 +11,7 @@ import opforge as of
 import strict_device  # noqa: F401 (it registers the device)
 from declaring import declare, raises, run_module
 from graph_files import contents, run
-from opforge import dtypes
+from opforge.data import dtypes
 from opforge.defs.values import Func
 
 SAMPLES = Path(__file__).parents[1] / "samples"

@@ -8,8 +8,8 @@ import bridged_ops
 import opforge as of
 from bridged_ops import normal, pointwise, rms, rms_gradients, rms_norm
 from declaring import declare, raises
-from opforge import dtypes
 from opforge.bridges import to_tensorflow
+from opforge.data import dtypes
 
 X, W = normal(3, 4), normal(4)
 either_gradient = pytest.mark.parametrize("gradient", ["kernel", "ops"])

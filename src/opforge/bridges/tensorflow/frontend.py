@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from opforge import arrays, dtypes
-from opforge.arrays import Array
 from opforge.autodiff.rules import differentiable_inputs
 from opforge.binding.binder import Dims
 from opforge.bridges.bound import BoundCall
 from opforge.bridges.bridge import Bridge
 from opforge.bridges.frameworks import TENSORFLOW
 from opforge.bridges.tensorflow import gradients, graphs, private, tensors
-from opforge.dtypes import DType
+from opforge.core.call import Call, Outcome
+from opforge.core.handlers import frontend_of
+from opforge.data import arrays, dtypes
+from opforge.data.arrays import Array
+from opforge.data.dtypes import DType
 from opforge.errors import ValidationError
-from opforge.runtime.call import Call, Outcome
-from opforge.runtime.frontends import frontend_of
 
 
 class _TensorFlowBridge(Bridge):

@@ -11,7 +11,7 @@ from opforge.bridges import derivatives
 from opforge.bridges.bound import BoundCall
 from opforge.bridges.tensorflow import private
 from opforge.bridges.tensorflow.tensors import as_tensor
-from opforge.registry import is_standard
+from opforge.core.registry import is_standard
 
 
 def record(

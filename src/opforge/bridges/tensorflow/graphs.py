@@ -14,10 +14,10 @@ from typing import Any
 import tensorflow as tf
 from attrs import frozen
 
-from opforge.arrays import Array
 from opforge.bridges.batching import fold, maps_in_one_call
 from opforge.bridges.bound import BoundCall
 from opforge.bridges.tensorflow import gradients, private, tensors
+from opforge.data.arrays import Array
 from opforge.errors import DispatchError, OpForgeError
 
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from opforge import dtypes
-from opforge.arrays import Array
 from opforge.binding.binder import Dims
 from opforge.bridges.bound import BoundCall
-from opforge.dtypes import DType
-from opforge.runtime.frontends import constant_value, dtype_of
+from opforge.core.handlers import constant_value, dtype_of
+from opforge.data import dtypes
+from opforge.data.arrays import Array
+from opforge.data.dtypes import DType
 
 TYPES = {
     dtype: getattr(tf, dtype.name)

@@ -22,8 +22,8 @@ from opforge.bridges.frameworks import TORCH
 from opforge.bridges.torch.compiling import in_graph, never_compiled
 from opforge.bridges.torch.schema import Schema
 from opforge.bridges.torch.tensors import are_traced, from_array
+from opforge.core.handlers import constant_value, dtype_of
 from opforge.errors import ValidationError
-from opforge.runtime.frontends import constant_value, dtype_of
 
 _AFTER_AUTOGRAD = torch._C._after_autograd_keyset
 _Keys, _Key = torch._C.DispatchKeySet, torch._C.DispatchKey

@@ -12,10 +12,10 @@ import torch
 from torch._C._dynamo import eval_frame
 
 from opforge.bridges.frameworks import TORCH
-from opforge.dtypes import DType
-from opforge.runtime.op import Op
-from opforge.scope import contained
-from opforge.shapes import Shape
+from opforge.core.op import Op
+from opforge.data.dtypes import DType
+from opforge.data.shapes import Shape
+from opforge.support.scope import contained
 
 F = TypeVar("F", bound=Callable[..., Any])
 

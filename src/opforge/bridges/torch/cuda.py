@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 
-from opforge import cuda
 from opforge.bridges.bound import BoundCall
 from opforge.bridges.torch.tensors import ALIGNMENT, to_array
-from opforge.devices import Device, get_device
+from opforge.data import cuda
+from opforge.data.libraries import Device, get_device
 from opforge.errors import DeviceMismatchError
-from opforge.messages import listing
-from opforge.runtime.placing import can_run
+from opforge.graph.placing import can_run
+from opforge.support.messages import listing
 
 
 def gpu_of(inputs: Sequence[Any]) -> torch.device | None:

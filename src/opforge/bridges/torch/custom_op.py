@@ -8,16 +8,16 @@ from typing import Any
 import torch
 from torch.library import CustomOpDef
 
+from opforge.binding.signature import docstring_of, signature_of
 from opforge.bridges import batching, to_torch
 from opforge.bridges.bound import BoundCall
 from opforge.bridges.frameworks import TORCH, hide_from_compilers
 from opforge.bridges.torch import autograd, compiling, cuda, definition, fakes, state
 from opforge.bridges.torch.schema import Schema
 from opforge.bridges.torch.tensors import compute_on_host
+from opforge.core.calling import make_wrapper
+from opforge.core.op import Op
 from opforge.errors import ValidationError
-from opforge.runtime.op import Op
-from opforge.runtime.signature import docstring_of, signature_of
-from opforge.runtime.wrapper import make_wrapper
 
 
 class TorchOp(CustomOpDef):

@@ -14,7 +14,7 @@ from torch.library import CustomOpDef
 from opforge.bridges.torch import names, state
 from opforge.bridges.torch.compiling import never_compiled
 from opforge.errors import OpLookupError
-from opforge.forks import new_lock
+from opforge.support.forks import new_lock
 
 NAMESPACE = "opforge"
 

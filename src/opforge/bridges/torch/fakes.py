@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
-from opforge import shapes
 from opforge.bridges.bound import BoundCall
 from opforge.bridges.torch.tensors import are_traced, torch_type
+from opforge.data import shapes
+from opforge.data.shapes import Shape
 from opforge.errors import ValidationError
-from opforge.shapes import Shape
 
 shapes.symbolic_sizes.add(torch.SymInt)
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from opforge.arrays import Array, read_only
 from opforge.binding.binder import Binding, Dims
 from opforge.bridges.bound import BoundCall
 from opforge.bridges.bridge import Bridge
@@ -16,11 +15,12 @@ from opforge.bridges.torch import cuda, onnx_export
 from opforge.bridges.torch.compiling import never_compiled
 from opforge.bridges.torch.custom_op import TorchOp, torch_op
 from opforge.bridges.torch.tensors import are_traced, from_array, own_type, to_array, torch_type
-from opforge.dtypes import DType
+from opforge.core.call import Call, Outcome
+from opforge.core.handlers import types_with_shortcuts
+from opforge.core.op import Op
+from opforge.data.arrays import Array, read_only
+from opforge.data.dtypes import DType
 from opforge.errors import OpForgeError, ValidationError
-from opforge.runtime.call import Call, Outcome
-from opforge.runtime.frontends import types_with_shortcuts
-from opforge.runtime.op import Op
 
 _PLAIN_TYPES = frozenset({torch.Tensor, torch.nn.Parameter})
 types_with_shortcuts.update(_PLAIN_TYPES)

@@ -8,10 +8,10 @@ from __future__ import annotations
 import re
 import secrets
 
-from opforge.location import MAIN
-from opforge.registry import DEFAULT, is_standard
-from opforge.runtime import pickling
-from opforge.runtime.op import Op, live_ops
+from opforge.core import pickling
+from opforge.core.op import Op, live_ops
+from opforge.core.registry import DEFAULT, is_standard
+from opforge.support.location import MAIN
 
 
 def lasting_name(op: Op, label: str) -> str | None:

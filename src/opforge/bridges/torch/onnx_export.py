@@ -9,8 +9,7 @@ import torch
 
 from opforge.bridges.bound import BoundCall
 from opforge.bridges.torch import fakes
-from opforge.errors import FormatError
-from opforge.extras import require
+from opforge.errors import FormatError, require
 
 
 def is_active() -> bool:

@@ -10,17 +10,17 @@ import numpy as np
 import torch
 
 from opforge.binding.binder import MAX_KEY_BYTES, Binding
+from opforge.binding.signature import inferred_attrs, positional_attrs
 from opforge.bridges.bound import BoundCall
 from opforge.bridges.torch.tensors import own_type, torch_type
-from opforge.caching import remember
+from opforge.core.op import Op
+from opforge.data.shapes import Shape
 from opforge.defs.attr_def import AttrDef
 from opforge.defs.dicts import value_from_dict, value_to_dict
 from opforge.defs.naming import parameter_name
 from opforge.defs.op_def import OpDef
 from opforge.errors import OpForgeError
-from opforge.runtime.op import Op
-from opforge.runtime.signature import inferred_attrs, positional_attrs
-from opforge.shapes import Shape
+from opforge.support.caching import remember
 
 _UNKNOWN_RANK = [-2]
 

@@ -10,8 +10,8 @@ import torch
 from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 
 from opforge.bridges.torch.schema import Schema
+from opforge.core.op import Op
 from opforge.errors import ValidationError
-from opforge.runtime.op import Op
 
 _VMAP_MODE = torch._C.DispatchKeySet(torch._C._dispatch_key_parse("FuncTorchVmapMode"))
 

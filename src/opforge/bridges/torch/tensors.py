@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch._subclasses.fake_tensor import is_fake
 
-from opforge import dtypes
-from opforge.arrays import Array
 from opforge.bridges.bound import BoundCall
-from opforge.dtypes import DType
+from opforge.data import dtypes
+from opforge.data.arrays import Array
+from opforge.data.dtypes import DType
 from opforge.errors import ValidationError
 
 _NUMPY_KINDS = ("bool", "int", "float", "complex")

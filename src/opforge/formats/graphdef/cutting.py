@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from opforge.errors import FormatError
 from opforge.formats.graphdef.stored import Port, StoredGraph, StoredNode
 from opforge.formats.ordering import in_order
-from opforge.messages import brief, listing
+from opforge.support.messages import brief, listing
 
 _CONTROL_FLOW = {
     prefix + name

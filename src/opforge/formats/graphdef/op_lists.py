@@ -10,7 +10,7 @@ from opforge.errors import FormatError
 from opforge.formats.graphdef import protos, values
 from opforge.formats.graphdef.protos import Message
 from opforge.formats.request import Budget
-from opforge.messages import brief
+from opforge.support.messages import brief
 
 
 def read_op_defs(path: Path, budget: Budget) -> list[OpDef]:

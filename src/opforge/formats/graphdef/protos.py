@@ -9,11 +9,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from opforge import dtypes
-from opforge.dtypes import DType
-from opforge.errors import FormatError
-from opforge.extras import require
-from opforge.messages import printable, shorten
+from opforge.data import dtypes
+from opforge.data.dtypes import DType
+from opforge.errors import FormatError, require
+from opforge.support.messages import printable, shorten
 
 Message: TypeAlias = Any
 

@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from opforge.core.op import Op
+from opforge.data.dtypes import DType
+from opforge.data.shapes import UNKNOWN
 from opforge.defs.attr_def import AttrDef
-from opforge.dtypes import DType
 from opforge.errors import FormatError, NodeLookupError, OpForgeError, ValidationError
 from opforge.formats.graphdef import marks
 from opforge.formats.graphdef.cutting import needed_nodes
@@ -21,13 +23,11 @@ from opforge.formats.graphdef.survey import Survey
 from opforge.formats.missing import missing_ops_error
 from opforge.formats.ordering import in_order
 from opforge.formats.request import Budget, Cut, Request
-from opforge.location import Location
-from opforge.messages import brief, plural
-from opforge.runtime.builtins import Placeholder
-from opforge.runtime.graph import Graph
-from opforge.runtime.node import Node, Value
-from opforge.runtime.op import Op
-from opforge.shapes import UNKNOWN
+from opforge.graph.builtins import Placeholder
+from opforge.graph.graph import Graph
+from opforge.graph.node import Node, Value
+from opforge.support.location import Location
+from opforge.support.messages import brief, plural
 
 _BYTES_PER_LISTED_OUTPUT = 1024
 """An attr of a few bytes can ask for a million outputs, so those count against the budget."""

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 from attrs import define
 
+from opforge.data.shapes import UNKNOWN, Shape
 from opforge.defs.values import to_text
 from opforge.errors import FormatError, NodeLookupError
 from opforge.formats.graphdef import marks, protos, values
 from opforge.formats.graphdef.protos import Message
 from opforge.formats.lookalikes import META_GRAPH
-from opforge.messages import brief, suggest
-from opforge.shapes import UNKNOWN, Shape
+from opforge.support.messages import brief, suggest
 
 _PORT = re.compile(r"(.*):([0-9]{1,9})", re.DOTALL)
 _FIRST_PRODUCER_WITH_SCALAR_PLACEHOLDERS = 22

@@ -12,9 +12,13 @@ from typing import Any
 import numpy as np
 from attrs import evolve
 
+from opforge.core.gradient_rules import GRADIENT_SUFFIX
+from opforge.core.op import Op
+from opforge.core.registry import Registry
+from opforge.data.dtypes import DType
+from opforge.data.shapes import UNKNOWN
 from opforge.defs.arg_def import MAX_LIST_LENGTH, ArgDef
 from opforge.defs.values import Func
-from opforge.dtypes import DType
 from opforge.errors import OpForgeError
 from opforge.formats.arg_layout import Types
 from opforge.formats.graphdef.cutting import is_control_flow
@@ -22,11 +26,7 @@ from opforge.formats.graphdef.stored import Port, StoredGraph, StoredNode
 from opforge.formats.missing import MissingOp, find_op
 from opforge.formats.starter import Use, guess_outputs, starter
 from opforge.formats.summary import Summary, Terminal
-from opforge.registry import Registry
-from opforge.runtime.builtins import Const, Placeholder
-from opforge.runtime.gradient_rules import GRADIENT_SUFFIX
-from opforge.runtime.op import Op
-from opforge.shapes import UNKNOWN
+from opforge.graph.builtins import Const, Placeholder
 
 _MAX_GUESSED_TENSORS = 1024
 

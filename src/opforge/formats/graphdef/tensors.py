@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from opforge import arrays, dtypes
-from opforge.arrays import Array
+from opforge.data import arrays, dtypes
+from opforge.data.arrays import Array
+from opforge.data.dtypes import DType
+from opforge.data.shapes import Shape
 from opforge.defs import tensor_proto
 from opforge.defs.values import to_bytes
-from opforge.dtypes import DType
 from opforge.errors import ValidationError
 from opforge.formats.graphdef.protos import Message, read_dtype, write_dtype
-from opforge.shapes import Shape
 
 _MAX_RANK = 64
 _MAX_LISTED_VALUES = 16

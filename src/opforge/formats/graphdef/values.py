@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from opforge import arrays
-from opforge.arrays import Array
+from opforge.data import arrays
+from opforge.data.arrays import Array
 from opforge.defs.printing import VALUE_FIELDS
 from opforge.defs.values import Func, kind_of, to_bytes, to_text
 from opforge.errors import ValidationError

@@ -7,15 +7,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from opforge.data.libraries import CPU
 from opforge.defs.values import fingerprint
-from opforge.devices import CPU
 from opforge.errors import FormatError
 from opforge.formats.graphdef import marks, protos
 from opforge.formats.graphdef.protos import Message
 from opforge.formats.graphdef.values import notes_on, write_value
 from opforge.formats.missing import module_of
-from opforge.messages import brief
-from opforge.runtime.node import Node
+from opforge.graph.node import Node
+from opforge.support.messages import brief
 
 _PRODUCER = 27
 """The GraphDef version of TensorFlow 1.13. The ops that we share mean the same in all since."""

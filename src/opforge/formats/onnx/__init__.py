@@ -5,7 +5,7 @@ registered with `importer` and `exporter`, translate between the two sets of ops
 """
 
 # ruff: noqa: E402 (a missing extra is reported before anything imports it)
-from opforge.extras import require
+from opforge.errors import require
 
 require("onnx", "onnx")
 

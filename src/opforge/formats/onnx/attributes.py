@@ -14,7 +14,7 @@ from opforge.defs.op_def import OpDef
 from opforge.defs.values import Func, to_bytes, to_text
 from opforge.errors import FormatError
 from opforge.formats.onnx import tensors
-from opforge.messages import brief
+from opforge.support.messages import brief
 
 EXACT = "__"
 """Starts the name of an attribute that repeats a float attr as text, if 32 bits lose it.

@@ -10,15 +10,15 @@ import onnx
 from onnx import ModelProto, NodeProto, helper
 from onnx.backend import base
 
+from opforge.core.handlers import dtype_of, shape_of
+from opforge.core.registry import Registry
 from opforge.errors import FormatError, ValidationError
 from opforge.formats.onnx import tensors
 from opforge.formats.onnx.loading import to_graph
 from opforge.formats.onnx.model import Model
 from opforge.formats.request import DEFAULT_MAX_BYTES, Request
-from opforge.messages import brief, listing, plural
-from opforge.registry import Registry
-from opforge.runtime.frontends import dtype_of, shape_of
-from opforge.runtime.session import Session
+from opforge.session.session import Session
+from opforge.support.messages import brief, listing, plural
 
 
 class Prepared(base.BackendRep):

@@ -9,13 +9,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from opforge.binding import functions
-from opforge.errors import RegistrationError
-from opforge.location import Origin, user_origin
-from opforge.messages import brief
-from opforge.ownership import check_replaceable
+from opforge.core.op import Op
+from opforge.errors import RegistrationError, check_replaceable
 from opforge.plugins import STANDARD, listed, load_plugins
-from opforge.runtime.op import Op
-from opforge.scope import outside_graphs
+from opforge.support.location import Origin, user_origin
+from opforge.support.messages import brief
+from opforge.support.scope import outside_graphs
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -8,16 +8,16 @@ from typing import Any
 from onnx import AttributeProto, NodeProto
 
 from opforge.binding.binder import Binding
+from opforge.core.call import Call
+from opforge.core.op import Op
+from opforge.core.registry import Registry
+from opforge.data.shapes import Shape
 from opforge.defs.op_def import OpDef
 from opforge.defs.values import fingerprint
 from opforge.errors import FormatError, ValidationError
 from opforge.formats.missing import find_op, module_of
 from opforge.formats.onnx import attributes
-from opforge.messages import brief, plural
-from opforge.registry import Registry
-from opforge.runtime.call import Call
-from opforge.runtime.op import Op
-from opforge.shapes import Shape
+from opforge.support.messages import brief, plural
 
 DOMAIN = "opforge"
 VERSION = 1

@@ -8,8 +8,8 @@ from typing import Any
 
 from onnx import FunctionProto, helper
 
-from opforge.arrays import Array
 from opforge.binding import functions
+from opforge.data.arrays import Array
 from opforge.dispatch.outputs import flatten
 from opforge.errors import FormatError, OpForgeError
 from opforge.formats.missing import module_of
@@ -19,11 +19,11 @@ from opforge.formats.onnx.functions import MAX_DEPTH
 from opforge.formats.onnx.naming import Names
 from opforge.formats.onnx.schemas import register_schema
 from opforge.formats.onnx.writer import OPSET, Wire, Writer
-from opforge.messages import brief, listing, plural
-from opforge.runtime.building import constant, placeholder
-from opforge.runtime.builtins import Const, Placeholder
-from opforge.runtime.graph import Graph
-from opforge.runtime.node import Node, Value, ancestors
+from opforge.graph.building import constant, placeholder
+from opforge.graph.builtins import Const, Placeholder
+from opforge.graph.graph import Graph
+from opforge.graph.node import Node, Value, ancestors
+from opforge.support.messages import brief, listing, plural
 
 FUNCTION_DOMAIN = "opforge.functions"
 

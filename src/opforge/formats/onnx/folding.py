@@ -8,18 +8,18 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from opforge import arrays
-from opforge.arrays import Array
+from opforge.core.call import Call, Outcome
+from opforge.data import arrays
+from opforge.data.arrays import Array
+from opforge.data.libraries import Device
 from opforge.defs.values import fingerprint
-from opforge.devices import Device
 from opforge.errors import DispatchError, KernelError
 from opforge.formats.missing import module_of
 from opforge.formats.onnx import tensors
-from opforge.runtime.builtins import Const
-from opforge.runtime.call import Call, Outcome
-from opforge.runtime.graph import Graph
-from opforge.runtime.node import Node, Value
-from opforge.scope import outside_graphs
+from opforge.graph.builtins import Const
+from opforge.graph.graph import Graph
+from opforge.graph.node import Node, Value
+from opforge.support.scope import outside_graphs
 
 _SMALL = 2**20
 """A result of up to this many bytes may be larger than the constants that it comes from."""

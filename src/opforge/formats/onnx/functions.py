@@ -11,7 +11,7 @@ from onnx import FunctionProto, ModelProto, NodeProto, helper, inliner
 from opforge.errors import FormatError
 from opforge.formats.onnx.converters import plain_domain
 from opforge.formats.ordering import in_order
-from opforge.messages import brief, printable, shorten
+from opforge.support.messages import brief, printable, shorten
 
 MAX_DEPTH = 32
 MAX_ADDED_NODES = 250_000

@@ -7,15 +7,15 @@ from typing import Any
 
 import onnx
 
+from opforge.core import handlers as frontends
+from opforge.core.registry import Registry
 from opforge.errors import FormatError, OpForgeError
 from opforge.formats.onnx import attributes, custom, tensors
 from opforge.formats.onnx.converters import IMPORTERS, Importer
 from opforge.formats.onnx.model import Model, Step
-from opforge.messages import brief, plural, printable
-from opforge.registry import Registry
-from opforge.runtime import frontends
-from opforge.runtime.building import constant
-from opforge.runtime.node import Value
+from opforge.graph.building import constant
+from opforge.graph.node import Value
+from opforge.support.messages import brief, plural, printable
 
 _TYPE_ATTRIBUTES = ("to", "stash_type", "dtype")
 """In ONNX's own ops these hold an element type, which converters get as a DType."""

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto
 
-from opforge.dtypes import DType
+from opforge.core.registry import Registry
+from opforge.data.dtypes import DType
 from opforge.errors import FormatError
 from opforge.formats.missing import MissingOp
 from opforge.formats.onnx import attributes, custom, importing, tensors
@@ -20,7 +21,6 @@ from opforge.formats.onnx.model import Model, Step
 from opforge.formats.onnx.value_types import ValueTypes
 from opforge.formats.starter import Use, starter
 from opforge.formats.summary import Summary, Terminal
-from opforge.registry import Registry
 
 _MAX_USES = 100
 """How many nodes of a missing op its suggested declaration is made to fit."""

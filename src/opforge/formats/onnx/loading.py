@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from opforge.data.shapes import Shape
 from opforge.errors import FormatError, ValidationError
 from opforge.formats.missing import find_op, missing_ops_error
 from opforge.formats.onnx import attributes, importing, tensors
@@ -18,12 +19,11 @@ from opforge.formats.onnx.model import Model, Step
 from opforge.formats.onnx.naming import named_copy
 from opforge.formats.onnx.value_types import ValueTypes
 from opforge.formats.request import Request
-from opforge.location import Location, user_location
-from opforge.messages import brief
-from opforge.runtime.building import placeholder
-from opforge.runtime.graph import Graph
-from opforge.runtime.node import Node, Value
-from opforge.shapes import Shape
+from opforge.graph.building import placeholder
+from opforge.graph.graph import Graph
+from opforge.graph.node import Node, Value
+from opforge.support.location import Location, user_location
+from opforge.support.messages import brief
 
 
 def load(path: Path, request: Request) -> Graph:

@@ -14,7 +14,7 @@ from opforge.errors import FormatError
 from opforge.formats.onnx.converters import plain_domain
 from opforge.formats.onnx.functions import differs, inlined_nodes
 from opforge.formats.ordering import in_order
-from opforge.messages import brief, listing, printable, shorten, suggest
+from opforge.support.messages import brief, listing, printable, shorten, suggest
 
 OLDEST_OPSET = 11
 """An older model loads too, if none of its ops had changed by then."""

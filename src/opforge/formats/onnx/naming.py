@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterable, Mapping
 
 from opforge.errors import FormatError, ValidationError
-from opforge.location import Location
-from opforge.messages import brief, shorten
-from opforge.runtime.builtins import Placeholder
-from opforge.runtime.graph import Graph, check_name
-from opforge.runtime.node import Node, Value, ancestors
+from opforge.graph.builtins import Placeholder
+from opforge.graph.graph import Graph, check_name
+from opforge.graph.node import Node, Value, ancestors
+from opforge.support.location import Location
+from opforge.support.messages import brief, shorten
 
 _INDEX = re.compile(r":[0-9]{1,9}\Z")
 

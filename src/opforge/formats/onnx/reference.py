@@ -8,13 +8,13 @@ import numpy as np
 from onnx import ModelProto
 from onnx.reference.op_run import OpRun
 
+from opforge.core import eager
+from opforge.core.op import Op
+from opforge.core.registry import DEFAULT, Registry
 from opforge.errors import OpForgeError
 from opforge.formats.onnx import attributes, custom
 from opforge.formats.onnx.model import Model
-from opforge.registry import DEFAULT, Registry
-from opforge.runtime import eager
-from opforge.runtime.op import Op
-from opforge.scope import outside_graphs
+from opforge.support.scope import outside_graphs
 
 
 def reference_ops(model: ModelProto, registry: Registry | None = None) -> list[type[OpRun]]:

@@ -14,9 +14,9 @@ from opforge.formats.onnx import tensors
 from opforge.formats.onnx.converters import load_converters
 from opforge.formats.onnx.exporting import Translator, default_of, name_of, opsets_for
 from opforge.formats.onnx.writer import IR_VERSION, Writer
-from opforge.messages import brief, printable, shorten
-from opforge.runtime.builtins import Placeholder
-from opforge.runtime.node import Node, Value
+from opforge.graph.builtins import Placeholder
+from opforge.graph.node import Node, Value
+from opforge.support.messages import brief, printable, shorten
 
 _MAX_BYTES = onnx.checker.MAXIMUM_PROTOBUF
 _TOO_LARGE = "the model would pass the 2 GiB that an ONNX file can hold"

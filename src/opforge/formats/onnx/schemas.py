@@ -11,14 +11,14 @@ from typing import Any
 import onnx
 from onnx.defs import OpSchema
 
+from opforge.core.op import Op
 from opforge.defs.arg_def import ArgDef
 from opforge.defs.attr_def import AttrDef
 from opforge.defs.op_def import OpDef
 from opforge.errors import OpForgeError, RegistrationError
-from opforge.forks import new_lock
 from opforge.formats.onnx import attributes, custom, tensors
-from opforge.messages import brief
-from opforge.runtime.op import Op
+from opforge.support.forks import new_lock
+from opforge.support.messages import brief
 
 _ANY = "_Any"
 """The type parameter of a list whose items may differ. No attr can have this name."""

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, TypeProto, helper, numpy_helper
 
-from opforge import arrays
-from opforge.arrays import Array
+from opforge.data import arrays
+from opforge.data.arrays import Array
+from opforge.data.dtypes import BY_NAME, STRING, DType
+from opforge.data.shapes import Shape
 from opforge.defs.values import fingerprint, to_bytes, to_text
-from opforge.dtypes import BY_NAME, STRING, DType
 from opforge.errors import FormatError
-from opforge.messages import brief
-from opforge.shapes import Shape
+from opforge.support.messages import brief
 
 MAX_RANK = 64
 """NumPy's limit."""

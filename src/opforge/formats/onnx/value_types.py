@@ -8,14 +8,14 @@ from contextlib import suppress
 import onnx
 from onnx import TypeProto, helper, shape_inference
 
-from opforge.dtypes import DType
+from opforge.core.registry import Registry
+from opforge.data.dtypes import DType
+from opforge.data.shapes import UNKNOWN
 from opforge.errors import FormatError, OpForgeError
 from opforge.formats.onnx import importing, tensors
 from opforge.formats.onnx.folding import FoldingGraph
 from opforge.formats.onnx.model import Model, Step
-from opforge.registry import Registry
-from opforge.runtime.building import placeholder
-from opforge.shapes import UNKNOWN
+from opforge.graph.building import placeholder
 
 _REFUSALS = (
     OpForgeError,

@@ -10,14 +10,14 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, NodeProto, TensorProto, helper
 
-from opforge.arrays import Array
-from opforge.dtypes import DType
+from opforge.data.arrays import Array
+from opforge.data.dtypes import DType
 from opforge.errors import FormatError
 from opforge.formats.onnx import tensors
 from opforge.formats.onnx.naming import Names
 from opforge.formats.ordering import in_order
-from opforge.messages import brief, shorten
-from opforge.runtime.node import Value
+from opforge.graph.node import Value
+from opforge.support.messages import brief, shorten
 
 OPSET = 21
 IR_VERSION = 10

@@ -1,0 +1,1 @@
+"""The op: its declaration, the road of its calls, and its derivative."""

@@ -1,0 +1,95 @@
+"""An op's definition in terms of other ops, and the kernel that it stands in for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from attrs import field, frozen
+
+from opforge.binding import functions
+from opforge.binding.binder import Binding
+from opforge.core.handlers import dtype_of, shape_of
+from opforge.data.libraries import Device
+from opforge.data.tensor import wrap
+from opforge.defs.op_def import OpDef
+from opforge.dispatch.kernel import Kernel, KernelOptions
+from opforge.dispatch.outputs import flatten
+from opforge.errors import KernelError, OpForgeError, RegistrationError, ValidationError
+from opforge.support.location import Origin
+from opforge.support.scope import DeviceScope, contained, device_scope
+
+
+@frozen(eq=False)
+class Decomposition:
+    """A function in the form of a kernel, which is made of ops and so takes values of any kind."""
+
+    function: Callable[..., Any]
+    keywords: tuple[str, ...]
+    origin: Origin
+    _kernels: dict[str, Kernel] = field(factory=dict, init=False)
+
+    @staticmethod
+    def of(op_def: OpDef, function: Callable[..., Any], origin: Origin) -> Decomposition:
+        if any(arg.is_ref for arg in op_def.inputs):
+            raise RegistrationError("an op that writes to a Ref input cannot be decomposed")
+        inputs = [arg.name for arg in op_def.inputs]
+        keywords = functions.keywords_taken(function, inputs, functions.attr_keywords(op_def))
+        return Decomposition(function, keywords, origin)
+
+    def apply(self, binding: Binding, inputs: Sequence[Any]) -> list[Any]:
+        """The outputs of a call, checked against its declaration. Both rows are flat."""
+        attrs = functions.as_keywords(binding.attrs, self.keywords)
+        try:
+            return self._checked(self.function(*binding.inputs.group(inputs), **attrs), binding)
+        except Exception as error:
+            if isinstance(error, OpForgeError) and error.op is None:
+                raise error.blame(binding.op_def.name)  # noqa: B904 (it keeps its cause)
+            note = f"This happened in {binding.op_def.name}'s {self}"
+            if note not in getattr(error, "__notes__", ()):  # it may be calling itself
+                error.add_note(note)
+            raise
+
+    def kernel(self, op_def: OpDef, device: Device) -> Kernel:
+        """The same kernel each time, since launchers are cached under it."""
+        if device.name not in self._kernels:
+            options = KernelOptions.read(op_def, device.name, None, 0, {})
+            kernel = Kernel(_OnTensors(self.function), self.keywords, options, self.origin)
+            self._kernels.setdefault(device.name, kernel)
+        return self._kernels[device.name]
+
+    def _checked(self, result: Any, binding: Binding) -> list[Any]:
+        try:
+            outputs = flatten(result, binding.outputs)
+        except ValidationError as error:
+            raise ValidationError(f"{self} returned {error}") from None
+        slots = binding.outputs.slots()
+        for (name, _), output, dtype in zip(slots, outputs, binding.output_types, strict=True):
+            if output is None or dtype_of(output) is not dtype:
+                found = "nothing" if output is None else f"{dtype_of(output)}{shape_of(output)}"
+                raise ValidationError(
+                    f"{self} returned {found} for output {name}, which must be {dtype}"
+                )
+        return outputs
+
+    def __str__(self) -> str:
+        return f"decomposition {functions.name_of(self.function)} at {self.origin}"
+
+
+class _OnTensors:
+    """Gives a function Tensors for arrays, so that its `*` and `[]` are ops, as in a graph."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self.__name__ = functions.name_of(function)
+
+    @contained
+    def __call__(self, /, *arrays: Any, **attrs: Any) -> Any:
+        tensors = [list(map(wrap, x)) if type(x) is list else wrap(x) for x in arrays]
+        device_scope.set(DeviceScope(host_data_follows=True))  # it knows nothing of devices
+        try:
+            return self._function(*tensors, **attrs)
+        except KernelError as error:
+            if isinstance(error.__cause__, RecursionError):  # or each level would wrap it
+                raise RecursionError("decompositions call each other without end") from None
+            raise

@@ -1,0 +1,274 @@
+"""The handle of an op: declare it, give it kernels and a gradient, and call it."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, overload
+from weakref import WeakValueDictionary
+
+from opforge.binding.binder import Binding
+from opforge.binding.signature import docstring_of, signature_of
+from opforge.core import gradient_rules, pickling
+from opforge.core.calling import make_wrapper
+from opforge.core.declaring import Builder, lock
+from opforge.core.decomposition import Decomposition
+from opforge.core.gradient_rules import GradientKernel, GradientRule, GradientShapes
+from opforge.core.registry import DEFAULT, Registry
+from opforge.data.libraries import Device
+from opforge.defs.naming import parameter_name
+from opforge.defs.op_def import OpDef
+from opforge.dispatch.kernel import Kernel, KernelOptions
+from opforge.dispatch.launcher import Launcher
+from opforge.dispatch.table import KernelTable
+from opforge.errors import DispatchError, RegistrationError, check_replaceable
+from opforge.plugins import load_plugins
+from opforge.support.location import Origin, user_origin
+from opforge.support.messages import brief
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_live: WeakValueDictionary[int, Op] = WeakValueDictionary()
+
+
+class Sample(NamedTuple):
+    """The arguments of one valid call."""
+
+    args: tuple[Any, ...]
+    keywords: Mapping[str, Any]
+
+
+class _FromOpDef:
+    """An attribute that instances work out from their OpDef, and that the class has too."""
+
+    def __init__(self, describe: Callable[[OpDef], Any], on_class: Any = None) -> None:
+        self._describe, self._on_class = describe, on_class
+
+    def __get__(self, op: Op | None, owner: type) -> Any:
+        return self._on_class if op is None else self._describe(op.op_def)
+
+
+class Op(Builder):
+    __doc__ = _FromOpDef(docstring_of, "An op. Get one from `register_op`.")
+    __signature__ = _FromOpDef(signature_of)
+
+    def __init__(
+        self, start: str | OpDef, origin: Origin, registry: Registry | None, replace: bool = False
+    ) -> None:
+        self._table: KernelTable | None = None
+        self._wrappers: dict[str, Callable[..., Any]] = {}
+        self._default_wrapper: Callable[..., Any] = self._first_call
+        self.gradient_rule: GradientRule | None = None
+        self.gradient_op: Op | None = None
+        """The op that runs the gradient kernels. A `gradient_rule` takes precedence."""
+        self.decomposed: Decomposition | None = None
+        """It serves as the kernel and the gradient wherever the op has none."""
+        self.parent: Op | None = None
+        """The op whose `gradient_op` this is."""
+        self.samples: tuple[Sample, ...] = ()
+        self.memo: dict[Hashable, Any] = {}
+        """What other layers have made from the op. A cache of theirs would keep it alive."""
+        super().__init__(start, origin, registry, replace)
+        pickling.track(self)
+        _live[id(self)] = self
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: Any, **keywords: Any) -> Any: ...
+
+    else:
+        # A method would cost a frame, and the packing of its arguments, on every call.
+        __call__ = property(operator.attrgetter("_default_wrapper"))
+
+    def using(self, label: str) -> Callable[..., Any]:
+        """The op as a function that runs only the kernels with this label."""
+        if label not in self._wrappers:
+            if not isinstance(label, str):
+                raise RegistrationError(f"a label is a string, not {brief(label)}").blame(self.name)
+            with lock, self._blamed():
+                self._table = self.kernel_table  # the wrapper reads it directly
+                self._wrappers[label] = make_wrapper(self, label)
+        return self._wrappers[label]
+
+    @overload
+    def kernel(self, function: F, /, **options: Any) -> F: ...
+    @overload
+    def kernel(self, /, **options: Any) -> Callable[[F], F]: ...
+    def kernel(
+        self,
+        function: Any = None,
+        /,
+        *,
+        device: str = "cpu",
+        label: str | None = None,
+        priority: int = 0,
+        where: Mapping[str, Any] | None = None,
+        host_outputs: bool = False,
+        replace: bool = False,
+        **constraints: Any,
+    ) -> Any:
+        """Register a function or an OpKernel class, as a decorator with or without options.
+
+        `where` gives the values that attrs must have, and `T=...` is short for `{"T": ...}`.
+        With `host_outputs`, a kernel for another device returns ndarrays, as that of Shape does.
+        """
+        origin, op_def = user_origin(), self.op_def
+        names = {parameter_name(attr.name): attr.name for attr in op_def.attrs}
+        if not isinstance(where, Mapping | None):
+            raise RegistrationError(f"where is a dict of attrs, not {brief(where)}").blame(
+                self.name
+            )
+        where = {**(where or {}), **{names.get(key, key): constraints[key] for key in constraints}}
+        with lock, self._blamed():
+            options = KernelOptions.read(op_def, device, label, priority, where, host_outputs)
+
+        def register(function: F) -> F:
+            with lock, self._blamed():
+                self._table = self.kernel_table.with_kernel(
+                    Kernel.of(op_def, function, options, origin), replace
+                )
+            return function
+
+        return register if function is None else register(function)
+
+    @overload
+    def gradient(self, function: F, /, *, replace: bool = False) -> F: ...
+    @overload
+    def gradient(self, /, *, replace: bool = False) -> Callable[[F], F]: ...
+    def gradient(self, function: Any = None, /, *, replace: bool = False) -> Any:
+        """Register `function(ctx, *output_gradients)`, which is made of ops.
+
+        It returns a gradient for each input, or None where none is needed.
+        """
+        if function is None:
+            return functools.partial(self.gradient, replace=replace)
+        origin, op_def = user_origin(), self.op_def
+        with lock, self._blamed():
+            rule = GradientRule.of(op_def, function, origin)
+            if existing := self.gradient_rule or self.gradient_op:
+                check_replaceable("a gradient", existing.origin, origin, replace)
+            self.gradient_rule = rule
+        return function
+
+    @overload
+    def gradient_kernel(self, function: F, /, **options: Any) -> F: ...
+    @overload
+    def gradient_kernel(self, /, **options: Any) -> Callable[[F], F]: ...
+    def gradient_kernel(self, function: Any = None, /, **options: Any) -> Any:
+        """Like `gradient`, but on plain arrays. It takes the options of `kernel`."""
+        if function is None:
+            return functools.partial(self.gradient_kernel, **options)
+        origin, op_def = user_origin(), self.op_def
+        with lock, self._blamed():
+            rule = GradientRule.of(op_def, function, origin)
+            if self.gradient_rule:
+                replace = options.get("replace", False)
+                check_replaceable("a gradient", self.gradient_rule.origin, origin, replace)
+            if options.get("label"):
+                raise RegistrationError("a gradient kernel takes no label; it serves them all")
+            # Kernels that a rule replaced stay replaced.
+            derived = (None if self.gradient_rule else self.gradient_op) or self._derive(origin)
+            derived.kernel(GradientKernel(op_def, rule), **options)
+            self.gradient_op, self.gradient_rule = derived, None
+        return function
+
+    @overload
+    def decomposition(self, function: F, /, *, replace: bool = False) -> F: ...
+    @overload
+    def decomposition(self, /, *, replace: bool = False) -> Callable[[F], F]: ...
+    def decomposition(self, function: Any = None, /, *, replace: bool = False) -> Any:
+        """Register a function in the form of a kernel that computes the op from other ops.
+
+        It is saved to ONNX as a function, and is the kernel and gradient where there is none.
+        """
+        if function is None:
+            return functools.partial(self.decomposition, replace=replace)
+        origin, op_def = user_origin(), self.op_def
+        with lock, self._blamed():
+            decomposed = Decomposition.of(op_def, function, origin)
+            if self.decomposed:
+                check_replaceable("a decomposition", self.decomposed.origin, origin, replace)
+            self.decomposed = decomposed
+            self._table = KernelTable(op_def, self.kernels)  # retires what ran the one before
+        return function
+
+    def sample(self, *args: Any, **keywords: Any) -> Self:
+        """Give `check_op` the arguments of a valid call, if it could not make them up."""
+        self.samples += (Sample(args, keywords),)
+        return self
+
+    @property
+    def kernels(self) -> tuple[Kernel, ...]:
+        return self.kernel_table.kernels
+
+    @property
+    def kernel_table(self) -> KernelTable:
+        if self._table is None:
+            with lock:
+                self._table = self._table or KernelTable(self.op_def)
+        return self._table
+
+    def select(self, binding: Binding, device: Device, label: str) -> Kernel:
+        try:
+            return self.kernel_table.select(binding, device, label)
+        except DispatchError:
+            load_plugins()  # the handle may have been imported without its kernels
+        if self.decomposed and not label and not self.kernel_table.covers(binding, device):
+            return self.decomposed.kernel(self.op_def, device)
+        return self.kernel_table.select(binding, device, label)
+
+    def launcher(self, binding: Binding, device: Device, label: str) -> Launcher:
+        kernel = self.select(binding, device, label)
+        return self.kernel_table.launcher(kernel, binding, device)
+
+    def _first_call(self, /, *args: Any, **keywords: Any) -> Any:
+        self._default_wrapper = self.using("")
+        return self._default_wrapper(*args, **keywords)
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except RegistrationError as error:
+            raise error.blame(self.name) from None
+
+    def _derive(self, origin: Origin) -> Op:
+        derived = Op(gradient_rules.gradient_op_def(self.op_def), origin, None)
+        derived.parent = self
+        return derived.shape_fn(GradientShapes(len(self.op_def.inputs)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickling.reduce(self)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        return f"<op {self.name} from {self.origin}>"
+
+
+def live_ops() -> list[Op]:
+    """Every op of the process that has not been freed, in any registry or none."""
+    return [op for reference in _live.valuerefs() if (op := reference()) is not None]
+
+
+def register_op(
+    name: str | OpDef, *, registry: Registry | None = None, replace: bool = False
+) -> Op:
+    """Start the declaration of an op, from its name or from an OpDef.
+
+    >>> Twice = register_op("Twice", registry=Registry()).input("x: float").output("y: float")
+    >>> @Twice.kernel
+    ... def twice(x):
+    ...     return 2 * x
+    >>> Twice([1, 2])
+    Tensor([2., 4.], dtype=float32)
+    """
+    if not isinstance(registry, Registry | None):
+        raise RegistrationError(f"registry must be an of.Registry, not {brief(registry)}")
+    return Op(name, user_origin(), registry or DEFAULT, replace)

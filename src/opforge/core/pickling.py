@@ -1,0 +1,153 @@
+"""How an op travels to another process.
+
+An op that a module declares as it is imported goes by name, like a function. Any other goes
+by value: its declaration and its functions, which pickle or cloudpickle then see to.
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+import pickle
+import sys
+from collections.abc import Set
+from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from opforge._moved import MOVED
+from opforge.binding.rules import RuleSource
+from opforge.defs.op_def import OpDef
+from opforge.dispatch.table import KernelTable
+from opforge.errors import OpLookupError
+from opforge.plugins import load_plugins
+from opforge.support.location import MAIN, Origin
+from opforge.support.scope import outside_graphs
+
+if TYPE_CHECKING:
+    from opforge.core.op import Op
+
+_by_name: WeakValueDictionary[tuple[str | None, str], Op] = WeakValueDictionary()
+_by_token: WeakValueDictionary[bytes, Op] = WeakValueDictionary()
+_tokens: WeakKeyDictionary[Op, tuple[bytes, bool]] = WeakKeyDictionary()
+"""What identifies an op that went by value, and whether it is the original."""
+
+
+class _Part(NamedTuple):
+    """Something that was registered on an op."""
+
+    role: str
+    item: Any
+
+    @property
+    def importer(self) -> str | None:
+        importer: str | None = self.item.origin.importer
+        return importer
+
+
+def track(op: Op) -> None:
+    if op._registry:
+        _by_name[op.origin.importer, op.name] = op
+
+
+def is_latest(op: Op) -> bool:
+    """Whether the import or script that declared the op has not declared its name again."""
+    return _by_name.get((op.origin.importer, op.name)) is op
+
+
+def reduce(op: Op) -> tuple[Any, ...]:
+    if op.parent:
+        return getattr, (op.parent, "gradient_op")
+    parts = _parts(op)
+    modules = list(dict.fromkeys([op.origin.importer, *(part.importer for part in parts)]))
+    # What a script or a thread adds to a module's op, such as a kernel, no import can bring.
+    imports = [module for module in modules if module != MAIN and module in sys.modules]
+    if is_latest(op):
+        is_repeatable = all(module in sys.modules for module in modules)
+        if modules == imports or (is_repeatable and _only_script_can_remake(op, parts)):
+            return _find, (op.name, modules, op.op_def, _script_lines(parts))
+        if op.origin.importer in imports:
+            added = [part for part in parts if part.importer not in imports]
+            return _find, (op.name, imports, op.op_def), added, None, None, _attach
+    token, _ = _tokens.setdefault(op, (os.urandom(16), True))
+    _by_token[token] = op
+    # The functions come afterwards, as state, since they may refer to the op.
+    arguments = type(op), token, op.op_def, op.origin
+    return _revive, arguments, (op._draft.rules, parts), None, None, _fill
+
+
+def _parts(op: Op) -> list[_Part]:
+    parts = [_Part("kernel", kernel) for kernel in op.kernels]
+    if op.gradient_op:
+        parts += [_Part("gradient_kernel", kernel) for kernel in op.gradient_op.kernels]
+    rules = [_Part(role, getattr(op, role)) for role in ("gradient_rule", "decomposed")]
+    return parts + [part for part in rules if part.item]
+
+
+def _attach(op: Op, parts: list[_Part]) -> None:
+    for role, item in parts:
+        owner = op
+        if role == "gradient_kernel":
+            owner = op.gradient_op = op.gradient_op or op._derive(item.origin)
+            op.gradient_rule = None  # a rule that still holds comes later in the list
+        if role.endswith("kernel"):
+            owner._table = owner.kernel_table.with_kernel(item, replace=True)
+        else:
+            setattr(op, role, item)
+
+
+def _only_script_can_remake(op: Op, parts: list[_Part]) -> bool:
+    """Whether a script gave the op lambdas, which a spawned process gets by running it again."""
+    pickler = sys._getframe(3).f_globals.get("__name__", "")
+    if pickler.startswith("cloudpickle") or not hasattr(sys.modules[MAIN], "__file__"):
+        return False
+    added: list[Any] = [part.item for part in parts if part.importer == MAIN]
+    is_declared_here = op.origin.importer == MAIN
+    if any(item.origin.module != MAIN for item in (added + [op] * is_declared_here)):
+        return False
+    try:
+        pickle.dumps((added, op._draft.rules if is_declared_here else None))
+    except (AttributeError, pickle.PicklingError):
+        return True
+    return False
+
+
+def _script_lines(parts: list[_Part]) -> set[int]:
+    return {part.item.origin.location.line for part in parts if part.importer == MAIN}
+
+
+def _find(name: str, modules: list[str], op_def: OpDef, script_lines: Set[int] = frozenset()) -> Op:
+    load_plugins()
+    modules = [MOVED.get(module, module) for module in modules]
+    for module in modules:
+        try:
+            outside_graphs(importlib.import_module, module)
+        except ImportError as error:
+            raise OpLookupError(f"op {name} needs the module {module!r}: {error}") from error
+    op = _by_name.get((modules[0], name))
+    if op is None:
+        raise OpLookupError(f"the module {modules[0]!r} does not declare op {name} when imported")
+    if op.op_def.to_dict() != op_def.to_dict():
+        raise OpLookupError(f"op {name} is declared differently here, at {op.origin}")
+    if missing := script_lines - _script_lines(_parts(op)):
+        raise OpLookupError(
+            f"op {name} lacks what line {min(missing)} of the script registered, as that line has "
+            "not run in this process. Move it to the top level, or use functions and not lambdas"
+        )
+    return op
+
+
+def _revive(cls: type[Op], token: bytes, op_def: OpDef, origin: Origin) -> Op:
+    op = _by_token.get(token)
+    if op is None:
+        op = _by_token[token] = cls(op_def, origin, None)
+        _tokens[op] = token, False
+    return op
+
+
+def _fill(op: Op, state: tuple[list[RuleSource], list[_Part]]) -> None:
+    _, is_original = _tokens[op]
+    if not is_original:
+        op._draft.rules, parts = state
+        op._table = KernelTable(op.op_def)
+        op.gradient_op = op.gradient_rule = op.decomposed = None
+        _attach(op, parts)

@@ -1,0 +1,1 @@
+"""Dtypes, shapes, arrays and the libraries that hold them."""

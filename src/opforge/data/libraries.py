@@ -1,0 +1,210 @@
+"""Devices: an array library, and how data moves to and from it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from attrs import field, frozen
+
+from opforge.data import arrays, cuda, dtypes
+from opforge.data.arrays import Array
+from opforge.data.dtypes import DType
+from opforge.errors import (
+    DeviceMismatchError,
+    RegistrationError,
+    ValidationError,
+    check_replaceable,
+)
+from opforge.plugins import load_plugins
+from opforge.support.location import Origin, user_origin
+from opforge.support.messages import brief, listing, suggest
+
+
+@frozen(eq=False, repr=False)
+class Device:
+    name: str
+    array_type: type
+    namespace: Any
+    from_numpy: Callable[[Array], Any]
+    to_numpy: Callable[[Any], Array]
+    read_only: Callable[[Any], Any] = lambda array: array
+    may_share_memory: Callable[[Any, Any], bool] = lambda a, b: True
+    origin: Origin | None = None
+    has_own_memory: bool = False
+    """If not, `from_numpy` and `to_numpy` may give views."""
+    _dtypes: dict[Any, DType] = field(factory=dict, init=False)
+
+    def dtype_of(self, array: Any) -> DType:
+        native = array.dtype
+        if native not in self._dtypes:
+            for dtype in dtypes.ALL:
+                if self.has_dtype(dtype) and native == self._native(dtype):
+                    self._dtypes[native] = dtype
+                    break
+            else:
+                raise ValidationError(f"arrays of dtype {native} are not supported")
+        return self._dtypes[native]
+
+    def has_dtype(self, dtype: DType) -> bool:
+        return hasattr(self.namespace, dtype.name)
+
+    def _native(self, dtype: DType) -> Any:
+        if not self.has_dtype(dtype):
+            raise ValidationError(f"device {self} has no dtype {dtype}")
+        return getattr(self.namespace, dtype.name)
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Any:
+        return self.namespace.empty(shape, dtype=self._native(dtype))
+
+    def copy(self, array: Any) -> Any:
+        return self.namespace.asarray(array, copy=True)
+
+    def receive(self, array: Any, source: Device) -> Any:
+        """A copy here of an array that is on another device."""
+        if not self.has_dtype(dtype := source.dtype_of(array)):
+            raise ValidationError(f"device {self} has no dtype {dtype}")
+        host = source.to_numpy(array)
+        is_copied_anyway = self.has_own_memory or source.has_own_memory
+        return self.from_numpy(host if is_copied_anyway else np.array(host))
+
+    def detach(self, results: Iterable[Any], others: Sequence[Any]) -> list[Any]:
+        """The results, copied where they may share memory with `others` or with each other."""
+        detached: list[Any] = []
+        for result in results:
+            shared = any(self.may_share_memory(result, other) for other in (*others, *detached))
+            detached.append(self.copy(result) if shared else result)
+        return detached
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return get_device, (self.name,)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class _Cpu(Device):
+    __slots__ = ()
+
+    def dtype_of(self, array: Array) -> DType:
+        return arrays.dtype_of(array)
+
+    def has_dtype(self, dtype: DType) -> bool:
+        return True
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        if dtype is dtypes.STRING:
+            return np.full(shape, "", object)
+        return np.empty(shape, dtype.numpy)
+
+    def detach(self, results: Iterable[Array], others: Sequence[Array]) -> list[Array]:
+        # Comparing owners is linear in the number of arrays; comparing every pair is not.
+        taken = {id(arrays.owner(other)) for other in others}
+        detached = []
+        for result in results:
+            owner = arrays.owner(result)
+            if result.flags.writeable and isinstance(owner, np.ndarray) and id(owner) not in taken:
+                taken.add(id(owner))
+                detached.append(result)
+            else:
+                detached.append(result.copy())
+        return detached
+
+
+CPU: Device = _Cpu("cpu", np.ndarray, np, np.asarray, np.asarray, arrays.read_only)
+
+_devices = {CPU.name: CPU}
+
+
+def register_device(
+    name: str,
+    *,
+    array_type: type,
+    namespace: Any,
+    from_numpy: Callable[[Array], Any],
+    to_numpy: Callable[[Any], Array],
+    read_only: Callable[[Any], Any] | None = None,
+    may_share_memory: Callable[[Any, Any], bool] | None = None,
+    replace: bool = False,
+) -> None:
+    """Send calls on instances of `array_type` to the kernels of a new device.
+
+    `namespace` is the library's array API module. `read_only` gives a view that refuses writes,
+    if the library has those. Without `may_share_memory`, every result is copied to be safe.
+    """
+    name, origin = device_name(name), user_origin()
+    if not isinstance(array_type, type):
+        raise RegistrationError(f"array_type must be a class, not {brief(array_type)}")
+    if name in (CPU.name, cuda.NAME):
+        raise RegistrationError(f"device {name} is built in and cannot be replaced")
+    if cuda.is_array_type(array_type):
+        raise RegistrationError(f"{array_type.__name__} arrays belong to device {cuda.NAME}")
+    for other in list(_devices.values()):
+        if other.name == name and other.origin:
+            check_replaceable(f"device {name}", other.origin, origin, replace)
+        elif issubclass(array_type, other.array_type):
+            raise RegistrationError(f"{array_type.__name__} arrays belong to device {other}")
+    optional = {"read_only": read_only, "may_share_memory": may_share_memory}
+    given: dict[str, Any] = {key: value for key, value in optional.items() if value is not None}
+    _devices[name] = Device(
+        name, array_type, namespace, from_numpy, to_numpy, origin=origin, **given
+    )
+
+
+def device_name(name: object) -> str:
+    """A device's name in its usual form. TensorFlow writes `CPU` where we write `cpu`."""
+    if not (isinstance(name, str) and name and name.isprintable()):
+        raise RegistrationError(f"a device's name is a string such as 'cpu', not {brief(name)}")
+    return name.lower()
+
+
+def get_device(name: str) -> Device:
+    name = device_name(name)
+    if name not in _devices:
+        load_plugins()
+        if name == cuda.NAME:
+            _devices.setdefault(name, _cuda_device())
+    if name not in _devices:
+        known = sorted({*_devices, cuda.NAME})
+        hint = suggest(name, known) or f". There are: {listing(known)}"
+        raise ValidationError(f"unknown device {brief(name)}{hint}")
+    return _devices[name]
+
+
+def _cuda_device() -> Device:
+    cupy = cuda.load()
+    # An upload that has finished is safe from writes to its source, and ready for every stream.
+    upload = functools.partial(cupy.asarray, blocking=True)
+    return Device(
+        cuda.NAME,
+        cupy.ndarray,
+        cupy,
+        upload,
+        cupy.asnumpy,
+        may_share_memory=cupy.may_share_memory,
+        has_own_memory=True,
+    )
+
+
+def device_of(value: object) -> Device | None:
+    """The device whose array this is, if any."""
+    if type(value) is np.ndarray:
+        return CPU
+    for device in list(_devices.values()):
+        if isinstance(value, device.array_type):
+            return device
+    return get_device(cuda.NAME) if cuda.is_array_type(type(value)) else None
+
+
+def common_device(devices: Sequence[Device | None], names: Sequence[str]) -> Device:
+    """The one device that some inputs are on. A literal, marked None, fits anywhere."""
+    placed = {device: name for device, name in zip(devices, names, strict=True) if device}
+    if len(placed) > 1:
+        places = listing(f"{name} is on {device}" for device, name in placed.items())
+        raise DeviceMismatchError(
+            f"needs its inputs on one device, but {places}. "
+            "Move them with Tensor.to(), or in a graph place the node with of.device()"
+        )
+    return next(iter(placed), CPU)

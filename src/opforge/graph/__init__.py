@@ -1,0 +1,1 @@
+"""Graphs: validated nodes, and how they are built."""

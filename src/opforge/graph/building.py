@@ -1,0 +1,80 @@
+"""Constants, placeholders and scopes: what a graph is built with, besides ops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from opforge.core.call import Call
+from opforge.data.dtypes import DTypeLike
+from opforge.data.libraries import CPU, Device, device_of, get_device
+from opforge.data.shapes import ShapeLike
+from opforge.data.tensor import Tensor, unwrap
+from opforge.errors import OpForgeError, ValidationError
+from opforge.graph.builtins import Const, Placeholder
+from opforge.graph.graph import Graph, check_name
+from opforge.graph.node import Node, Value
+from opforge.support.scope import Scope, active_scope, device_scope, entered
+
+
+def constant(value: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Any:
+    """A node that holds a copy of `value`, on its device. Outside any graph, a Tensor."""
+    scope = active_scope.get()
+    try:
+        tensor = Tensor(value, dtype)
+    except OpForgeError as error:
+        raise error.blame(Const.name, name) from None
+    if scope is None:
+        return tensor
+    device = device_of(unwrap(tensor)) or CPU
+    attrs = {"value": device.to_numpy(tensor.data), "dtype": tensor.dtype}
+    place = None if device is CPU or device_scope.get().device else device
+    return _source(scope.graph, Call(Const, (), (), attrs, name), place)
+
+
+def placeholder(
+    dtype: DTypeLike, shape: ShapeLike = None, name: str | None = None, *, device: str | None = None
+) -> Value:
+    """A value to be fed when the graph runs. With no `shape`, even its rank is left open."""
+    scope = active_scope.get()
+    if scope is None:
+        raise ValidationError("a placeholder needs a graph; make it inside `with of.Graph():`")
+    call = Call(Placeholder, (), (), {"dtype": dtype, "shape": shape}, name)
+    return _source(scope.graph, call, None if device is None else get_device(device))
+
+
+@contextmanager
+def name_scope(name: str) -> Iterator[None]:
+    """Prefix the names of new nodes. Outside a graph it does nothing."""
+    check_name(name)
+    scope = active_scope.get()
+    if scope:
+        prefix = scope.graph.claim_prefix(scope.prefix + name.removesuffix("/"))
+        scope = scope._replace(prefix=prefix, outer=scope)
+    with entered(scope):
+        yield
+
+
+@contextmanager
+def control_dependencies(dependencies: Iterable[Any]) -> Iterator[None]:
+    """Have new nodes wait for these nodes or values. Eager results have nothing to wait for."""
+    if isinstance(dependencies, Node | Value):
+        dependencies = [dependencies]
+    items, scope = list(dependencies), active_scope.get()
+    graphs = [item.graph for item in items if isinstance(item, Node | Value)]
+    if graphs or scope:
+        graph: Graph = graphs[0] if graphs else scope.graph  # type: ignore[union-attr]
+        inner = graph.scope()
+        nodes = dict.fromkeys([*inner.control_inputs, *map(graph.own_node, items)])
+        scope = Scope(graph, inner.prefix, tuple(nodes), scope)
+    with entered(scope):
+        yield
+
+
+def _source(graph: Graph, call: Call, device: Device | None) -> Value:
+    try:
+        value: Value = graph.add(call, device).outputs[0]
+    except OpForgeError as error:
+        raise error.blame(call.op.name, call.name) from None
+    return value

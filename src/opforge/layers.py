@@ -1,0 +1,163 @@
+"""For inference engines: parameters in an Operator, computation in a Layer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from opforge.binding.functions import as_keywords, attr_keywords
+from opforge.binding.signature import positional_attrs
+from opforge.core.op import Op
+from opforge.core.registry import get_op
+from opforge.defs.arg_def import ArgDef
+from opforge.defs.attr_def import AttrDef
+from opforge.defs.naming import attr_name_fault, op_name_fault, parameter_name
+from opforge.defs.op_def import OpDef
+from opforge.defs.values import AttrKind
+from opforge.dispatch.class_kernels import OpKernel
+from opforge.errors import ValidationError
+from opforge.support.location import user_origin
+from opforge.support.messages import brief, plural
+
+
+class _NoSuchAttr(ValidationError, AttributeError):
+    pass
+
+
+class Operator:
+    """An op with values for its attrs, which are validated whenever one is set.
+
+    >>> operator = Operator("ThresholdRelu", thresh=0.5)
+    >>> operator.thresh = 1.0
+    >>> create_layer(operator).forward([[0.75, 1.5]])
+    [Tensor([0. , 1.5], dtype=float32)]
+    """
+
+    # Every public name is left free for an attr.
+    __slots__ = ("_attrs", "_op")
+    _op: Op
+    _attrs: dict[str, Any]
+
+    def __init__(self, op: str | Op, /, **attrs: Any) -> None:
+        object.__setattr__(self, "_op", op if isinstance(op, Op) else get_op(op))
+        defaults = {a.name: a.default for a in positional_attrs(self._op.op_def)}
+        self._update(defaults, attrs)
+
+    def _update(self, current: dict[str, Any], changes: dict[str, Any]) -> None:
+        op, attrs = self._op, dict(current)
+        try:
+            for keyword, value in changes.items():
+                attr = self._attr(keyword)
+                attrs[attr.name] = attr.convert(value)
+            op.op_def.require(name for name, value in attrs.items() if value is None)
+            for check in op.binder.attr_checks:
+                if set(check.keywords) <= set(map(parameter_name, attrs)):
+                    check.check_attrs(attrs)
+        except ValidationError as error:
+            raise error.blame(op.name) from None
+        object.__setattr__(self, "_attrs", attrs)
+
+    def _attr(self, keyword: str) -> AttrDef:
+        op_def = self._op.op_def
+        names = dict(zip(attr_keywords(op_def), op_def.attrs_by_name, strict=True))
+        try:
+            return op_def.attr(names.get(keyword, keyword))
+        except ValidationError as error:
+            raise _NoSuchAttr(str(error)).blame(op_def.name) from None
+
+    def _keywords(self) -> dict[str, Any]:
+        return as_keywords(self._attrs, attr_keywords(self._op.op_def))
+
+    def __getattr__(self, keyword: str) -> Any:
+        """An inferred attr is None unless it was set."""
+        if keyword.startswith("_"):
+            raise AttributeError(keyword)
+        return self._attrs.get(self._attr(keyword).name)
+
+    def __setattr__(self, keyword: str, value: Any) -> None:
+        self._update(self._attrs, {keyword: value})
+
+    def __dir__(self) -> list[str]:
+        return attr_keywords(self._op.op_def)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _operator, (self._op, self._keywords())
+
+    def __repr__(self) -> str:
+        attrs = "".join(f", {key}={brief(value)}" for key, value in self._keywords().items())
+        return f"Operator({self._op.name!r}{attrs})"
+
+
+def _operator(op: Op, attrs: dict[str, Any]) -> Operator:
+    return Operator(op, **attrs)
+
+
+class Layer:
+    """Runs an Operator over a batch, with the attrs that it has at the time.
+
+    `Layer(kernel_class, operator)` runs that class in place of the op's registered kernels.
+    `Layer(kernel_class, **attrs)` needs no op: it takes one input, and gives an output of its
+    dtype.
+    """
+
+    def __init__(
+        self, source: Operator | type[OpKernel], operator: Operator | None = None, /, **attrs: Any
+    ) -> None:
+        if isinstance(source, Operator) and operator is None and not attrs:
+            self.operator, self._op = source, source._op
+        elif isinstance(source, type) and not (operator and attrs):
+            self._op = _private_op(source, operator, attrs)
+            self.operator = operator or Operator(self._op, **attrs)
+        else:
+            raise ValidationError(
+                "a Layer takes an Operator, or a kernel class with either an Operator or attrs"
+            )
+
+    def forward(self, batch: Iterable[Any]) -> list[Any]:
+        """A result for each item, which is an input, or a tuple if the op has several."""
+        if not isinstance(batch, Iterable) or hasattr(batch, "shape"):
+            raise ValidationError("forward takes a list of inputs, such as [tensor]")
+        count, attrs = len(self._op.op_def.inputs), self.operator._keywords()
+        results = []
+        for item in batch:
+            inputs = (item,) if count == 1 else item
+            if not isinstance(inputs, tuple | list) or len(inputs) != count:
+                problem = f"each item of a batch must be a tuple of {plural(count, 'input')}"
+                raise ValidationError(problem).blame(self._op.name)
+            results.append(self._op(*inputs, **attrs))
+        return results
+
+    def __repr__(self) -> str:
+        return f"Layer({self.operator!r})"
+
+
+def create_layer(operator: Operator) -> Layer:
+    """The layer that runs `operator` on its op's registered kernels."""
+    return Layer(operator)
+
+
+def _private_op(kernel: type[OpKernel], operator: Operator | None, attrs: dict[str, Any]) -> Op:
+    if operator:
+        op = Op(operator._op.op_def, user_origin(), None)
+        op._draft.rules = operator._op._draft.rules
+    else:
+        name = "Layer" if op_name_fault(kernel.__name__) else kernel.__name__
+        declared = (AttrDef("T", "type"), *(_attr_like(key, attrs[key]) for key in attrs))
+        args = (ArgDef("layer_input", "T"),), (ArgDef("layer_output", "T"),)
+        op = Op(OpDef(name, declared, *args), user_origin(), None)
+    op.kernel(kernel)
+    return op
+
+
+def _attr_like(name: str, value: Any) -> AttrDef:
+    """The declaration of an attr that can hold `value`."""
+    if fault := attr_name_fault(name):
+        raise ValidationError(fault)
+    kinds: tuple[AttrKind, ...] = ("int", "float", "bool", "string", "type", "tensor", "shape")
+    for kind in kinds:
+        attr = AttrDef(name, kind, is_list=isinstance(value, list | tuple))
+        with suppress(ValidationError):
+            attr.convert(value)
+            return attr
+    raise ValidationError(f"attr {name} is {brief(value)}, which no kind of attr can hold")

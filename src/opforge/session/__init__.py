@@ -1,0 +1,1 @@
+"""Runs a graph, from plans that it keeps."""

@@ -1,0 +1,196 @@
+"""Runs a graph."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Self
+
+from opforge.core.call import Operand
+from opforge.data.dtypes import DType
+from opforge.data.shapes import Shape
+from opforge.dispatch.buffers import Pool, active_pool
+from opforge.errors import ValidationError
+from opforge.graph.builtins import Placeholder
+from opforge.graph.graph import Graph
+from opforge.graph.node import Node, Value
+from opforge.optimiser.request import PASSES, Request, chosen_passes
+from opforge.session.explaining import explain
+from opforge.session.instances import Instances
+from opforge.session.program import Program
+from opforge.session.steps import Step
+from opforge.support import trees
+from opforge.support.caching import remember
+from opforge.support.messages import brief
+from opforge.support.scope import NO_DEVICE, active_scope, contained, device_scope
+
+_MAX_PLANS = 64
+
+
+class Session:
+    """Runs the nodes of a graph that some fetches need. Any number of threads may share it.
+
+    It optimises its plans, never the graph, and leaves out the passes that `without` names.
+    """
+
+    def __init__(
+        self,
+        graph: Graph | None = None,
+        *,
+        optimise: bool = True,
+        without: str | Iterable[str] = (),
+    ) -> None:
+        if graph is None and (scope := active_scope.get()):
+            graph = scope.graph
+        if not isinstance(graph, Graph):
+            raise ValidationError(f"a Session needs a Graph, not {brief(graph)}")
+        self.graph = graph
+        self._passes = chosen_passes(optimise, without)
+        self._programs: dict[Request, Program] = {}
+        self._instances = Instances()
+        self._idle_pools: list[Pool] = []
+
+    def run(self, fetches: Any, feeds: Mapping[Any, Any] | None = None, targets: Any = ()) -> Any:
+        """Compute `fetches`: values or their names, singly or in lists, tuples and dicts.
+
+        `feeds` gives data for placeholders, or for any other value. `targets` are nodes to run
+        for their effects alone. A node among the fetches is run too, and gives None.
+        """
+        return self._run(fetches, feeds, targets, lambda steps: steps)
+
+    def explain(self, fetches: Any, feeds: Any = (), targets: Any = ()) -> str:
+        """The plan of such a run, as a table with the kernel that was chosen for each node.
+
+        `feeds` needs no data and may be a list. Placeholders count as fed in any case.
+        """
+        _, values, nodes = self._read_fetches(fetches, targets)
+        keys = feeds if isinstance(feeds, Mapping) else trees.leaves(feeds)
+        fed = [*map(self._feedable, keys)]
+        fed += [node.outputs[0] for node in self.graph if node.op is Placeholder]
+        program = self._program(Request(values, nodes, tuple(dict.fromkeys(fed))))
+        return explain(program.plan.steps)
+
+    @contained
+    def _run(
+        self,
+        fetches: Any,
+        feeds: Mapping[Any, Any] | None,
+        targets: Any,
+        watch: Callable[[Iterable[Step]], Iterable[Step]],
+    ) -> Any:
+        items, values, nodes = self._read_fetches(fetches, targets)
+        fed = self._read_feeds({} if feeds is None else feeds)
+        program = self._program(Request(values, nodes, tuple(fed)))
+        data, steps = list(fed.values()), watch(program.plan.steps)
+        active_scope.set(None)
+        if program.allocates and "buffers" in self._passes:
+            arrays = iter(self._run_with_pool(program, data, steps))
+        else:
+            arrays = iter(program.run(data, steps))
+        results = (next(arrays) if isinstance(item, Value) else None for item in items)
+        return trees.map_leaves(lambda _: next(results), fetches)
+
+    def _read_fetches(
+        self, fetches: Any, targets: Any
+    ) -> tuple[list[Value | Node], tuple[Value, ...], tuple[Node, ...]]:
+        """All that is fetched, the values among that, and the nodes to run for their effects."""
+        items = [self._find(leaf) for leaf in trees.leaves(fetches)]
+        nodes = [item for item in items if isinstance(item, Node)]
+        nodes += [self.graph.own_node(self._find(leaf)) for leaf in trees.leaves(targets)]
+        return items, tuple([item for item in items if isinstance(item, Value)]), tuple(nodes)
+
+    def _feedable(self, key: Any) -> Value:
+        value = self._find(key)
+        if isinstance(value, Node):
+            raise ValidationError(f"only a value can be fed, not {value!r}")
+        return value
+
+    def _find(self, key: Any) -> Value | Node:
+        if not isinstance(key, str):
+            self.graph.own_node(key)
+            return key  # type: ignore[no-any-return]
+        if key in self.graph and not self.graph.node(key).outputs:
+            return self.graph.node(key)
+        return self.graph.value(key)
+
+    def _read_feeds(self, feeds: Mapping[Any, Any]) -> dict[Value, Any]:
+        if not isinstance(feeds, Mapping):
+            raise ValidationError(
+                f"feeds is a dict from values or names to data, not {brief(feeds)}"
+            )
+        fed = {}
+        for key, data in feeds.items():
+            value = self._feedable(key)
+            try:
+                if value in fed:
+                    raise ValidationError("it is given twice")
+                if value.node.is_pinned:
+                    raise ValidationError(
+                        "other nodes, such as gradients, were built for this constant's data. "
+                        "Make it a placeholder to vary it"
+                    )
+                fed[value] = _read_feed(value, data)
+            except ValidationError as error:
+                raise ValidationError(f"feed for {value.name!r}: {error}") from None
+        return fed
+
+    def _program(self, request: Request) -> Program:
+        program = self._programs.get(request)
+        if program is None or not program.is_current:
+            fresh = self._plan(request)
+            if program is not None:
+                self._programs.pop(request, None)
+            program = remember(self._programs, request, fresh, _MAX_PLANS)
+        return program
+
+    @contained
+    def _plan(self, request: Request) -> Program:
+        # The caller's scopes are not for the optimiser's nodes.
+        active_scope.set(None)
+        device_scope.set(NO_DEVICE)
+        return Program(self.graph, request, self._passes, self._instances)
+
+    def _run_with_pool(self, program: Program, feeds: list[Any], steps: Iterable[Step]) -> Any:
+        try:
+            pool = self._idle_pools.pop()
+        except IndexError:
+            pool = Pool()
+
+        def lending() -> Iterator[Step]:
+            for step in steps:
+                pool.is_open = not step.results  # a result must own its memory
+                yield step
+
+        active_pool.set(pool)
+        try:
+            return program.run(feeds, lending())
+        finally:
+            pool.end_run()
+            self._idle_pools.append(pool)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """Let go of the plans, their buffers and the kernels' instances."""
+        self._programs.clear()
+        self._idle_pools.clear()
+        self._instances.clear()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        without = [name for name in PASSES if name not in self._passes]
+        return functools.partial(Session, without=without), (self.graph,)
+
+
+def _read_feed(value: Value, data: Any) -> Any:
+    operand, device = Operand.of(data), value.node.device
+    if operand.device not in (None, device):
+        raise ValidationError(f"the data is on {operand.device}, but must be on {device}")
+    if isinstance(operand.type, DType) and operand.type is not value.dtype:
+        raise ValidationError(
+            f"the data is {operand.type}, but must be {value.dtype}. Arrays are never cast silently"
+        )
+    shape = tuple(operand.data.shape)
+    if shape != value.shape.dims and not value.shape.is_compatible_with(shape):
+        raise ValidationError(f"the data has shape {Shape(shape)}, but must have {value.shape}")
+    return operand.data if operand.device else device.from_numpy(operand.to_array(value.dtype))

@@ -21,10 +21,10 @@ def compare_with_cpu(op, device_name):
     compared = 0
     for case in itertools.islice(cases, 400):
         if can_run(op, case.binding, "", device):
-            expected = op.launcher(case.binding, cpu, "").run_isolated(case.inputs)
+            expected = op.launcher(case.binding, cpu, "").run(case.inputs)
             launcher = op.launcher(case.binding, device, "")
             pairs = zip(launcher.input_devices, case.inputs, strict=True)
-            found = launcher.run_isolated([place.receive(x, cpu) for place, x in pairs])
+            found = launcher.run([place.receive(x, cpu) for place, x in pairs])
             for ours, theirs in zip(found, expected, strict=True):
                 assert_close(launcher.output_device.to_numpy(ours), theirs)
             compared += 1

@@ -94,7 +94,7 @@ def test_ctrl_c_leaves_no_lock_held_and_no_scope_open(work):
     }
     scopes = (
         of.support.scope.active_scope,
-        of.support.scope.device_scope,
+        of.data.libraries.device_scope,
         of.dispatch.buffers.active_pool,
     )
     actions[work]()

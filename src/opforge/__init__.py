@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from opforge import _moved
 from opforge import bridges as bridges
+from opforge.bridges.torch.private import trace_instances_as as _trace_instances_as
 from opforge.core.gradient_rules import GradientContext
 from opforge.core.handlers import constant_value, dtype_of, shape_of
 from opforge.core.op import Op, register_op
@@ -35,13 +36,16 @@ from opforge.layers import Layer, Operator, create_layer
 # First, or `opforge.runtime.op` would be found in `core`, and run a second time.
 sys.meta_path.insert(0, _moved.OldNames())
 
+# A compiled function may be the first to call an op, before any bridge is loaded.
+_trace_instances_as(Op, bridges.stand_in_for)
+
 # The upper layers are imported at first use, which keeps `import opforge` quick.
 _DEFERRED = {
-    **dict.fromkeys(("grad", "gradients", "value_and_grad"), ("autodiff",)),
-    **dict.fromkeys(("load_graph", "load_op_list", "save_graph"), ("formats",)),
-    "Session": ("session.session",),
-    "breaking_changes": ("publishing.compatibility",),
-    "check_op": ("bridges.comparison", "testing"),  # the first adds a check to the second
+    **dict.fromkeys(("grad", "gradients", "value_and_grad"), "autodiff"),
+    **dict.fromkeys(("load_graph", "load_op_list", "save_graph"), "formats"),
+    "Session": "session.session",
+    "breaking_changes": "publishing.compatibility",
+    "check_op": "testing",
 }
 
 if TYPE_CHECKING:
@@ -59,7 +63,7 @@ else:
             return importlib.import_module("importlib.metadata").version("opforge")
         if name not in _DEFERRED:
             raise AttributeError(f"module 'opforge' has no attribute {name!r}")
-        *_, home = (importlib.import_module(f"opforge.{module}") for module in _DEFERRED[name])
+        home = importlib.import_module(f"opforge.{_DEFERRED[name]}")
         return globals().setdefault(name, getattr(home, name))
 
     def __dir__() -> list[str]:

@@ -48,7 +48,7 @@ MOVED = {
     "opforge.runtime.program": "opforge.session.program",
     "opforge.runtime.session": "opforge.session.session",
     "opforge.runtime.signature": "opforge.binding.signature",
-    "opforge.runtime.steps": "opforge.session.steps",
+    "opforge.runtime.steps": "opforge.session.plan",
     "opforge.runtime.validation": "opforge.graph.validation",
     "opforge.runtime.wrapper": "opforge.core.calling",
     "opforge.scope": "opforge.support.scope",

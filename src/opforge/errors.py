@@ -23,6 +23,11 @@ class OpForgeError(Exception):
         self.op, self.node, self.made_at = op, node, made_at
         return self
 
+    def blame_unless_blamed(self, op: str, node: str | None = None) -> None:
+        """Another op keeps the blame, as one does that failed in a gradient rule."""
+        if self.op in (None, op):
+            self.blame(op, node)
+
     def __str__(self) -> str:
         message = Exception.__str__(self)
         if self.op is not None:
@@ -96,6 +101,20 @@ for _error in (
     FormatError,
 ):
     _error.__module__ = "opforge"  # tracebacks should show the name that users catch
+
+
+class blaming:
+    """Has the opforge errors that leave a `with` block name this op, and perhaps its node."""
+
+    def __init__(self, op: str, node: str | None = None, made_at: Location | None = None) -> None:
+        self._culprit = op, node, made_at
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, OpForgeError):
+            error.blame(*self._culprit)
 
 
 def require(module: str, extra: str) -> Any:

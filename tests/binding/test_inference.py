@@ -119,4 +119,4 @@ def test_caches_are_bounded():
     for n in range(1200):
         op(np.ones(1), n)
     assert len(op.binder._bindings) <= 512
-    assert len(op.kernel_table.shortcuts) <= 512
+    assert len(op.kernel_table.prepared) <= 512

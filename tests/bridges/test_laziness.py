@@ -6,7 +6,7 @@ import pytest
 
 import opforge as of
 from declaring import raises, unary
-from opforge.bridges import frameworks, to_jax, to_tensorflow, to_torch
+from opforge.bridges import to_jax, to_tensorflow, to_torch
 
 NATIVES = {"torch": to_torch, "jax": to_jax, "tensorflow": to_tensorflow}
 
@@ -28,7 +28,6 @@ of.ops.neg([1.0]), of.check_op("Neg"), inspect.getmembers(of.ops.neg)
 def no_frameworks(monkeypatch):
     for name in NATIVES:
         monkeypatch.setitem(sys.modules, name, None)
-        monkeypatch.delitem(vars(getattr(frameworks, name.upper())), "bridge", raising=False)
 
 
 def test_nothing_looks_for_a_framework_unasked():

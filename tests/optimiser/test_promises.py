@@ -64,7 +64,9 @@ class Case:
 
     def spy(self, calls):
         """A kernel that does what the standard one does, and counts its calls."""
-        standard = self.op.launcher(self.inner.node.binding, self.inner.node.device, "").function
+        standard = self.op.launcher(self.inner.node.binding, self.inner.node.device, "").prepare(
+            "anything"
+        )
 
         def spy(*inputs):
             calls.append(1)

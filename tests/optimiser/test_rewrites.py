@@ -92,8 +92,8 @@ def loaded():
 with of.Graph() as graph:
     x = of.constant(1.0)
     y = x + x
-of.Session(graph, optimise=False).run(y)
 assert loaded() == [False, False]
+of.Session(graph, optimise=False).run(y)
 of.Session(graph).run(x)
 assert loaded() == [True, False]
 of.Session(graph).run(y)

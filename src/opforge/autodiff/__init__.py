@@ -1,6 +1,5 @@
-"""Reverse-mode differentiation, in graphs and eagerly, from one set of rules."""
+"""`of.grad` and `of.gradients`: the reverse walk over a function, and over a graph."""
 
-from opforge.autodiff import decomposed  # noqa: F401 (it adds its walk to the rules)
 from opforge.autodiff.eager import grad, value_and_grad
 from opforge.autodiff.symbolic import gradients
 

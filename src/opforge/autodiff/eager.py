@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from opforge.autodiff.reverse import backpropagate, between
-from opforge.autodiff.tape import Tape, Tracer, private_copy
-from opforge.core.handlers import dtype_of, frontend_of
+from opforge.core.handlers import dtype_of, is_data
+from opforge.core.reverse import backpropagate
+from opforge.core.tape import Tape, Tracer, private_copy
 from opforge.data import operators
-from opforge.data.libraries import device_of
+from opforge.data.libraries import library_of
 from opforge.data.shapes import is_integer
 from opforge.data.tensor import Tensor, unwrap, wrap
 from opforge.errors import ValidationError
@@ -55,15 +55,13 @@ def _differentiate(
     # Copied, since the function may change a list or dict that it is given.
     chosen = trees.map_leaves(lambda leaf: leaf, tuple(arguments[i] for i in positions))
     sources = trees.leaves(chosen)
-    try:
+    with tape as steps:
         result = function(*arguments, **keywords)
-    finally:
-        records = tape.close()
     if isinstance(result, list | tuple | dict | None) or dtype_of(result).kind != "float":
         raise ValidationError(f"a gradient needs one float tensor as result, not {brief(result)}")
-    value = tape.primal(result)
+    (value,) = tape.primals([result])
     seeds = [(result, operators.apply("ones_like", value))] if tape.owns(result) else []
-    flat = backpropagate(between(records, sources, [result]), seeds, sources, tape.primal)
+    flat = backpropagate(steps, seeds, [(source, source.primal) for source in sources])
     fitted = iter(map(_like, flat, (source.primal for source in sources)))
     gradients = trees.map_leaves(lambda _: next(fitted), chosen)
     return _like(value, value), gradients[0] if is_integer(argnums) else gradients
@@ -90,16 +88,16 @@ def _as_source(value: Any) -> Any:
         raise ValidationError(
             f"only floats have gradients, but {brief(value)} is {dtype_of(value)}"
         )
-    if frontend_of(value) or device_of(unwrap(value)):
+    if not is_data(value) or library_of(unwrap(value)):
         return private_copy(value)
     return np.array(value) if isinstance(value, np.generic) else Tensor(value)
 
 
 def _like(gradient: Any, source: Any) -> Any:
     """Of the kind of its source, and a copy, since one array may be the gradient of several."""
-    device = device_of(unwrap(gradient))
+    device = library_of(unwrap(gradient))
     if device is None:
         return gradient
-    home, data = device_of(unwrap(source)) or device, unwrap(gradient)
+    home, data = library_of(unwrap(source)) or device, unwrap(gradient)
     array = home.copy(data) if home is device else home.receive(data, device)
     return wrap(array) if isinstance(source, Tensor) else array

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
-from opforge.autodiff.reverse import backpropagate, between
-from opforge.autodiff.rules import checked_when_run
+from opforge.core.call import BoundCall
 from opforge.core.handlers import constant_value
+from opforge.core.reverse import Step, backpropagate, beside
 from opforge.data import operators
 from opforge.errors import ValidationError
 from opforge.graph.building import constant, name_scope
-from opforge.graph.node import Value, ancestors
-from opforge.graph.placing import beside
+from opforge.graph.handler import HANDLER
+from opforge.graph.node import Node, Value, ancestors
 from opforge.support import trees
 from opforge.support.messages import brief, plural
 from opforge.support.scope import contained
@@ -32,17 +33,35 @@ def gradients(ys: Any, xs: Any, grad_ys: Any = None) -> Any:
         graph.own_node(value)
     weights = _weights(grad_ys, ys, len(sinks))
     nodes = ancestors([y.node for y in sinks], lambda node: [x.node for x in node.inputs])
-    path = between(nodes, sources, sinks)
+    steps = _between(nodes, sources, sinks)
     with graph, name_scope("gradients"):
         # Rules rely on inferred shapes, and so on the constants that those came from.
         for node in nodes:
             for position in node.binding.value_inputs:
                 constant_value(node.inputs[position])
         seeds = [(y, _seed(y, weight)) for y, weight in zip(sinks, weights, strict=True)]
-        results = backpropagate(path, seeds, sources)
+        results = backpropagate(steps, seeds, [(x, x) for x in sources])
         # A rule may return an array, if its gradient does not depend on the data.
         values = iter([x if isinstance(x, Value) else constant(x) for x in results])
     return trees.map_leaves(lambda _: next(values), xs)
+
+
+def _between(nodes: list[Node], sources: list[Value], sinks: list[Value]) -> list[Step]:
+    """The steps that a gradient passes through. One that has none raises before a node is added."""
+    varying, steps = set(sources), []
+    for node in nodes:
+        flows = zip(node.inputs, node.binding.differentiable_inputs, strict=True)
+        needs = [flow and value in varying for value, flow in flows]
+        if any(needs):
+            varying.update(itertools.compress(node.outputs, node.binding.differentiable_outputs))
+            call = BoundCall(node.op, node.binding)
+            steps.append(Step(call, node.inputs, node.outputs, needs, node.inputs, node.outputs))
+    reached = varying.intersection(sinks)
+    for step in reversed(steps):
+        if not reached.isdisjoint(step.outputs):
+            step.call.op.derivative.require(step.call.binding)
+            reached.update(itertools.compress(step.inputs, step.needs))
+    return steps
 
 
 def _float_values(role: str, tree: Any) -> list[Value]:
@@ -72,4 +91,4 @@ def _seed(y: Value, weight: Any) -> Any:
         weight = constant(weight, None if hasattr(weight, "dtype") else y.dtype)
     if weight.dtype is not y.dtype or not weight.shape.is_compatible_with(y.shape):
         raise ValidationError(f"grad_ys has {weight.dtype}{weight.shape} for {y!r}")
-    return beside(y, checked_when_run, weight, y, "given")
+    return beside(y, HANDLER.checked_gradient, weight, y, "given")

@@ -21,6 +21,8 @@ from opforge.support.caching import remember
 MAX_KEY_BYTES = 1024
 """A larger array is not made part of a cache key, where it would stay alive."""
 
+_INEXACT = "float", "complex"
+
 Dims: TypeAlias = tuple[Size, ...] | None
 
 
@@ -32,9 +34,12 @@ class Binding:
         "_rules",
         "_shapes",
         "attrs",
+        "differentiable_inputs",
+        "differentiable_outputs",
         "host_inputs",
         "input_types",
         "inputs",
+        "is_complex",
         "is_shared",
         "op_def",
         "output_types",
@@ -57,6 +62,12 @@ class Binding:
         self.ref_inputs = tuple(i for i, arg in enumerate(args) if arg.is_ref)
         self.host_inputs = tuple(i for i in self.value_inputs if i not in self.ref_inputs)
         """The positions of the inputs that are ndarrays on every device: axes and sizes."""
+        self.differentiable_inputs = tuple(
+            dtype.kind in _INEXACT and arg.name not in op_def.not_differentiable
+            for arg, dtype in zip(args, self.input_types, strict=True)
+        )
+        self.differentiable_outputs = tuple(dtype.kind in _INEXACT for dtype in self.output_types)
+        self.is_complex = any(t.kind == "complex" for t in self.input_types + self.output_types)
         self._shapes: dict[Hashable, tuple[Shape, ...]] = {}
 
     def output_shapes(

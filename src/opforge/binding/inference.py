@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 from opforge.data import literals
 from opforge.data.dtypes import DType, Kind
 from opforge.defs.attr_def import AttrDef
-from opforge.defs.op_def import Layout, OpDef, Resolved
+from opforge.defs.layout import Layout
+from opforge.defs.op_def import OpDef, Resolved
 from opforge.errors import ValidationError
 from opforge.support.messages import plural
 

@@ -11,7 +11,8 @@ from attrs import frozen
 from opforge.binding import functions
 from opforge.data.arrays import Array
 from opforge.data.shapes import UNKNOWN, Shape, UnknownRankError
-from opforge.defs.op_def import Layout, OpDef, Resolved
+from opforge.defs.layout import Layout
+from opforge.defs.op_def import OpDef, Resolved
 from opforge.errors import ValidationError
 from opforge.support.location import Location
 from opforge.support.messages import brief, plural
@@ -132,8 +133,8 @@ def _guesses(shapes: Sequence[Shape], attrs: Mapping[str, Any]) -> Iterator[list
 def _read_shapes(result: Any, outputs: Layout) -> list[Shape]:
     count = len(outputs.args)
     if result is None:
-        return [UNKNOWN] * len(outputs.slots())
-    if outputs.lengths == (None,) and _is_sequence(result, 1) and isinstance(result[0], Shape):
+        return [UNKNOWN] * outputs.count
+    if outputs.is_single and _is_sequence(result, 1) and isinstance(result[0], Shape):
         return list(result)
     parts = [result] if count == 1 else result
     if not _is_sequence(parts, count):

@@ -5,18 +5,17 @@ Calling an op on a framework's tensors, or on Dask arrays, needs nothing from he
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
-from opforge.bridges.frameworks import JAX, TENSORFLOW, TORCH
+from opforge.bridges.torch import private
+from opforge.core import handlers, kinds
 from opforge.core.op import Op
+from opforge.errors import ValidationError, require
+from opforge.support.messages import brief
 
 __all__ = ["to_jax", "to_tensorflow", "to_torch"]
-
-
-def to_torch(op: Op, *, label: str = "") -> Callable[..., Any]:
-    """The op as a PyTorch custom op, registered under `torch.ops.opforge`."""
-    return TORCH.native(op, label)
 
 
 def _to_torch_when_compiled(op: Op, *, label: str = "") -> Callable[..., Any]:
@@ -25,14 +24,33 @@ def _to_torch_when_compiled(op: Op, *, label: str = "") -> Callable[..., Any]:
     return traced_to_torch(op, label)
 
 
-vars(to_torch)["_torchdynamo_inline"] = _to_torch_when_compiled
+@private.traced_as(_to_torch_when_compiled)
+def to_torch(op: Op, *, label: str = "") -> Callable[..., Any]:
+    """The op as a PyTorch custom op, registered under `torch.ops.opforge`."""
+    return _native("torch", kinds.TORCH, op, label)
 
 
 def to_jax(op: Op, *, label: str = "") -> Callable[..., Any]:
     """The op as a function that always returns JAX arrays."""
-    return JAX.native(op, label)
+    return _native("jax", kinds.JAX, op, label)
 
 
 def to_tensorflow(op: Op, *, label: str = "") -> Callable[..., Any]:
     """The op as a function that always returns TensorFlow tensors."""
-    return TENSORFLOW.native(op, label)
+    return _native("tensorflow", kinds.TENSORFLOW, op, label)
+
+
+def _native(framework: str, kind: str, op: Op, label: str) -> Callable[..., Any]:
+    if not isinstance(op, Op):
+        raise ValidationError(f"to_{framework} takes an op, not {brief(op)}")
+    op.using(label)  # checks the declaration and the label
+    require(framework, extra=framework)
+    handler: Any = handlers.load(kind)
+    native: Callable[..., Any] = handler.native(op, label)
+    return native
+
+
+def stand_in_for(op: Op) -> Callable[..., Any] | None:
+    """What `torch.compile` traces in place of a handle. Other tools may ask too."""
+    native: Any = "torch" in sys.modules and to_torch(op)
+    return native.stand_in(for_handle=True) if native else None

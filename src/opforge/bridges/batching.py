@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from opforge.bridges.bound import BoundCall
+from opforge.core.call import BoundCall
 from opforge.defs.arg_def import ArgDef
 from opforge.defs.patterns import BATCH
 

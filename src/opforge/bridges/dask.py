@@ -13,17 +13,15 @@ import numpy as np
 
 from opforge.binding.binder import Dims
 from opforge.bridges.batching import batch_axes
-from opforge.bridges.bound import BoundCall
-from opforge.bridges.bridge import Bridge
-from opforge.bridges.frameworks import DASK
-from opforge.core import eager
-from opforge.core.call import Call
+from opforge.bridges.handler import FrameworkHandler, unknown_shape
+from opforge.core import eager, handlers
+from opforge.core.call import BoundCall, Call
 from opforge.core.op import Op
 from opforge.data import arrays
 from opforge.data.arrays import Array
 from opforge.data.dtypes import DType
 from opforge.data.tensor import unwrap
-from opforge.errors import OpForgeError, ValidationError
+from opforge.errors import ValidationError, blaming
 
 
 class _Task(NamedTuple):
@@ -40,15 +38,13 @@ class _Task(NamedTuple):
             while type(chunk) is list:  # once for each axis that is not a batch axis
                 (chunk,) = chunk
             inputs.append(chunk)
-        try:
-            outcome = eager.run(Call(self.op, inputs, self.lengths, self.attrs, label=self.label))
-        except OpForgeError as error:
-            raise error.blame(self.op.name)  # noqa: B904 (it keeps its cause)
-        return tuple(map(unwrap, outcome.outputs))
+        call = Call(self.op, inputs, self.lengths, self.attrs, label=self.label)
+        with blaming(self.op.name):
+            return tuple(map(unwrap, handlers.run(call, eager.HANDLER)))
 
 
-class _DaskBridge(Bridge):
-    title, frontend = "Dask's arrays", DASK
+class _DaskHandler(FrameworkHandler):
+    title = "Dask's arrays"
 
     def launch(self, call: BoundCall, inputs: list[Any]) -> Sequence[Any]:
         binding = call.binding
@@ -59,7 +55,7 @@ class _DaskBridge(Bridge):
         call.require_kernel()
         for position, shape in enumerate(shapes):
             if shape.rank is None:
-                raise call.unknown_shape(position, shape, "a Dask array needs a rank")
+                raise unknown_shape(call, position, shape, "a Dask array needs a rank")
         results = _run_by_chunk(call, inputs)
         outputs = []
         for position, (_, arg) in enumerate(binding.outputs.slots()):
@@ -86,9 +82,6 @@ class _DaskBridge(Bridge):
 
     def dims_of(self, tensor: Any) -> Dims:
         return tuple(None if math.isnan(size) else size for size in tensor.shape)
-
-    def constant_value(self, tensor: Any) -> None:
-        return None
 
 
 def _run_by_chunk(call: BoundCall, inputs: Sequence[Any]) -> Any:
@@ -157,4 +150,4 @@ def _unique_name(op: Op) -> str:
     return f"{op.name}-{uuid.uuid4().hex}"
 
 
-BRIDGE = _DaskBridge()
+HANDLER = _DaskHandler()

@@ -14,13 +14,10 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import ManualAxisType, NamedSharding, PartitionSpec
 
-from opforge.autodiff.rules import differentiable_inputs, require_gradient
 from opforge.binding.binder import Dims
-from opforge.bridges import derivatives
 from opforge.bridges.batching import element_dims, fold, maps_in_one_call
-from opforge.bridges.bound import BoundCall
-from opforge.bridges.bridge import Bridge
-from opforge.bridges.frameworks import JAX
+from opforge.bridges.handler import FrameworkHandler, unknown_shape
+from opforge.core.call import BoundCall
 from opforge.core.handlers import constant_value
 from opforge.core.op import Op
 from opforge.data import dtypes
@@ -33,9 +30,7 @@ from opforge.support.caching import remember
 
 def _identity(call: BoundCall) -> object:
     # JAX caches derivatives under this too, so it must change when the gradient does.
-    op = call.op
-    gradient = op.gradient_rule, op.gradient_op, op.decomposed
-    return op, call.binding, call.label, fingerprint(call.constants), gradient
+    return call.op.derivative, call.binding, call.label, fingerprint(call.constants)
 
 
 @frozen(repr=False)
@@ -59,7 +54,7 @@ class _Kernel:
         for position, shape in enumerate(shapes):
             if not shape.is_known:
                 need = "under jit, vmap and eval_shape JAX needs shapes before the op runs"
-                raise self.call.unknown_shape(position, shape, need)
+                raise unknown_shape(self.call, position, shape, need)
         types = self.call.binding.output_types
         return [jax.core.ShapedArray(s.dims, t.numpy) for s, t in zip(shapes, types, strict=True)]
 
@@ -181,12 +176,12 @@ def _loop(kernel: _Kernel, axes: Sequence[int | None], *inputs: Any) -> Any:
 
 def _differentiate(inputs: Sequence[Any], tangents: Sequence[Any], *, kernel: _Kernel) -> Any:
     outputs, call = _call.bind(*inputs, kernel=kernel), kernel.call
-    flows = zip(tangents, differentiable_inputs(call.binding), strict=True)
+    flows = zip(tangents, call.binding.differentiable_inputs, strict=True)
     needs = tuple(flow and type(tangent) is not ad.Zero for tangent, flow in flows)
-    varies = [any(needs) and t.kind in ("float", "complex") for t in call.binding.output_types]
+    varies = [any(needs) and flow for flow in call.binding.differentiable_outputs]
     results: Any = iter(())
     if any(varies):
-        require_gradient(call.op, call.binding)
+        call.op.derivative.require(call.binding)
         given = [tangent for tangent, need in zip(tangents, needs, strict=True) if need]
         values = _vary_like(outputs[0], [*inputs, *outputs, *given])
         results = iter(_tangent.bind(*values, kernel=kernel, needs=needs))
@@ -207,9 +202,8 @@ _tangent = _primitive("opforge_tangent")
 
 
 def _split(values: Sequence[Any], kernel: _Kernel) -> tuple[Sequence[Any], ...]:
-    binding = kernel.call.binding
-    count = len(binding.input_types)
-    end = count + len(binding.output_types)
+    count = kernel.call.binding.inputs.count
+    end = count + kernel.call.binding.outputs.count
     return values[:count], values[count:end], values[end:]
 
 
@@ -237,7 +231,7 @@ def _push_forward(*values: Any, kernel: _Kernel, needs: Sequence[bool]) -> list[
     inputs, outputs, given = map(_arrays, _split(values, kernel))
     remaining = iter(given)
     tangents = [next(remaining) if need else None for need in needs]
-    found = derivatives.output_tangents(kernel.call, inputs, outputs, tangents)
+    found = kernel.call.op.derivative.jvp(kernel.call, inputs, outputs, tangents)
     return _results(found, outputs[0])
 
 
@@ -245,7 +239,7 @@ def _pull_back(seeds: Sequence[Any], *values: Any, kernel: _Kernel, needs: Seque
     inputs, outputs, tangents = _split(values, kernel)
     inputs, outputs, remaining = _arrays(inputs), _arrays(outputs), map(ad.instantiate_zeros, seeds)
     filled = [next(remaining) if _is_float(y) else jax.numpy.zeros_like(y) for y in outputs]
-    found = kernel.call.gradients(inputs, outputs, _arrays(filled), needs)
+    found = kernel.call.op.derivative.vjp(kernel.call, inputs, outputs, _arrays(filled), needs)
     pairs = zip(_results(found, outputs[0]), tangents, strict=True)
     gradients = [dx if ad.is_undefined_primal(t) else None for dx, t in pairs]
     return [None] * (len(inputs) + len(outputs)) + gradients
@@ -267,8 +261,8 @@ ad.primitive_jvps[_tangent] = _differentiate_tangent
 ad.primitive_transposes[_tangent] = _pull_back
 
 
-class _JaxBridge(Bridge):
-    title, frontend = "JAX's arrays", JAX
+class _JaxHandler(FrameworkHandler):
+    title = "JAX's arrays"
 
     def launch(self, call: BoundCall, inputs: list[Any]) -> Sequence[Any]:
         for position in call.binding.value_inputs:
@@ -305,4 +299,4 @@ class _JaxBridge(Bridge):
             )
 
 
-BRIDGE = _JaxBridge()
+HANDLER = _JaxHandler()

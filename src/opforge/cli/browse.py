@@ -39,8 +39,8 @@ def show(name: str, sources: tuple[str, ...]) -> None:
     load_all(sources)
     op = _find(name)
     echo(f"{op.__doc__}\n\nDeclared at {op.origin}\n")
-    if gradient := op.gradient_rule or op.gradient_op:
-        echo(f"Gradient at {gradient.origin}\n")
+    if op.derivative.origin:
+        echo(f"Gradient at {op.derivative.origin}\n")
     if not op.kernels:
         echo("No kernels")
         return

@@ -10,7 +10,6 @@ import click
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from opforge.bridges import comparison  # noqa: F401 (it adds its check)
 from opforge.cli.loading import load_all, load_ops, ops_option
 from opforge.cli.terminal import echo, print_table
 from opforge.core.op import Op

@@ -16,8 +16,8 @@ from opforge.cli.terminal import echo, print_table
 from opforge.data import arrays
 from opforge.data.shapes import Shape
 from opforge.formats.files import load_graph, summarize
+from opforge.session.plan import Step
 from opforge.session.session import Session
-from opforge.session.steps import Step
 
 
 class _Profile:

@@ -1,72 +1,20 @@
-"""One call of an op, in the form that every frontend gets it."""
+"""One call of an op: as it was made, and once it is bound."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from opforge.binding.binder import Binding
-from opforge.binding.inference import InputType, Untyped
-from opforge.data import literals
+from opforge.binding.binder import Binding, Dims
+from opforge.binding.inference import InputType
 from opforge.data.arrays import Array
-from opforge.data.dtypes import DType
-from opforge.data.libraries import CPU, Device, common_device, device_of
-from opforge.data.literals import Literal
-from opforge.data.tensor import unwrap
-from opforge.defs.op_def import Layout
-from opforge.errors import ValidationError
-from opforge.support.scope import device_scope
+from opforge.data.libraries import CPU, Library
+from opforge.data.shapes import Shape
+from opforge.dispatch.launcher import Launcher
+from opforge.errors import DispatchError, blaming
 
 if TYPE_CHECKING:
     from opforge.core.op import Op
-    from opforge.graph.node import Node
-
-framework_tensor_tests: list[Callable[[type], bool]] = []
-"""Each tells the types of one framework's tensors."""
-
-
-def list_of_tensors() -> ValidationError:
-    """Reading a list of a framework's tensors as data would cut them off from their gradients."""
-    return ValidationError("it takes one tensor, not a list of them. Stack them first")
-
-
-def _check_list_item(cls: type) -> None:
-    if any(test(cls) for test in framework_tensor_tests):
-        raise list_of_tensors()
-
-
-class Operand(NamedTuple):
-    """An input that holds data: an array on some device, or a literal, which is on none."""
-
-    data: Any
-    type: InputType
-    device: Device | None
-
-    @staticmethod
-    def of(value: Any) -> Operand:
-        data = unwrap(value)
-        device = device_of(data) or CPU
-        if device is CPU:
-            data = literals.read(data, _check_list_item)
-            if isinstance(data, Literal):
-                return Operand(data, Untyped(data.kind), None)
-        return Operand(data, device.dtype_of(data), device)
-
-    def to_array(self, dtype: DType) -> Any:
-        """A literal becomes an ndarray of `dtype`. An array stays as it is."""
-        if self.device:
-            return self.data
-        if self.data.shape == () and type(number := self.data.values.item()) in (int, float):
-            return _scalar(number, number == 0 and repr(number), dtype).copy()
-        return self.data.to_array(dtype)
-
-
-@functools.lru_cache(maxsize=512, typed=True)
-def _scalar(number: float, sign_of_zero: object, dtype: DType) -> Array:
-    """Numbers recur, as in `x * 2`, and converting one costs more than most small kernels."""
-    array: Array = Operand.of(number).data.to_array(dtype)
-    return array
 
 
 class Call(NamedTuple):
@@ -80,44 +28,45 @@ class Call(NamedTuple):
     name: str | None = None
     label: str = ""
 
-    def bind(self, types: Sequence[InputType]) -> Binding:
-        return self.op.binder.bind(tuple(types), self.lengths, self.attrs)
+    def bind(self, types: Sequence[InputType]) -> BoundCall:
+        binding = self.op.binder.bind(tuple(types), self.lengths, self.attrs)
+        return BoundCall(self.op, binding, self.label, (), self.name)
+
+
+class BoundCall(NamedTuple):
+    """All that is decided about a call before its inputs have values.
+
+    A framework calls back at a time of its own, so the methods for it name the op in errors.
+    """
+
+    op: Op
+    binding: Binding
+    label: str = ""
+    constants: tuple[Array | None, ...] = ()
+    """For each of the binding's `value_inputs`, its value, where a framework knows it already."""
+    name: str | None = None
 
     @property
-    def layout(self) -> Layout:
-        return Layout(self.op.op_def.inputs, self.lengths)
+    def has_effects(self) -> bool:
+        """Whether a compiler must not drop, merge or reorder the call."""
+        return self.binding.op_def.has_effects
 
-    def input_names(self) -> list[str]:
-        return [name for name, _ in self.layout.slots()]
+    def output_shapes(self, dims: Sequence[Dims]) -> tuple[Shape, ...]:
+        with blaming(self.op.name):
+            return self.binding.output_shapes(tuple(dims), self.constants)
 
-    def operand(self, position: int) -> Operand:
+    def require_kernel(self) -> None:
+        with blaming(self.op.name):
+            self.op.select(self.binding, CPU, self.label)
+
+    def launcher(self, arrays: Sequence[Any], device: Library = CPU) -> Launcher:
         try:
-            return Operand.of(self.inputs[position])
-        except ValidationError as error:
-            raise self._about(position, error) from None
+            return self.op.launcher(self.binding, device, self.label)
+        except DispatchError:
+            self.binding.shapes_from(arrays)  # as in a graph, a bad shape is reported first
+            raise
 
-    def to_array(self, position: int, operand: Operand, binding: Binding) -> Array:
-        try:
-            array: Array = operand.to_array(binding.input_types[position])
-        except ValidationError as error:
-            raise self._about(position, error) from None
-        return array
-
-    def device(self, devices: Sequence[Device | None], binding: Binding) -> Device:
-        """The one device that the inputs are on, but for axes and sizes that are on the host."""
-        first = devices[0] if devices else CPU
-        if first and devices.count(first) == len(devices):
-            return first
-        free = range(len(devices)) if device_scope.get().host_data_follows else binding.host_inputs
-        devices = [None if place is CPU and i in free else place for i, place in enumerate(devices)]
-        return common_device(devices, self.input_names())
-
-    def _about(self, position: int, error: ValidationError) -> ValidationError:
-        return ValidationError(f"input {self.input_names()[position]}: {error}")
-
-
-class Outcome(NamedTuple):
-    binding: Binding
-    outputs: Sequence[Any]
-    """In one flat row."""
-    node: Node | None = None
+    def compute(self, arrays: Sequence[Any], device: Library = CPU) -> list[Any]:
+        """Run the kernel. The results share no memory with `arrays`."""
+        with blaming(self.op.name):
+            return self.launcher(arrays, device).run(arrays)

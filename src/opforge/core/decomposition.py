@@ -10,14 +10,14 @@ from attrs import field, frozen
 from opforge.binding import functions
 from opforge.binding.binder import Binding
 from opforge.core.handlers import dtype_of, shape_of
-from opforge.data.libraries import Device
+from opforge.data.libraries import DeviceScope, Library, device_scope
 from opforge.data.tensor import wrap
 from opforge.defs.op_def import OpDef
 from opforge.dispatch.kernel import Kernel, KernelOptions
 from opforge.dispatch.outputs import flatten
 from opforge.errors import KernelError, OpForgeError, RegistrationError, ValidationError
 from opforge.support.location import Origin
-from opforge.support.scope import DeviceScope, contained, device_scope
+from opforge.support.scope import contained
 
 
 @frozen(eq=False)
@@ -44,13 +44,14 @@ class Decomposition:
             return self._checked(self.function(*binding.inputs.group(inputs), **attrs), binding)
         except Exception as error:
             if isinstance(error, OpForgeError) and error.op is None:
-                raise error.blame(binding.op_def.name)  # noqa: B904 (it keeps its cause)
+                error.blame(binding.op_def.name)
+                raise
             note = f"This happened in {binding.op_def.name}'s {self}"
             if note not in getattr(error, "__notes__", ()):  # it may be calling itself
                 error.add_note(note)
             raise
 
-    def kernel(self, op_def: OpDef, device: Device) -> Kernel:
+    def kernel(self, op_def: OpDef, device: Library) -> Kernel:
         """The same kernel each time, since launchers are cached under it."""
         if device.name not in self._kernels:
             options = KernelOptions.read(op_def, device.name, None, 0, {})

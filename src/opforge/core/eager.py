@@ -1,45 +1,144 @@
-"""Runs a call at once, on arrays, Tensors and literals."""
+"""The handler of data: it runs a call at once, on arrays, Tensors and literals."""
 
 from __future__ import annotations
 
+import functools
+import operator
+from collections.abc import Hashable, Sequence
+from typing import Any
+
 import numpy as np
 
-from opforge.core.call import Call, Operand, Outcome
-from opforge.data.libraries import CPU
+from opforge.binding.binder import Binding, Dims
+from opforge.binding.inference import InputType
+from opforge.core import operands, results
+from opforge.core.call import BoundCall
+from opforge.core.handlers import Handler, KeyFunction, Prepared, key_of
+from opforge.core.operands import Operand
+from opforge.data import literals
+from opforge.data.arrays import Array
+from opforge.data.dtypes import STRING, DType
+from opforge.data.libraries import CPU, Library, library_of
 from opforge.data.tensor import Tensor, unwrap, wrap
-from opforge.dispatch.launcher import input_devices
 from opforge.errors import ValidationError
+from opforge.support.codegen import Function, compose
+
+_SCALARS = frozenset(literals.SCALAR_KINDS)
 
 
-def run(call: Call) -> Outcome:
-    operands = [call.operand(position) for position in range(len(call.inputs))]
-    binding = call.bind([operand.type for operand in operands])
-    device = call.device([operand.device for operand in operands], binding)
-    arrays = [
-        operand.data if operand.device else call.to_array(i, operand, binding)
-        for i, operand in enumerate(operands)
-    ]
-    if device is not CPU:
-        for i, place in enumerate(input_devices(binding, device)):
-            if (source := operands[i].device or CPU) is not place:
-                arrays[i] = place.receive(arrays[i], source)
-    for position in binding.ref_inputs:
-        if not _is_writable(call.inputs[position], operands[position]):
-            name = call.input_names()[position]
-            raise ValidationError(
-                f"input {name} is a Ref, so it must be a writable array or Tensor"
-            )
-    binding.shapes_from(arrays)  # as in a graph, a bad shape is reported before a missing kernel
-    outputs = call.op.launcher(binding, device, call.label).run_isolated(arrays)
-    has_array = any(operand.device for operand in operands)
-    if not has_array or any(isinstance(value, Tensor) for value in call.inputs):
-        outputs = list(map(wrap, outputs))
-    return Outcome(binding, outputs)
+class _DataHandler(Handler):
+    precedence = 0
+
+    def type_of(self, value: Any) -> InputType:
+        return Operand.of(value).type
+
+    def prepare(self, call: BoundCall, inputs: Sequence[Any]) -> Prepared:
+        binding = call.binding
+        found = [operands.read(binding, position, x) for position, x in enumerate(inputs)]
+        arrays, homes = [array for array, _ in found], [home for _, home in found]
+        launcher = call.launcher(arrays, operands.device_of_call(binding, homes))
+        readers: list[Function | None] = []
+        for position, (value, place) in enumerate(zip(inputs, launcher.input_devices, strict=True)):
+            read = _reader(binding, position, value, arrays[position])
+            if (homes[position] or CPU) is not place:
+                move = functools.partial(_moved, binding, homes, position, place)
+                read = compose(move, read, [None]) if read else move
+            readers.append(read)
+        as_tensors = not any(homes) or any(isinstance(value, Tensor) for value in inputs)
+        return compose(
+            _wrapper(binding) if as_tensors else results.namer(binding.op_def),
+            launcher.prepare(),
+            [_for_list(x) if isinstance(x, list) else x for x in binding.inputs.group(readers)],
+        )
+
+    def key_function(self, cls: type) -> KeyFunction:
+        if cls is np.ndarray:
+            return operator.attrgetter("dtype")
+        if cls in _SCALARS:
+            return type
+        if issubclass(cls, Tensor):
+            return _key_of_tensor
+        if issubclass(cls, list | tuple):
+            return _key_of_list
+        return _key_of_array
+
+    def dtype_of(self, value: Any) -> DType:
+        type_ = Operand.of(value).type
+        return type_ if isinstance(type_, DType) else literals.nearest_dtype(type_.kind)
+
+    def dims_of(self, value: Any) -> Dims:
+        return tuple(Operand.of(value).data.shape)
+
+    def constant_value(self, value: Any) -> Array | None:
+        operand = Operand.of(value)
+        if operand.device not in (None, CPU):
+            return None
+        array: Array = CPU.read_only(operand.to_array(self.dtype_of(value)))
+        return array
 
 
-def _is_writable(value: object, operand: Operand) -> bool:
-    """Whether the caller would see a write. It would not if reading `value` made a copy."""
-    given = unwrap(value)
-    if isinstance(given, np.ndarray):
-        return given.flags.writeable and given.dtype == operand.data.dtype
-    return given is operand.data
+def _key_of_array(array: Any) -> Any:
+    return type(array), library_of(array), getattr(array, "dtype", None)
+
+
+def _key_of_tensor(tensor: Tensor) -> Hashable:
+    array = tensor._array
+    return Tensor, array.dtype if type(array) is np.ndarray else key_of(array)
+
+
+def _key_of_list(items: Sequence[Any]) -> Hashable:
+    """Its dtype follows from the kinds of its items, whatever their number and order."""
+    types = frozenset(map(type, items))
+    return types if types <= _SCALARS else frozenset(map(key_of, items))
+
+
+def _reader(binding: Binding, position: int, value: Any, array: Any) -> Function | None:
+    """From an input like `value` to its array. None if it is one already."""
+    dtype = binding.input_types[position]
+
+    def convert(value: Any) -> Any:
+        array = literals.plain_array(value, dtype)
+        return operands.read(binding, position, value)[0] if array is None else array
+
+    read: Function | None = convert
+    if array is unwrap(value) and dtype is not STRING:  # strings need a look at every item
+        read = operator.attrgetter("_array") if isinstance(value, Tensor) else None
+    if position not in binding.ref_inputs:
+        return read
+
+    def writable(value: Any) -> Any:
+        """The caller would not see a write if reading the value had made a copy."""
+        array = read(value) if read else value
+        given = unwrap(value) if read else value
+        if isinstance(given, np.ndarray):
+            if given.flags.writeable and given.dtype == array.dtype:
+                return array
+        elif given is array:
+            return array
+        name = binding.inputs.names[position]
+        raise ValidationError(f"input {name} is a Ref, so it must be a writable array or Tensor")
+
+    return writable
+
+
+def _moved(
+    binding: Binding, homes: Sequence[Library | None], position: int, place: Library, array: Any
+) -> Any:
+    operands.device_of_call(binding, homes)  # whether host data may follow depends on the scope
+    return place.receive(array, homes[position] or CPU)
+
+
+def _for_list(readers: list[Function | None]) -> Function | None:
+    if not any(readers):
+        return None
+    return lambda values: [read(x) if read else x for read, x in zip(readers, values, strict=True)]
+
+
+def _wrapper(binding: Binding) -> Function:
+    if binding.outputs.is_single:
+        return wrap
+    package, unpack = results.packager(binding), binding.outputs.unpack
+    return lambda result: package(list(map(wrap, unpack(result))))
+
+
+HANDLER = _DataHandler()

@@ -1,24 +1,30 @@
-"""What an op knows about its gradient, and the op that a gradient kernel becomes."""
+"""The functions that users write for a gradient, and the op that such a function becomes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from attrs import evolve, frozen
 
 from opforge.binding import functions
-from opforge.data.libraries import CPU, device_of
+from opforge.binding.binder import Binding
+from opforge.core.call import BoundCall
+from opforge.data.libraries import CPU, library_of
 from opforge.data.shapes import Shape
 from opforge.defs.arg_def import ArgDef
 from opforge.defs.attr_def import AttrDef
+from opforge.defs.layout import Layout
 from opforge.defs.naming import parameter_name
-from opforge.defs.op_def import Layout, OpDef
+from opforge.defs.op_def import OpDef
 from opforge.defs.patterns import BATCH
 from opforge.dispatch.outputs import flatten
 from opforge.errors import ValidationError
 from opforge.support.location import Origin
+
+if TYPE_CHECKING:
+    from opforge.core.op import Op
 
 GRADIENT_SUFFIX = ">Gradient"
 
@@ -47,43 +53,38 @@ class GradientRule:
         keywords = functions.keywords_taken(function, positionals, functions.attr_keywords(op_def))
         return GradientRule(function, keywords, origin)
 
-    def apply(self, ctx: GradientContext, gradients: Sequence[Any], inputs: Layout) -> list[Any]:
-        """The inputs' gradients in one flat row."""
-        result = self.function(ctx, *gradients, **functions.as_keywords(ctx.attrs, self.keywords))
-        return self.spread(result, ctx, inputs)
-
-    def spread(self, result: Any, ctx: GradientContext, inputs: Layout) -> list[Any]:
-        """What the function returned, in one flat row that has every gradient that is needed."""
+    def apply(self, ctx: GradientContext, seeds: Sequence[Any], inputs: Layout) -> list[Any]:
+        """The inputs' gradients in one flat row, which has every one that is needed."""
+        keywords = functions.as_keywords(ctx.attrs, self.keywords) if self.keywords else {}
+        result = self.function(ctx, *seeds, **keywords)
         try:
-            flat = flatten(result, inputs, "input")
+            gradients = flatten(result, inputs, "input")
         except ValidationError as error:
             raise ValidationError(f"{self} returned {error}") from None
-        needs = flatten(
-            ctx.needs_gradient if len(inputs.args) > 1 else ctx.needs_gradient[0], inputs
-        )
-        for (name, arg), gradient, is_needed in zip(inputs.slots(), flat, needs, strict=True):
-            if is_needed and gradient is None:
+        for position, is_needed in enumerate(inputs.spread(ctx.needs_gradient)):
+            if is_needed and gradients[position] is None:
+                name, arg = inputs.slots()[position]
                 raise ValidationError(
                     f"{self} returned None for input {name}. If that is to count as a "
                     f"constant, declare .not_differentiable({arg.name!r})"
                 )
-        return flat
+        return gradients
 
     def __str__(self) -> str:
         return f"gradient {functions.name_of(self.function)} at {self.origin}"
 
 
-def broadcast_inputs(layout: Layout) -> list[bool]:
-    """For each input, whether it may be stretched along leading axes to match the others."""
-    patterns = [arg.pattern or () for _, arg in layout.slots()]
-    has_others = sum(BATCH in pattern for pattern in patterns) > 1
-    return [has_others and pattern[:1] == (BATCH,) for pattern in patterns]
+def may_be_broadcast(layout: Layout, position: int) -> bool:
+    """Whether an input may be stretched along leading axes to match the others."""
+    _, arg = layout.slots()[position]
+    return (arg.pattern or ())[:1] == (BATCH,) and layout.batched_count > 1
 
 
 def gradient_op_def(parent: OpDef) -> OpDef:
     """From the inputs, the outputs and their gradients, to a gradient for each input.
 
-    Its last attr says which of those are needed.
+    Its last attr says which of those are needed. Saved graphs hold this form, which `pack` and
+    `unpack` translate to and from.
     """
     taken = {*parent.attrs_by_name, *(arg.name for arg in (*parent.inputs, *parent.outputs))}
     taken |= set(map(parameter_name, taken))
@@ -111,6 +112,25 @@ def gradient_op_def(parent: OpDef) -> OpDef:
     )
 
 
+def pack(gradient_op: Op, binding: Binding, needs: tuple[bool, ...]) -> BoundCall:
+    """The call that takes `[*inputs, *outputs, *seeds]` of a call with this binding."""
+    types = binding.input_types + 2 * binding.output_types
+    lengths = binding.inputs.lengths + 2 * binding.outputs.lengths
+    attrs = {**binding.attrs, gradient_op.op_def.attrs[-1].name: needs}
+    return BoundCall(gradient_op, gradient_op.binder.bind(types, lengths, attrs))
+
+
+def unpack(
+    parent: OpDef, args: Sequence[Any], attrs: Mapping[str, Any]
+) -> tuple[GradientContext, Sequence[Any], Layout]:
+    """From the args and attrs of a gradient op, what `GradientRule.apply` takes."""
+    *values, needs = attrs.values()
+    count, end = len(parent.inputs), len(parent.inputs) + len(parent.outputs)
+    inputs, outputs, layout = tuple(args[:count]), tuple(args[count:end]), parent.input_layout(args)
+    own = dict(zip(parent.attrs_by_name, values, strict=True))
+    return GradientContext(inputs, outputs, own, tuple(layout.group(needs))), args[end:], layout
+
+
 @frozen
 class GradientShapes:
     """The shape function of a gradient op: each gradient is shaped like its input."""
@@ -126,48 +146,31 @@ class GradientKernel:
 
     def __init__(self, parent: OpDef, rule: GradientRule) -> None:
         self._parent, self._rule = parent, rule
-        self._has_lists = any(map(parent.is_list, parent.inputs))
         self.__name__ = functions.name_of(rule.function)
 
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
-        parent, rule = self._parent, self._rule
-        *values, needs = keywords.values()
-        count, end = len(parent.inputs), len(parent.inputs) + len(parent.outputs)
-        inputs, attrs = args[:count], dict(zip(parent.attrs_by_name, values, strict=True))
-        grouped_needs = tuple(self._layout(inputs).group(needs)) if self._has_lists else needs
-        ctx = GradientContext(inputs, args[count:end], attrs, grouped_needs)
-        result = rule.function(ctx, *args[end:], **{key: keywords[key] for key in rule.keywords})
-        if not self._has_lists and all(needs) and _is_shaped_like(result, inputs):
-            return result
-        layout = self._layout(inputs)
-        gradients = rule.spread(result, ctx, layout)
-        arrays = [x for group in inputs for x in (group if type(group) is list else [group])]
-        flat = list(map(_fit, gradients, arrays, needs, broadcast_inputs(layout)))
-        grouped = layout.group(flat)
-        return grouped[0] if count == 1 else tuple(grouped)
-
-    def _layout(self, inputs: Sequence[Any]) -> Layout:
-        lengths = tuple(len(x) if type(x) is list else None for x in inputs)
-        return Layout(self._parent.inputs, lengths)
+    def __call__(self, *args: Any, **attrs: Any) -> Any:
+        ctx, seeds, layout = unpack(self._parent, args, attrs)
+        gradients = self._rule.apply(ctx, seeds, layout)
+        needs = layout.spread(ctx.needs_gradient)
+        for position, array in enumerate(layout.spread(ctx.inputs)):
+            shape = getattr(gradients[position], "shape", array.shape)
+            if not needs[position]:
+                gradients[position] = _zeros_like(array)
+            elif shape != array.shape and may_be_broadcast(layout, position):
+                gradients[position] = _summed_like(gradients[position], array)
+        return layout.pack(gradients)
 
 
-def _is_shaped_like(result: Any, inputs: Sequence[Any]) -> bool:
-    gradients = result if type(result) is tuple else (result,)
-    return [getattr(dx, "shape", None) for dx in gradients] == [x.shape for x in inputs]
+def _zeros_like(array: Any) -> Any:
+    xp = (library_of(array) or CPU).namespace
+    return np.full_like(array, "") if array.dtype == object else xp.zeros_like(array)
 
 
-def _fit(gradient: Any, array: Any, is_needed: bool, may_be_broadcast: bool) -> Any:
-    device = device_of(array) or CPU
-    if not is_needed:
-        return (
-            np.full_like(array, "") if array.dtype == object else device.namespace.zeros_like(array)
-        )
-    shape = getattr(gradient, "shape", array.shape)
+def _summed_like(gradient: Any, array: Any) -> Any:
+    device, shape = library_of(array) or CPU, gradient.shape
     extra = len(shape) - array.ndim
-    if not may_be_broadcast or shape == array.shape or extra < 0:
-        return gradient
     sizes = (1,) * extra + array.shape
-    if any(size not in (1, stretched) for size, stretched in zip(sizes, shape, strict=True)):
+    if extra < 0 or any(size not in (1, wide) for size, wide in zip(sizes, shape, strict=True)):
         return gradient  # the check of the kernel's outputs reports it
     axes = tuple(axis for axis, size in enumerate(sizes) if size == 1)
     xp = device.namespace

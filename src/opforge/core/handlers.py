@@ -1,105 +1,159 @@
-"""Sends a call to whatever handles the kind of its inputs: a graph, autodiff or a framework."""
+"""The road of every call: choose a handler by the inputs, bind, and have the handler prepare.
+
+What a handler prepares serves every later call whose inputs have the same keys.
+"""
 
 from __future__ import annotations
 
+import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias
 
-from opforge.core import eager
-from opforge.core.call import Call, Operand, Outcome
-from opforge.data import literals
+from opforge.binding.binder import Dims
+from opforge.binding.inference import InputType
+from opforge.core import kinds, operands
+from opforge.core.call import BoundCall, Call
+from opforge.core.operands import Operand
 from opforge.data.arrays import Array
 from opforge.data.dtypes import DType
-from opforge.data.libraries import CPU
+from opforge.data.libraries import Library
 from opforge.data.shapes import Shape
-from opforge.support.caching import remember
+from opforge.defs.layout import Layout
+from opforge.errors import OpForgeError, ValidationError
+from opforge.support.caching import ByType, remember
 from opforge.support.scope import active_scope
 
+Prepared: TypeAlias = Callable[..., Any]
+"""Takes an op's inputs, with a list for a list arg, and gives the result that callers get."""
+KeyFunction: TypeAlias = Callable[[Any], Hashable]
 
-class Frontend(ABC):
-    """Handles calls on one kind of value."""
+NO_KEY = TypeError, ValueError, RecursionError
+"""What is raised where a value has no key."""
 
-    precedence = 0
-    """When a call mixes kinds, the frontend with the highest gets it."""
+
+class Handler(ABC):
+    """Takes the calls on one kind of value: data, a graph's values, a tape's or a framework's."""
+
+    precedence: int
+    """When a call mixes kinds, the handler with the highest gets it."""
+
+    def bind(self, call: Call) -> BoundCall:
+        types: list[InputType] = []
+        try:
+            for value in call.inputs:
+                types.append(self.type_of(value))
+        except ValidationError as error:
+            layout = Layout(call.op.op_def.inputs, call.lengths)
+            raise operands.about(layout, len(types), error) from None
+        return call.bind(types)
+
+    def type_of(self, value: Any) -> InputType:
+        """Of any input of a call that it takes: one of its own values, or data."""
+        return self.dtype_of(value) if handler_of(value) is self else Operand.of(value).type
 
     @abstractmethod
-    def claims(self, cls: type) -> bool:
-        """Whether instances of `cls` are of this kind. The answer is remembered."""
+    def prepare(self, call: BoundCall, inputs: Sequence[Any]) -> Prepared:
+        """A function that makes the call, on these inputs or on any with the same keys."""
 
-    @abstractmethod
-    def run(self, call: Call) -> Outcome: ...
+    def key_function(self, cls: type) -> KeyFunction:
+        """It gives all about a value of this class that `bind` and `prepare` rely on."""
+        return lambda value: (cls, self.dtype_of(value))
 
     @abstractmethod
     def dtype_of(self, value: Any) -> DType: ...
 
     @abstractmethod
-    def shape_of(self, value: Any) -> Shape: ...
+    def dims_of(self, value: Any) -> Dims: ...
 
     def constant_value(self, value: Any) -> Array | None:
         return None
 
-    def shortcut(self, call: Call) -> Callable[..., Any] | None:
-        """A function of the inputs alone that does as `run` would, and gives the one output.
-
-        It serves every call with these attrs, and inputs of these types, dtypes and devices.
-        """
+    def placement_of(self, value: Any) -> Library | None:
+        """Where the calls of a value's gradient are to be placed, if calls on it are placed."""
         return None
 
-
-types_with_shortcuts: set[type] = set()
-"""A call asks for a `shortcut` only if its first input is of one of these."""
-
-_frontends: list[Frontend] = []
-_by_type: dict[type, Frontend | None] = {}
+    def checked_gradient(self, gradient: Any, value: Any, name: str) -> Any:
+        """`gradient`, which is to have the shape of `value` once both shapes are known."""
+        return gradient
 
 
-def register_frontend(frontend: Frontend) -> None:
-    _frontends.append(frontend)
-    _by_type.clear()
+def load(kind: str) -> Handler:
+    handler: Handler = importlib.import_module(kind).HANDLER
+    return handler
 
 
-def frontend_of(value: object) -> Frontend | None:
-    """None for arrays, Tensors and literals."""
-    cls = type(value)
+HANDLERS: ByType[Handler] = ByType(lambda cls: load(kinds.kind_of(cls)))
+KEYS: ByType[KeyFunction] = ByType(lambda cls: HANDLERS[cls].key_function(cls))
+
+
+def handler_of(value: object) -> Handler:
+    return HANDLERS[type(value)]
+
+
+def is_data(value: object) -> bool:
+    return HANDLERS[type(value)] is HANDLERS[float]
+
+
+def key_of(value: object) -> Hashable:
+    return KEYS[type(value)](value)
+
+
+def choose(inputs: Sequence[Any]) -> Handler:
+    chosen = for_data = HANDLERS[float]
+    for value in inputs:
+        if (handler := HANDLERS[type(value)]).precedence > chosen.precedence:
+            chosen = handler
+    return load(kinds.GRAPH) if chosen is for_data and active_scope.get() else chosen
+
+
+def prepare(call: Call, key: Hashable = None, handler: Handler | None = None) -> Prepared:
+    """With a `key`, it is kept until the op gets another kernel."""
+    table, handler = call.op.kernel_table, handler or choose(call.inputs)
+    bound = handler.bind(call)
+    prepared = handler.prepare(bound, call.inputs)
+    if key is not None and bound.binding.is_shared and call.name is None:
+        remember(table.prepared, key, prepared)
+    return prepared
+
+
+def run(call: Call, handler: Handler | None = None) -> list[Any]:
+    """The outputs of a call, in one flat row."""
+    handler = handler or choose(call.inputs)
+    bound = handler.bind(call)
+    inputs, outputs = bound.binding.inputs, bound.binding.outputs
+    return outputs.unpack(handler.prepare(bound, call.inputs)(*inputs.group(call.inputs)))
+
+
+def repeat(call: BoundCall, inputs: Sequence[Any]) -> Any:
+    """The result of the same call on other inputs, which may be of any kind."""
+    op, binding, label, _, name = call
+    key: Hashable
     try:
-        return _by_type[cls]
-    except KeyError:
-        return remember(_by_type, cls, next((f for f in _frontends if f.claims(cls)), None))
-
-
-def run(call: Call) -> Outcome:
-    chosen = None
-    for value in call.inputs:
-        frontend = frontend_of(value)
-        if frontend and (chosen is None or frontend.precedence > chosen.precedence):
-            chosen = frontend
-    if chosen:
-        return chosen.run(call)
-    scope = active_scope.get()
-    return scope.graph.add(call) if scope else eager.run(call)
+        key = binding, label, name, active_scope.get() is None, *map(key_of, inputs)
+        prepared = op.kernel_table.prepared.get(key)
+    except NO_KEY:
+        key = prepared = None
+    try:
+        if prepared is None:
+            again = Call(op, inputs, binding.inputs.lengths, binding.attrs, name, label)
+            prepared = prepare(again, key if binding.is_shared else None)
+        return prepared(*binding.inputs.group(inputs))
+    except OpForgeError as error:
+        error.blame_unless_blamed(op.name)
+        raise
 
 
 def dtype_of(value: Any) -> DType:
     """The dtype of anything that an op takes as an input."""
-    if frontend := frontend_of(value):
-        return frontend.dtype_of(value)
-    type_ = Operand.of(value).type
-    return type_ if isinstance(type_, DType) else literals.nearest_dtype(type_.kind)
+    return handler_of(value).dtype_of(value)
 
 
 def shape_of(value: Any) -> Shape:
     """The shape of anything that an op takes as an input, as far as it is known."""
-    frontend = frontend_of(value)
-    return frontend.shape_of(value) if frontend else Shape(Operand.of(value).data.shape)
+    return Shape(handler_of(value).dims_of(value))
 
 
 def constant_value(value: Any) -> Array | None:
     """The data of an op's input as a read-only ndarray, or None if it is not at hand."""
-    if frontend := frontend_of(value):
-        return frontend.constant_value(value)
-    operand = Operand.of(value)
-    if operand.device not in (None, CPU):
-        return None
-    array: Array = CPU.read_only(operand.to_array(dtype_of(value)))
-    return array
+    return handler_of(value).constant_value(value)

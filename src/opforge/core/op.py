@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, overload
 from weakref import WeakValueDictionary
+
+from attrs import evolve
 
 from opforge.binding.binder import Binding
 from opforge.binding.signature import docstring_of, signature_of
 from opforge.core import gradient_rules, pickling
-from opforge.core.calling import make_wrapper
+from opforge.core.calling import make_function
 from opforge.core.declaring import Builder, lock
 from opforge.core.decomposition import Decomposition
+from opforge.core.derivative import Derivative
 from opforge.core.gradient_rules import GradientKernel, GradientRule, GradientShapes
 from opforge.core.registry import DEFAULT, Registry
-from opforge.data.libraries import Device
+from opforge.data.libraries import Library
 from opforge.defs.naming import parameter_name
 from opforge.defs.op_def import OpDef
 from opforge.dispatch.kernel import Kernel, KernelOptions
 from opforge.dispatch.launcher import Launcher
 from opforge.dispatch.table import KernelTable
-from opforge.errors import DispatchError, RegistrationError, check_replaceable
+from opforge.errors import DispatchError, RegistrationError, blaming, check_replaceable
 from opforge.plugins import load_plugins
 from opforge.support.location import Origin, user_origin
 from opforge.support.messages import brief
@@ -53,18 +55,15 @@ class _FromOpDef:
 class Op(Builder):
     __doc__ = _FromOpDef(docstring_of, "An op. Get one from `register_op`.")
     __signature__ = _FromOpDef(signature_of)
+    autograph_info__ = None  # or tf.function would try to rewrite the code behind a handle
 
     def __init__(
         self, start: str | OpDef, origin: Origin, registry: Registry | None, replace: bool = False
     ) -> None:
         self._table: KernelTable | None = None
-        self._wrappers: dict[str, Callable[..., Any]] = {}
-        self._default_wrapper: Callable[..., Any] = self._first_call
-        self.gradient_rule: GradientRule | None = None
-        self.gradient_op: Op | None = None
-        """The op that runs the gradient kernels. A `gradient_rule` takes precedence."""
-        self.decomposed: Decomposition | None = None
-        """It serves as the kernel and the gradient wherever the op has none."""
+        self._functions: dict[str, Callable[..., Any]] = {}
+        self._function: Callable[..., Any] = self._first_call
+        self.derivative = Derivative(self)
         self.parent: Op | None = None
         """The op whose `gradient_op` this is."""
         self.samples: tuple[Sample, ...] = ()
@@ -80,17 +79,17 @@ class Op(Builder):
 
     else:
         # A method would cost a frame, and the packing of its arguments, on every call.
-        __call__ = property(operator.attrgetter("_default_wrapper"))
+        __call__ = property(operator.attrgetter("_function"))
 
     def using(self, label: str) -> Callable[..., Any]:
         """The op as a function that runs only the kernels with this label."""
-        if label not in self._wrappers:
+        if label not in self._functions:
             if not isinstance(label, str):
                 raise RegistrationError(f"a label is a string, not {brief(label)}").blame(self.name)
-            with lock, self._blamed():
-                self._table = self.kernel_table  # the wrapper reads it directly
-                self._wrappers[label] = make_wrapper(self, label)
-        return self._wrappers[label]
+            with lock, blaming(self.name):
+                self._table = self.kernel_table  # the function reads it directly
+                self._functions[label] = make_function(self, label)
+        return self._functions[label]
 
     @overload
     def kernel(self, function: F, /, **options: Any) -> F: ...
@@ -121,11 +120,11 @@ class Op(Builder):
                 self.name
             )
         where = {**(where or {}), **{names.get(key, key): constraints[key] for key in constraints}}
-        with lock, self._blamed():
+        with lock, blaming(self.name):
             options = KernelOptions.read(op_def, device, label, priority, where, host_outputs)
 
         def register(function: F) -> F:
-            with lock, self._blamed():
+            with lock, blaming(self.name):
                 self._table = self.kernel_table.with_kernel(
                     Kernel.of(op_def, function, options, origin), replace
                 )
@@ -145,11 +144,11 @@ class Op(Builder):
         if function is None:
             return functools.partial(self.gradient, replace=replace)
         origin, op_def = user_origin(), self.op_def
-        with lock, self._blamed():
+        with lock, blaming(self.name):
             rule = GradientRule.of(op_def, function, origin)
-            if existing := self.gradient_rule or self.gradient_op:
-                check_replaceable("a gradient", existing.origin, origin, replace)
-            self.gradient_rule = rule
+            if existing := self.derivative.origin:
+                check_replaceable("a gradient", existing, origin, replace)
+            self.derivative = evolve(self.derivative, rule=rule)
         return function
 
     @overload
@@ -161,7 +160,7 @@ class Op(Builder):
         if function is None:
             return functools.partial(self.gradient_kernel, **options)
         origin, op_def = user_origin(), self.op_def
-        with lock, self._blamed():
+        with lock, blaming(self.name):
             rule = GradientRule.of(op_def, function, origin)
             if self.gradient_rule:
                 replace = options.get("replace", False)
@@ -169,9 +168,9 @@ class Op(Builder):
             if options.get("label"):
                 raise RegistrationError("a gradient kernel takes no label; it serves them all")
             # Kernels that a rule replaced stay replaced.
-            derived = (None if self.gradient_rule else self.gradient_op) or self._derive(origin)
+            derived = self.derivative.kernel_op or self._derive(origin)
             derived.kernel(GradientKernel(op_def, rule), **options)
-            self.gradient_op, self.gradient_rule = derived, None
+            self.derivative = evolve(self.derivative, rule=None, gradient_op=derived)
         return function
 
     @overload
@@ -186,11 +185,11 @@ class Op(Builder):
         if function is None:
             return functools.partial(self.decomposition, replace=replace)
         origin, op_def = user_origin(), self.op_def
-        with lock, self._blamed():
+        with lock, blaming(self.name):
             decomposed = Decomposition.of(op_def, function, origin)
             if self.decomposed:
                 check_replaceable("a decomposition", self.decomposed.origin, origin, replace)
-            self.decomposed = decomposed
+            self.derivative = evolve(self.derivative, decomposition=decomposed)
             self._table = KernelTable(op_def, self.kernels)  # retires what ran the one before
         return function
 
@@ -198,6 +197,20 @@ class Op(Builder):
         """Give `check_op` the arguments of a valid call, if it could not make them up."""
         self.samples += (Sample(args, keywords),)
         return self
+
+    @property
+    def gradient_rule(self) -> GradientRule | None:
+        return self.derivative.rule
+
+    @property
+    def gradient_op(self) -> Op | None:
+        """The op that runs the gradient kernels."""
+        return self.derivative.gradient_op
+
+    @property
+    def decomposed(self) -> Decomposition | None:
+        """It serves as the kernel and the gradient wherever the op has none."""
+        return self.derivative.decomposition
 
     @property
     def kernels(self) -> tuple[Kernel, ...]:
@@ -210,7 +223,7 @@ class Op(Builder):
                 self._table = self._table or KernelTable(self.op_def)
         return self._table
 
-    def select(self, binding: Binding, device: Device, label: str) -> Kernel:
+    def select(self, binding: Binding, device: Library, label: str) -> Kernel:
         try:
             return self.kernel_table.select(binding, device, label)
         except DispatchError:
@@ -219,20 +232,13 @@ class Op(Builder):
             return self.decomposed.kernel(self.op_def, device)
         return self.kernel_table.select(binding, device, label)
 
-    def launcher(self, binding: Binding, device: Device, label: str) -> Launcher:
+    def launcher(self, binding: Binding, device: Library, label: str) -> Launcher:
         kernel = self.select(binding, device, label)
         return self.kernel_table.launcher(kernel, binding, device)
 
     def _first_call(self, /, *args: Any, **keywords: Any) -> Any:
-        self._default_wrapper = self.using("")
-        return self._default_wrapper(*args, **keywords)
-
-    @contextmanager
-    def _blamed(self) -> Iterator[None]:
-        try:
-            yield
-        except RegistrationError as error:
-            raise error.blame(self.name) from None
+        self._function = self.using("")
+        return self._function(*args, **keywords)
 
     def _derive(self, origin: Origin) -> Op:
         derived = Op(gradient_rules.gradient_op_def(self.op_def), origin, None)

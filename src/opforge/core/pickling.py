@@ -14,13 +14,16 @@ from collections.abc import Set
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
+from attrs import evolve
+
 from opforge._moved import MOVED
 from opforge.binding.rules import RuleSource
+from opforge.core.derivative import Derivative
 from opforge.defs.op_def import OpDef
 from opforge.dispatch.table import KernelTable
 from opforge.errors import OpLookupError
 from opforge.plugins import load_plugins
-from opforge.support.location import MAIN, Origin
+from opforge.support.location import MAIN, Origin, user_frame
 from opforge.support.scope import outside_graphs
 
 if TYPE_CHECKING:
@@ -60,13 +63,14 @@ def reduce(op: Op) -> tuple[Any, ...]:
     parts = _parts(op)
     modules = list(dict.fromkeys([op.origin.importer, *(part.importer for part in parts)]))
     # What a script or a thread adds to a module's op, such as a kernel, no import can bring.
-    imports = [module for module in modules if module != MAIN and module in sys.modules]
+    added = [part for part in parts if not part.item.origin.is_importable]
     if is_latest(op):
         is_repeatable = all(module in sys.modules for module in modules)
-        if modules == imports or (is_repeatable and _only_script_can_remake(op, parts)):
+        is_imported = op.origin.is_importable and not added
+        if is_imported or (is_repeatable and _only_script_can_remake(op, parts)):
             return _find, (op.name, modules, op.op_def, _script_lines(parts))
-        if op.origin.importer in imports:
-            added = [part for part in parts if part.importer not in imports]
+        if op.origin.is_importable:
+            imports = [module for module in modules if all(p.importer != module for p in added)]
             return _find, (op.name, imports, op.op_def), added, None, None, _attach
     token, _ = _tokens.setdefault(op, (os.urandom(16), True))
     _by_token[token] = op
@@ -79,25 +83,27 @@ def _parts(op: Op) -> list[_Part]:
     parts = [_Part("kernel", kernel) for kernel in op.kernels]
     if op.gradient_op:
         parts += [_Part("gradient_kernel", kernel) for kernel in op.gradient_op.kernels]
-    rules = [_Part(role, getattr(op, role)) for role in ("gradient_rule", "decomposed")]
+    rules = _Part("gradient_rule", op.gradient_rule), _Part("decomposed", op.decomposed)
     return parts + [part for part in rules if part.item]
 
 
 def _attach(op: Op, parts: list[_Part]) -> None:
     for role, item in parts:
         owner = op
-        if role == "gradient_kernel":
-            owner = op.gradient_op = op.gradient_op or op._derive(item.origin)
-            op.gradient_rule = None  # a rule that still holds comes later in the list
-        if role.endswith("kernel"):
-            owner._table = owner.kernel_table.with_kernel(item, replace=True)
+        if role == "gradient_kernel":  # a rule that still holds comes later in the list
+            owner = op.gradient_op or op._derive(item.origin)
+            op.derivative = evolve(op.derivative, rule=None, gradient_op=owner)
+        if role == "gradient_rule":
+            op.derivative = evolve(op.derivative, rule=item)
+        elif role == "decomposed":
+            op.derivative = evolve(op.derivative, decomposition=item)
         else:
-            setattr(op, role, item)
+            owner._table = owner.kernel_table.with_kernel(item, replace=True)
 
 
 def _only_script_can_remake(op: Op, parts: list[_Part]) -> bool:
     """Whether a script gave the op lambdas, which a spawned process gets by running it again."""
-    pickler = sys._getframe(3).f_globals.get("__name__", "")
+    pickler = user_frame()[0].f_globals.get("__name__", "")
     if pickler.startswith("cloudpickle") or not hasattr(sys.modules[MAIN], "__file__"):
         return False
     added: list[Any] = [part.item for part in parts if part.importer == MAIN]
@@ -149,5 +155,5 @@ def _fill(op: Op, state: tuple[list[RuleSource], list[_Part]]) -> None:
     if not is_original:
         op._draft.rules, parts = state
         op._table = KernelTable(op.op_def)
-        op.gradient_op = op.gradient_rule = op.decomposed = None
+        op.derivative = Derivative(op)
         _attach(op, parts)

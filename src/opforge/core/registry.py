@@ -176,10 +176,6 @@ STANDARD_OPS: Registry = _StandardRegistry()
 ops: Any = DEFAULT.ops
 
 
-def is_standard(op: Op) -> bool:
-    return op.name in STANDARD_OPS and STANDARD_OPS.get(op.name) is op
-
-
 def get_op(name: str) -> Op:
     """The op of this name: the user's if there is one, else a plugin's, else the standard one."""
     return DEFAULT.get(name)

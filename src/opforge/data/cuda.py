@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
-import sys
 from types import ModuleType
 from typing import Any
 
 from opforge.errors import ValidationError, require
-from opforge.support.scope import outside_graphs
+from opforge.plugins import load_plugins
+from opforge.support.classes import derives_from
 
 NAME = "cuda"
 
@@ -16,8 +15,7 @@ _DLPACK_DEVICE_TYPES = (2, 13)  # kDLCUDA and kDLCUDAManaged
 
 
 def is_array_type(cls: type) -> bool:
-    # An array cannot exist before CuPy has been imported.
-    return issubclass(cls, getattr(sys.modules.get("cupy"), "ndarray", ()))
+    return derives_from(cls, "cupy.ndarray")
 
 
 def is_in_gpu_memory(source: Any) -> bool:
@@ -28,14 +26,11 @@ def is_in_gpu_memory(source: Any) -> bool:
 
 def load() -> ModuleType:
     """Import CuPy, and then the kernels that packages offer under `opforge.data.cuda`."""
-    from importlib.metadata import entry_points
-
     cupy: ModuleType = require("cupy", extra="cuda")
     if not cupy.is_available():
         raise ValidationError(
             "device cuda needs an NVIDIA GPU and its driver, but CuPy finds none. "
             "To see why, run: python -c 'import cupy; cupy.show_config()'"
         )
-    for entry in entry_points(group="opforge.data.cuda"):
-        outside_graphs(importlib.import_module, entry.module)
+    load_plugins("cuda")
     return cupy

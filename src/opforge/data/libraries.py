@@ -1,10 +1,11 @@
-"""Devices: an array library, and how data moves to and from it."""
+"""The libraries of arrays that kernels work on. Users know each by the name of its device."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from attrs import field, frozen
@@ -24,7 +25,9 @@ from opforge.support.messages import brief, listing, suggest
 
 
 @frozen(eq=False, repr=False)
-class Device:
+class Library:
+    """An array type, its functions and dtypes, and how data moves to and from it."""
+
     name: str
     array_type: type
     namespace: Any
@@ -62,7 +65,7 @@ class Device:
     def copy(self, array: Any) -> Any:
         return self.namespace.asarray(array, copy=True)
 
-    def receive(self, array: Any, source: Device) -> Any:
+    def receive(self, array: Any, source: Library) -> Any:
         """A copy here of an array that is on another device."""
         if not self.has_dtype(dtype := source.dtype_of(array)):
             raise ValidationError(f"device {self} has no dtype {dtype}")
@@ -85,7 +88,7 @@ class Device:
         return self.name
 
 
-class _Cpu(Device):
+class _Cpu(Library):
     __slots__ = ()
 
     def dtype_of(self, array: Array) -> DType:
@@ -113,9 +116,22 @@ class _Cpu(Device):
         return detached
 
 
-CPU: Device = _Cpu("cpu", np.ndarray, np, np.asarray, np.asarray, arrays.read_only)
+CPU: Library = _Cpu("cpu", np.ndarray, np, np.asarray, np.asarray, arrays.read_only)
 
 _devices = {CPU.name: CPU}
+
+
+class DeviceScope(NamedTuple):
+    """What `of.device` says. It may enclose a graph that does not exist yet."""
+
+    device: Library | None = None
+    fallback: bool = False
+    host_data_follows: bool = False
+    """Whether inputs on the CPU join the others on their device, as literals always do."""
+
+
+NO_DEVICE = DeviceScope()
+device_scope: ContextVar[DeviceScope] = ContextVar("device_scope", default=NO_DEVICE)
 
 
 def register_device(
@@ -148,7 +164,7 @@ def register_device(
             raise RegistrationError(f"{array_type.__name__} arrays belong to device {other}")
     optional = {"read_only": read_only, "may_share_memory": may_share_memory}
     given: dict[str, Any] = {key: value for key, value in optional.items() if value is not None}
-    _devices[name] = Device(
+    _devices[name] = Library(
         name, array_type, namespace, from_numpy, to_numpy, origin=origin, **given
     )
 
@@ -160,7 +176,7 @@ def device_name(name: object) -> str:
     return name.lower()
 
 
-def get_device(name: str) -> Device:
+def get_device(name: str) -> Library:
     name = device_name(name)
     if name not in _devices:
         load_plugins()
@@ -173,11 +189,11 @@ def get_device(name: str) -> Device:
     return _devices[name]
 
 
-def _cuda_device() -> Device:
+def _cuda_device() -> Library:
     cupy = cuda.load()
     # An upload that has finished is safe from writes to its source, and ready for every stream.
     upload = functools.partial(cupy.asarray, blocking=True)
-    return Device(
+    return Library(
         cuda.NAME,
         cupy.ndarray,
         cupy,
@@ -188,7 +204,7 @@ def _cuda_device() -> Device:
     )
 
 
-def device_of(value: object) -> Device | None:
+def library_of(value: object) -> Library | None:
     """The device whose array this is, if any."""
     if type(value) is np.ndarray:
         return CPU
@@ -198,7 +214,7 @@ def device_of(value: object) -> Device | None:
     return get_device(cuda.NAME) if cuda.is_array_type(type(value)) else None
 
 
-def common_device(devices: Sequence[Device | None], names: Sequence[str]) -> Device:
+def common_device(devices: Sequence[Library | None], names: Sequence[str]) -> Library:
     """The one device that some inputs are on. A literal, marked None, fits anywhere."""
     placed = {device: name for device, name in zip(devices, names, strict=True) if device}
     if len(placed) > 1:

@@ -13,7 +13,7 @@ from opforge.data.dtypes import DType, Kind
 from opforge.errors import ValidationError
 from opforge.support.messages import brief
 
-_SCALAR_KINDS: dict[type, Kind] = {
+SCALAR_KINDS: dict[type, Kind] = {
     bool: "bool",
     int: "int",
     float: "float",
@@ -69,6 +69,17 @@ def read(value: Any, check: Callable[[type], None] | None = None) -> Literal | A
     raise ValidationError(f"{brief(value)} is not an array, a number, a string or a list of them")
 
 
+def plain_array(value: Any, dtype: DType) -> Array | None:
+    """A number or a list of ints as an array, if it plainly fits. `read` is many times slower."""
+    (low, high), cls = dtype.plain_range, type(value)
+    if cls is int or (cls is float and dtype.kind == "float"):
+        fits = low <= value <= high
+    else:
+        fits = cls in _SEQUENCES and {*map(type, value)} == {int}
+        fits = fits and low <= min(value) and max(value) <= high
+    return np.array(value, dtype.numpy) if fits else None
+
+
 def to_array(value: Any, dtype: DType | None = None) -> Array:
     """A new array. Since `dtype` is asked for, arrays convert to it too, if their values fit."""
     data = read(value)
@@ -97,7 +108,7 @@ def nearest_dtype(kind: Kind | None, allowed: Collection[DType] | None = None) -
 
 
 def _scalar_kind(cls: type) -> Kind | None:
-    return next((_SCALAR_KINDS[base] for base in cls.__mro__ if base in _SCALAR_KINDS), None)
+    return next((SCALAR_KINDS[base] for base in cls.__mro__ if base in SCALAR_KINDS), None)
 
 
 def _read_nested(value: Any, check: Callable[[type], None] | None) -> Literal | Array:

@@ -9,13 +9,11 @@ from typing import Any, TypeAlias, overload
 import numpy as np
 
 from opforge.errors import BoundsError, ValidationError
+from opforge.support.classes import derives_from
 from opforge.support.messages import brief
 
 Size: TypeAlias = int | None
 ShapeLike: TypeAlias = "Shape | Iterable[Size] | None"
-
-symbolic_sizes: set[type] = set()
-"""Types that a compiler puts in place of an int. They calculate and compare, but have no hash."""
 
 
 class UnknownRankError(ValidationError):
@@ -185,7 +183,8 @@ def is_integer(value: object) -> bool:
 def _size(size: Any) -> Size:
     if size is None or (type(size) is int and 0 <= size < 2**63):
         return size
-    if type(size) in symbolic_sizes and size >= 0:
+    # A compiler's symbol calculates and compares like an int, but has no hash.
+    if derives_from(type(size), "torch.SymInt") and size >= 0:
         return size  # type: ignore[no-any-return]
     if not is_integer(size) or not 0 <= size < 2**63:
         raise ValidationError(f"a size is an int >= 0, or None if unknown, not {brief(size)}")

@@ -13,7 +13,7 @@ import numpy as np
 from opforge.data import arrays, cuda, dtypes, literals
 from opforge.data.arrays import Array
 from opforge.data.dtypes import DType, DTypeLike, as_dtype
-from opforge.data.libraries import CPU, Device, device_of, get_device
+from opforge.data.libraries import CPU, Library, get_device, library_of
 from opforge.data.operators import Operators, apply
 from opforge.data.shapes import Shape, is_integer
 from opforge.errors import BoundsError, ValidationError
@@ -50,7 +50,7 @@ class Tensor(Operators):
 
     def __init__(self, data: Any = (), dtype: DTypeLike | None = None) -> None:
         data = unwrap(data)
-        device = device_of(data) or CPU
+        device = library_of(data) or CPU
         wanted = None if dtype is None else as_dtype(dtype)
         if device is CPU:
             self._array = literals.to_array(data, wanted)
@@ -227,8 +227,8 @@ class Tensor(Operators):
             print(f"Channel {', '.join(map(str, position))}:\n{images[position]}")
 
     @property
-    def _device(self) -> Device:
-        return device_of(self._array) or CPU
+    def _device(self) -> Library:
+        return library_of(self._array) or CPU
 
     @property
     def _host(self) -> Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from attrs import frozen
 
@@ -13,41 +13,15 @@ from opforge.data.dtypes import BY_NAME, DType
 from opforge.defs import dict_schema, dicts, naming
 from opforge.defs.arg_def import ArgDef
 from opforge.defs.attr_def import AttrDef
+from opforge.defs.layout import Layout
 from opforge.defs.references import check_references
 from opforge.errors import FormatError, SpecError, ValidationError
 from opforge.support.messages import brief, listing, suggest
-
-T = TypeVar("T")
 
 
 class Deprecation(NamedTuple):
     version: int
     explanation: str
-
-
-class Layout(NamedTuple):
-    """The tensors of an op's inputs or outputs in one flat row, list args spread out."""
-
-    args: tuple[ArgDef, ...]
-    lengths: tuple[int | None, ...]
-    """For each arg, how many tensors it holds, or None if it is not a list."""
-
-    def group(self, flat: Sequence[T]) -> list[Any]:
-        """One item for each arg, which is a list for a list arg."""
-        grouped: list[Any] = []
-        start = 0
-        for length in self.lengths:
-            grouped.append(flat[start] if length is None else list(flat[start : start + length]))
-            start += 1 if length is None else length
-        return grouped
-
-    def slots(self) -> list[tuple[str, ArgDef]]:
-        """For each tensor, its name in messages (`x`, `values[2]`) and its arg."""
-        return [
-            (arg.name if length is None else f"{arg.name}[{index}]", arg)
-            for arg, length in zip(self.args, self.lengths, strict=True)
-            for index in range(1 if length is None else length)
-        ]
 
 
 class Resolved(NamedTuple):
@@ -107,6 +81,23 @@ class OpDef:
     def summary(self) -> str:
         """The first paragraph of the doc."""
         return self.doc.partition("\n\n")[0]
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether a call must not be dropped, merged or reordered."""
+        return self.is_stateful or not self.outputs
+
+    def input_layout(self, groups: Sequence[Any]) -> Layout:
+        """That of a call whose first arguments are these, with a list for a list arg."""
+        if self._flat_inputs:
+            return self._flat_inputs
+        pairs = zip(self.inputs, groups, strict=False)
+        return Layout(self.inputs, tuple([len(x) if self.is_list(a) else None for a, x in pairs]))
+
+    @cached_property
+    def _flat_inputs(self) -> Layout | None:
+        has_lists = any(map(self.is_list, self.inputs))
+        return None if has_lists else Layout(self.inputs, (None,) * len(self.inputs))
 
     def is_list(self, arg: ArgDef) -> bool:
         return bool(arg.number_attr or (arg.type_attr and self.attr(arg.type_attr).is_list))

@@ -8,7 +8,7 @@ from typing import Any
 
 from opforge.binding.binder import Binding
 from opforge.data.dtypes import DType
-from opforge.data.libraries import CPU, Device
+from opforge.data.libraries import CPU, Library
 from opforge.data.shapes import Shape, is_integer
 from opforge.defs.arg_def import ArgDef
 from opforge.dispatch.buffers import active_pool
@@ -22,7 +22,7 @@ class KernelContext:
     The context that `__init__` gets has only the attrs and the device.
     """
 
-    def __init__(self, binding: Binding, device: Device, inputs: Sequence[Any] | None) -> None:
+    def __init__(self, binding: Binding, device: Library, inputs: Sequence[Any] | None) -> None:
         self._binding, self._device, self._inputs = binding, device, inputs
         self._outputs: list[Any] = binding.outputs.group([None] * len(binding.output_types))
 
@@ -77,7 +77,7 @@ class OpKernel(ABC):
         """Read the inputs, and set or allocate every output."""
 
 
-def construct(kernel: type[OpKernel], binding: Binding, device: Device) -> Callable[..., Any]:
+def construct(kernel: type[OpKernel], binding: Binding, device: Library) -> Callable[..., Any]:
     """Make an instance, and give it the form of a function kernel."""
     instance = kernel(KernelContext(binding, device, None))
 

@@ -12,7 +12,7 @@ from attrs import frozen
 
 from opforge.binding import functions
 from opforge.binding.binder import Binding
-from opforge.data.libraries import Device, device_name
+from opforge.data.libraries import Library, device_name
 from opforge.data.shapes import is_integer
 from opforge.defs.op_def import OpDef
 from opforge.dispatch import class_kernels
@@ -102,7 +102,7 @@ class Kernel:
         is_named = self.name == other.name and self.name not in ("_", "<lambda>")
         return is_named and ours is not theirs and self.origin.is_same_module(other.origin)
 
-    def instantiate(self, binding: Binding, device: Device) -> Callable[..., Any]:
+    def instantiate(self, binding: Binding, device: Library) -> Callable[..., Any]:
         """A function of the inputs alone."""
         if self.is_class:
             return class_kernels.construct(self.implementation, binding, device)

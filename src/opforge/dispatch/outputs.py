@@ -10,16 +10,16 @@ import numpy as np
 from opforge.binding.binder import Binding
 from opforge.data import arrays, dtypes
 from opforge.data.dtypes import DType
-from opforge.data.libraries import CPU, Device
+from opforge.data.libraries import CPU, Library
 from opforge.data.shapes import Shape
 from opforge.data.tensor import unwrap
-from opforge.defs.op_def import Layout
+from opforge.defs.layout import Layout
 from opforge.errors import ValidationError
 from opforge.support.messages import brief, listing, plural
 
 
 def check_outputs(
-    result: Any, binding: Binding, device: Device, shapes: Sequence[Shape]
+    result: Any, binding: Binding, device: Library, shapes: Sequence[Shape]
 ) -> list[Any]:
     """The outputs in one flat row. A ValidationError continues "the kernel returned ..."."""
     outputs = flatten(result, binding.outputs)
@@ -36,7 +36,7 @@ def check_outputs(
 def flatten(result: Any, layout: Layout, role: str = "output") -> list[Any]:
     """Spread out what a user's function returned: a bare value for one arg, else a tuple."""
     count = len(layout.args)
-    if layout.lengths == (None,):
+    if layout.is_single:
         parts = result if isinstance(result, tuple | list) and _holds_tensors(result) else [result]
     elif count == 1:
         is_wrapped = type(result) is tuple and len(result) == 1 and type(result[0]) is list
@@ -48,6 +48,8 @@ def flatten(result: Any, layout: Layout, role: str = "output") -> list[Any]:
         raise ValidationError(
             f"{plural(len(parts), 'value')}, but the op has {plural(count, role)}{names}"
         )
+    if layout.is_flat:
+        return list(parts)
     flat = []
     for arg, length, part in zip(layout.args, layout.lengths, parts, strict=True):
         if length is None:
@@ -70,7 +72,7 @@ class _Mismatch(Exception):
     """Has what was found and what was wanted."""
 
 
-def _check(value: Any, dtype: DType, shape: Shape, device: Device) -> Any:
+def _check(value: Any, dtype: DType, shape: Shape, device: Library) -> Any:
     array = unwrap(value)
     if device is CPU and dtype is dtypes.STRING and isinstance(array, str | bytes):
         array = np.array(array, object)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from opforge.binding.binder import Binding
-from opforge.data.libraries import Device
+from opforge.data.libraries import Library
 from opforge.defs.op_def import OpDef
 from opforge.dispatch.kernel import Kernel
 from opforge.dispatch.launcher import Launcher
@@ -18,14 +18,14 @@ from opforge.support.caching import remember
 class KernelTable:
     """The kernels never change. Registering makes a new table, which retires these caches."""
 
-    __slots__ = ("_launchers", "_selected", "kernels", "op_def", "shortcuts")
+    __slots__ = ("_launchers", "_selected", "kernels", "op_def", "prepared")
 
     def __init__(self, op_def: OpDef, kernels: tuple[Kernel, ...] = ()) -> None:
         self.op_def, self.kernels = op_def, kernels
         self._selected: dict[Hashable, Kernel] = {}
         self._launchers: dict[Hashable, Launcher] = {}
-        self.shortcuts: dict[Hashable, Any] = {}
-        """For eager calls: from the arguments' dtypes, shapes and values straight to a kernel."""
+        self.prepared: dict[Hashable, Callable[..., Any]] = {}
+        """From the key of a call's arguments to the function that a handler made for it."""
 
     def with_kernel(self, kernel: Kernel, replace: bool) -> KernelTable:
         kept = [old for old in self.kernels if not self._gives_way(old, kernel, replace)]
@@ -49,7 +49,7 @@ class KernelTable:
             and not is_same_run
         )
 
-    def select(self, binding: Binding, device: Device, label: str) -> Kernel:
+    def select(self, binding: Binding, device: Library, label: str) -> Kernel:
         key = binding, device, label
         kernel = self._selected.get(key)
         if kernel is None:
@@ -58,11 +58,11 @@ class KernelTable:
                 remember(self._selected, key, kernel)
         return kernel
 
-    def covers(self, binding: Binding, device: Device) -> bool:
-        """Whether at least one kernel without a label fits."""
-        return any(not miss(kernel, device.name, "", binding.attrs) for kernel in self.kernels)
+    def covers(self, binding: Binding, device: Library, label: str = "") -> bool:
+        """Whether at least one kernel fits."""
+        return any(not miss(kernel, device.name, label, binding.attrs) for kernel in self.kernels)
 
-    def launcher(self, kernel: Kernel, binding: Binding, device: Device) -> Launcher:
+    def launcher(self, kernel: Kernel, binding: Binding, device: Library) -> Launcher:
         """A launcher that equal calls share, and with it the instance of a class kernel."""
         key = kernel, binding, device
         launcher = self._launchers.get(key)

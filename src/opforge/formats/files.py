@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar, cast
 
 from opforge.core.op import Op, register_op
 from opforge.core.registry import DEFAULT, Registry
+from opforge.data.libraries import NO_DEVICE, device_scope
 from opforge.errors import FormatError, RegistrationError, ValidationError
 from opforge.formats.atomic import replacing
 from opforge.formats.lookalikes import refuse_lookalike
@@ -19,7 +20,7 @@ from opforge.graph.graph import Graph
 from opforge.graph.node import Node, Value, ancestors
 from opforge.graph.placing import place_loaded
 from opforge.support.messages import brief, listing, printable
-from opforge.support.scope import NO_DEVICE, contained, device_scope
+from opforge.support.scope import contained
 
 if TYPE_CHECKING:
     from opforge.formats.summary import Summary

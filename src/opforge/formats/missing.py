@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from opforge.core.gradient_rules import GRADIENT_SUFFIX
 from opforge.core.op import Op
-from opforge.core.registry import DEFAULT, STANDARD_OPS, Registry, is_standard
+from opforge.core.registry import DEFAULT, STANDARD_OPS, Registry
 from opforge.errors import FormatError
+from opforge.plugins import is_standard
 from opforge.support.messages import brief, listing, plural, printable, shorten
 
 _MAX_STARTERS = 20
@@ -36,7 +37,7 @@ def module_of(op: Op) -> str | None:
     """What a file records of a user's op. A standard op has None."""
     if op.parent:
         return module_of(op.parent)
-    if is_standard(op):
+    if is_standard(op.origin):
         return None
     return op.origin.importer or op.origin.module
 

@@ -8,14 +8,15 @@ from typing import Any
 
 from opforge.core.call import Call
 from opforge.data.dtypes import DTypeLike
-from opforge.data.libraries import CPU, Device, device_of, get_device
+from opforge.data.libraries import CPU, Library, device_scope, get_device, library_of
 from opforge.data.shapes import ShapeLike
 from opforge.data.tensor import Tensor, unwrap
 from opforge.errors import OpForgeError, ValidationError
 from opforge.graph.builtins import Const, Placeholder
 from opforge.graph.graph import Graph, check_name
 from opforge.graph.node import Node, Value
-from opforge.support.scope import Scope, active_scope, device_scope, entered
+from opforge.graph.scope import Scope
+from opforge.support.scope import active_scope, setting
 
 
 def constant(value: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Any:
@@ -27,7 +28,7 @@ def constant(value: Any, dtype: DTypeLike | None = None, name: str | None = None
         raise error.blame(Const.name, name) from None
     if scope is None:
         return tensor
-    device = device_of(unwrap(tensor)) or CPU
+    device = library_of(unwrap(tensor)) or CPU
     attrs = {"value": device.to_numpy(tensor.data), "dtype": tensor.dtype}
     place = None if device is CPU or device_scope.get().device else device
     return _source(scope.graph, Call(Const, (), (), attrs, name), place)
@@ -52,7 +53,7 @@ def name_scope(name: str) -> Iterator[None]:
     if scope:
         prefix = scope.graph.claim_prefix(scope.prefix + name.removesuffix("/"))
         scope = scope._replace(prefix=prefix, outer=scope)
-    with entered(scope):
+    with setting(active_scope, scope):
         yield
 
 
@@ -64,15 +65,15 @@ def control_dependencies(dependencies: Iterable[Any]) -> Iterator[None]:
     items, scope = list(dependencies), active_scope.get()
     graphs = [item.graph for item in items if isinstance(item, Node | Value)]
     if graphs or scope:
-        graph: Graph = graphs[0] if graphs else scope.graph  # type: ignore[union-attr]
+        graph: Graph = graphs[0] if graphs else scope.graph
         inner = graph.scope()
         nodes = dict.fromkeys([*inner.control_inputs, *map(graph.own_node, items)])
         scope = Scope(graph, inner.prefix, tuple(nodes), scope)
-    with entered(scope):
+    with setting(active_scope, scope):
         yield
 
 
-def _source(graph: Graph, call: Call, device: Device | None) -> Value:
+def _source(graph: Graph, call: Call, device: Library | None) -> Value:
     try:
         value: Value = graph.add(call, device).outputs[0]
     except OpForgeError as error:

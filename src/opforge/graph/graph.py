@@ -4,25 +4,30 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-from opforge.core.call import Call, Outcome
-from opforge.core.handlers import Frontend, register_frontend
+from opforge.core.call import BoundCall, Call
+from opforge.core.handlers import choose
 from opforge.core.op import Op
-from opforge.data.arrays import Array
-from opforge.data.dtypes import DType
-from opforge.data.libraries import Device, get_device
-from opforge.data.shapes import Shape
-from opforge.errors import NodeLookupError, OpForgeError, ValidationError
+from opforge.data.libraries import Library, get_device
+from opforge.defs.layout import Layout
+from opforge.errors import NodeLookupError, ValidationError, blaming
 from opforge.graph import drawing
 from opforge.graph.node import Node, Value
+from opforge.graph.scope import Scope
 from opforge.graph.validation import make_node
 from opforge.support.forks import new_lock
 from opforge.support.location import Location, user_location
 from opforge.support.messages import brief, plural, suggest
-from opforge.support.scope import Scope, active_scope
+from opforge.support.scope import active_scope
 
 _OUTPUT_NAME = re.compile(r"(.*):([0-9]{1,9})", re.DOTALL)
+
+
+class Added(NamedTuple):
+    node: Node
+    outputs: Sequence[Value]
+    """What the caller gets, which a subclass may give in place of the node's own."""
 
 
 class Graph:
@@ -86,24 +91,27 @@ class Graph:
         made_at: Location | None = None,
     ) -> Node:
         """Add a node as files store one: with flat inputs, its full name and no scope."""
-        try:
-            lengths = _list_lengths(op, len(inputs), attrs)
+        with blaming(op.name, name):
             scope = Scope(self, "", tuple(map(self.own_node, control_inputs)))
-            call = Call(op, inputs, lengths, attrs, name, label)
+            call = Call(op, inputs, _list_lengths(op, len(inputs), attrs), attrs, name, label)
             place = get_device(device) if device else None
-            return self._add(call, scope, made_at or user_location(), place)
-        except OpForgeError as error:
-            raise error.blame(op.name, name)  # noqa: B904 (it keeps its cause)
+            bound = choose(inputs).bind(call)
+            return self._add(bound, inputs, scope, made_at or user_location(), place)
 
-    def add(self, call: Call, device: Device | None = None) -> Outcome:
+    def add(self, call: Call, device: Library | None = None) -> Added:
         """Add a node in the current scope. `device` overrules the one that it would get."""
-        # A user's call is at least three frames away, whether of an op or of `of.constant`.
-        node = self._add(call, self.scope(), user_location(skip=3), device)
-        return Outcome(node.binding, node.outputs, node)
+        return self.add_bound(choose(call.inputs).bind(call), call.inputs, device)
+
+    def add_bound(
+        self, call: BoundCall, inputs: Sequence[Any], device: Library | None = None
+    ) -> Added:
+        """Every new node but a loaded one comes this way."""
+        node = self._add(call, inputs, self.scope(), user_location(), device)
+        return Added(node, node.outputs)
 
     def scope(self) -> Scope:
         """The innermost scope that the running code has entered in this graph."""
-        scope = active_scope.get()
+        scope: Scope | None = active_scope.get()
         while scope and scope.graph is not self:
             scope = scope.outer
         return scope or Scope(self)
@@ -123,21 +131,28 @@ class Graph:
             self._prefixes.add(prefix)
         return prefix + "/"
 
-    def _add(self, call: Call, scope: Scope, made_at: Location, device: Device | None) -> Node:
+    def _add(
+        self,
+        call: BoundCall,
+        inputs: Sequence[Any],
+        scope: Scope,
+        made_at: Location,
+        device: Library | None,
+    ) -> Node:
         if call.name is not None:
             check_name(call.name)
-        node, constants = make_node(call, self, made_at, device)
+        node, constants = make_node(call, inputs, self, made_at, device)
         node.control_inputs, node.label = scope.control_inputs, call.label
         with self._lock:
             name = self._node_name(call, scope)
             if constants:
-                slots = [slot.replace("[", "_").rstrip("]") for slot in call.input_names()]
+                slots = [slot.replace("[", "_").rstrip("]") for slot in call.binding.inputs.names]
                 for position, constant in constants.items():
                     self._insert(constant, self._unused(f"{name}/{slots[position]}", self._nodes))
             self._insert(node, name)
         return node
 
-    def _node_name(self, call: Call, scope: Scope) -> str:
+    def _node_name(self, call: BoundCall, scope: Scope) -> str:
         if call.name is None:
             return self._unused(scope.prefix + call.op.name.replace(">", "_"), self._nodes)
         name = scope.prefix + call.name
@@ -234,37 +249,7 @@ def _list_lengths(op: Op, count: int, attrs: Mapping[str, Any]) -> tuple[int | N
     lengths: tuple[int | None, ...] = (None,) * len(op_def.inputs)
     if any(map(op_def.is_list, op_def.inputs)):
         lengths = op_def.resolve(attrs).inputs.lengths
-    needed = sum(1 if length is None else length for length in lengths)
+    needed = Layout(op_def.inputs, lengths).count
     if count != needed:
         raise ValidationError(f"it has {plural(count, 'input')}, but needs {needed}")
     return lengths
-
-
-class _GraphFrontend(Frontend):
-    precedence = 1
-
-    def claims(self, cls: type) -> bool:
-        return cls is Value
-
-    def run(self, call: Call) -> Outcome:
-        # The graph comes from the inputs, since a new thread does not inherit the scope.
-        for value in call.inputs:
-            if type(value) is Value:
-                break
-        graph: Graph = value.node.graph
-        return graph.add(call)
-
-    def dtype_of(self, value: Value) -> DType:
-        return value.dtype
-
-    def shape_of(self, value: Value) -> Shape:
-        return value.shape
-
-    def constant_value(self, value: Value) -> Array | None:
-        scope = active_scope.get()
-        if value.constant is not None and scope and scope.graph is value.graph:
-            value.node.is_pinned = True
-        return value.constant
-
-
-register_frontend(_GraphFrontend())

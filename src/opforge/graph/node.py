@@ -12,12 +12,13 @@ from opforge.binding.binder import Binding
 from opforge.core.op import Op
 from opforge.data.arrays import Array
 from opforge.data.dtypes import STRING, DType
-from opforge.data.libraries import Device
+from opforge.data.libraries import Library
 from opforge.data.operators import Operators, apply
 from opforge.data.shapes import Shape
-from opforge.errors import ValidationError
+from opforge.errors import ValidationError, blaming
 from opforge.graph.builtins import Const
 from opforge.support.location import Location
+from opforge.support.trees import reachable
 
 if TYPE_CHECKING:
     from opforge.graph.graph import Graph
@@ -54,7 +55,7 @@ class Node:
         binding: Binding,
         inputs: tuple[Value, ...],
         shapes: tuple[Shape, ...],
-        device: Device,
+        device: Library,
         made_at: Location,
     ) -> None:
         self.op, self.binding, self.inputs = op, binding, inputs
@@ -77,6 +78,17 @@ class Node:
     def attrs(self) -> Mapping[str, Any]:
         """Every attr, with defaults and inferred ones."""
         return self.binding.attrs
+
+    def copy(self, inputs: tuple[Value, ...], device: Library) -> Node:
+        """A node like this one, for a plan. It belongs to no graph yet."""
+        shapes = tuple([value.shape for value in self.outputs])
+        copy = Node(self.op, self.binding, inputs, shapes, device, self.made_at)
+        copy.name, copy.label = self.name, self.label
+        return copy
+
+    def blamed(self) -> blaming:
+        """For a `with` block whose errors are to name this node."""
+        return blaming(self.op.name, self.name, self.made_at)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self.graph).node, (self.graph, self.name)
@@ -149,11 +161,4 @@ class _Sameness:
 
 def ancestors(roots: Iterable[Node], parents: Callable[[Node], Iterable[Node]]) -> list[Node]:
     """The roots and all that `parents` leads to, in an order in which they can run."""
-    found = set(roots)
-    pending = list(found)
-    while pending:
-        for parent in parents(pending.pop()):
-            if parent not in found:
-                found.add(parent)
-                pending.append(parent)
-    return sorted(found, key=lambda node: node.position)
+    return sorted(reachable(roots, parents), key=lambda node: node.position)

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
 
 from opforge.binding.binder import Binding
 from opforge.core.op import Op
-from opforge.data.libraries import CPU, Device, get_device
-from opforge.dispatch.selection import miss
+from opforge.data.libraries import CPU, DeviceScope, Library, device_scope, get_device
 from opforge.graph.builtins import Const, Placeholder
-from opforge.graph.node import Node, Value
-from opforge.support.scope import DeviceScope, contained, device_scope, entered_device
-
-T = TypeVar("T")
+from opforge.graph.node import Node
+from opforge.support.scope import setting
 
 
 def device(name: str, *, fallback: bool = False) -> AbstractContextManager[None]:
@@ -23,30 +19,19 @@ def device(name: str, *, fallback: bool = False) -> AbstractContextManager[None]
     A Session moves their inputs there. With `fallback`, a node that has no kernel on the device
     goes on the CPU. Eager calls are not affected: they run where their inputs are.
     """
-    return entered_device(DeviceScope(get_device(name), fallback))
+    return setting(device_scope, DeviceScope(get_device(name), fallback))
 
 
-@contained
-def beside(value: Any, function: Callable[..., T], *args: Any) -> T:
-    """Make the calls of a gradient at `value`, whose rules know nothing of devices."""
-    scope = device_scope.get()
-    home = value.node.device if isinstance(value, Value) else None
-    device_scope.set(scope._replace(device=scope.device or home, host_data_follows=True))
-    return function(*args)
-
-
-def requested_device(op: Op, binding: Binding, label: str) -> Device | None:
+def requested_device(op: Op, binding: Binding, label: str) -> Library | None:
     """Where `of.device` puts a node. None outside it."""
     place, fallback, _ = device_scope.get()
     return CPU if place and fallback and not can_run(op, binding, label, place) else place
 
 
-def can_run(op: Op, binding: Binding, label: str, place: Device) -> bool:
+def can_run(op: Op, binding: Binding, label: str, place: Library) -> bool:
     if not all(map(place.has_dtype, (*binding.input_types, *binding.output_types))):
         return False
-    return op in (Const, Placeholder) or any(
-        not miss(kernel, place.name, label, binding.attrs) for kernel in op.kernels
-    )
+    return op in (Const, Placeholder) or op.kernel_table.covers(binding, place, label)
 
 
 def place_loaded(nodes: Iterable[Node]) -> None:

@@ -1,6 +1,5 @@
-"""Rewrites a private copy of the nodes that a run needs. A Session imports it on first use."""
+"""Rewrites a private copy of the nodes that a run needs."""
 
-from opforge.optimiser.passes import optimise as optimise
 from opforge.optimiser.rewrites import rewrite
 from opforge.optimiser.workspace import producer, readers
 

@@ -31,7 +31,7 @@ class Folder:
             return None
         self._allowance -= size
         try:
-            return node.op.launcher(node.binding, node.device, node.label).run(inputs)
+            return node.op.launcher(node.binding, node.device, node.label).run(inputs, "anything")
         except OpForgeError:  # it fails again when its turn comes, after what it waits for
             return None
 

@@ -7,21 +7,20 @@ from collections.abc import Collection, Sequence
 
 from opforge.core.op import Op
 from opforge.errors import DispatchError
-from opforge.graph.builtins import Const
+from opforge.graph.builtins import Const, Placeholder
 from opforge.graph.node import Node
-from opforge.optimiser import library, rewrites
+from opforge.optimiser import rewrites
 from opforge.optimiser.folding import Folder
 from opforge.optimiser.merging import Merger
 from opforge.optimiser.request import REWRITING_PASSES, Request, Rewritten
 from opforge.optimiser.sweep import Rule, Sweep
 from opforge.optimiser.workspace import Workspace
+from opforge.plugins import is_standard, load_plugins
 
 
 def optimise(request: Request, nodes: Sequence[Node], passes: Collection[str]) -> Rewritten | None:
     """`nodes` are those that the request needs. None means that they should run as they are."""
-    ops = {node.op for node in nodes}
-    has_standard = any(library.is_standard(op.origin) for op in ops)
-    library.load_rewrites(with_standard=has_standard)
+    load_plugins("rewrites", with_standard=bool(_standard({node.op for node in nodes})))
     # Where a kernel writes to its input, no value can be trusted to stay what it was.
     if any(node.binding.ref_inputs for node in nodes):
         return None
@@ -54,7 +53,7 @@ def _run_pass(name: str, workspace: Workspace, table: Sequence[rewrites.Rewrite]
     present = {node.op for node in workspace.order}
     rules: defaultdict[Op, list[Rule]] = defaultdict(list)
     # Only the standard ops are known to have no effects. A user's may print without saying so.
-    standard = [op for op in present if library.is_standard(op.origin)]
+    standard = _standard(present)
     if name == "constants":
         folder = Folder(workspace.order)
         rules.update((op, [folder]) for op in standard)
@@ -73,6 +72,10 @@ def _run_pass(name: str, workspace: Workspace, table: Sequence[rewrites.Rewrite]
             sweep.forward()
 
 
+def _standard(ops: set[Op]) -> list[Op]:
+    return [op for op in ops - {Const, Placeholder} if is_standard(op.origin)]
+
+
 def _is_pure(node: Node) -> bool:
     if node.op is Const:
         return True
@@ -80,4 +83,4 @@ def _is_pure(node: Node) -> bool:
         kernel = node.op.select(node.binding, node.device, node.label)
     except DispatchError:  # it ran on the host instead
         return False
-    return library.is_standard(kernel.origin) and not node.op.op_def.is_stateful
+    return is_standard(kernel.origin) and not node.op.op_def.is_stateful

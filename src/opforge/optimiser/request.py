@@ -1,9 +1,8 @@
-"""What a Session and the optimiser, which lies in a higher layer, tell each other."""
+"""What a Session and the optimiser tell each other."""
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from opforge.errors import ValidationError
@@ -16,8 +15,6 @@ REWRITING_PASSES = (
 )
 """In the order in which they run. The standard library supplies the rewrites that name ops."""
 PASSES = (*REWRITING_PASSES, "buffers")
-
-_OPTIMISER = "opforge.optimiser"
 
 Twin: TypeAlias = tuple[str, int]
 """A value of the user's graph, by its node's name and its index."""
@@ -50,8 +47,3 @@ def chosen_passes(optimise: bool, without: str | Iterable[str]) -> frozenset[str
             hint = suggest(str(name), PASSES) or f". There are: {listing(PASSES)}"
             raise ValidationError(f"the optimiser has no pass {brief(name)}{hint}")
     return frozenset(PASSES if optimise else ()).difference(names)
-
-
-def rewritten(request: Request, nodes: Sequence[Node], passes: Collection[str]) -> Rewritten | None:
-    result: Rewritten | None = importlib.import_module(_OPTIMISER).optimise(request, nodes, passes)
-    return result

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
 
-from opforge.core.call import Call, Outcome
+from opforge.core.call import BoundCall
 from opforge.core.op import Op
-from opforge.data.libraries import CPU, Device
+from opforge.data.libraries import CPU, Library
 from opforge.data.shapes import UNKNOWN
 from opforge.dispatch.table import KernelTable
 from opforge.errors import DispatchError, ValidationError
 from opforge.graph.builtins import Const, Placeholder
-from opforge.graph.graph import Graph
+from opforge.graph.graph import Added, Graph
 from opforge.graph.node import Node, Value
-from opforge.optimiser.library import is_standard
 from opforge.optimiser.request import Twin
+from opforge.plugins import is_standard
 from opforge.support.messages import brief
 
 
@@ -127,9 +128,8 @@ class Workspace(Graph):
 
     def _copy(self, node: Node, copies: dict[Value, Value]) -> Node:
         inputs = tuple([copies[value] for value in node.inputs])
-        shapes = tuple([value.shape for value in node.outputs])
-        copy = Node(node.op, node.binding, inputs, shapes, node.device, node.made_at)
-        copy.graph, copy.name, copy.label = self, node.name, node.label
+        copy = node.copy(inputs, node.device)
+        copy.graph = self
         # Shapes that were inferred from a constant's data no longer hold once it is fed.
         if not all(map(_tells_the_same, node.inputs, inputs)):
             self.infer_shapes(copy)
@@ -141,9 +141,11 @@ class Workspace(Graph):
             self.closed.add(copy)
         return copy
 
-    def add(self, call: Call, device: Device | None = None) -> Outcome:
+    def add_bound(
+        self, call: BoundCall, inputs: Sequence[Any], device: Library | None = None
+    ) -> Added:
         """On the CPU, even if the run happens inside `with of.device(...)`."""
-        return super().add(call, CPU)
+        return super().add_bound(call, inputs, CPU)
 
     def _insert(self, node: Node, name: str) -> None:
         node.graph, node.name = self, name

@@ -15,7 +15,8 @@ from opforge.binding.matching import match_patterns
 from opforge.data.shapes import Shape
 from opforge.defs.arg_def import ArgDef
 from opforge.defs.attr_def import AttrDef
-from opforge.defs.op_def import Layout, OpDef, Resolved
+from opforge.defs.layout import Layout
+from opforge.defs.op_def import OpDef, Resolved
 from opforge.defs.patterns import ANY_SIZE, BATCH, Arithmetic, Dim, Pattern, names_in
 from opforge.errors import ValidationError
 from opforge.support.messages import listing

@@ -80,6 +80,6 @@ def _properties(op: Op) -> Iterator[str]:
     constants = op.op_def.not_differentiable
     if constants and len(set(constants)) == len(op.op_def.inputs):
         yield "not differentiable"
-    elif op.gradient_rule or op.gradient_op or op.decomposed:
+    elif op.derivative.exists:
         exceptions = f" (except in {', '.join(map(code, constants))})" if constants else ""
         yield f"differentiable{exceptions}"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from opforge.graph.builtins import Const
 from opforge.graph.node import Node, Value
-from opforge.session.steps import Step
+from opforge.session.plan import Step
 from opforge.support.messages import printable, shorten
 
 _HEADINGS = ("Step", "Node", "Op", "Outputs", "Device", "Kernel")

@@ -9,13 +9,13 @@ from typing import Any
 from opforge.core.op import register_op
 from opforge.core.registry import Registry
 from opforge.data.dtypes import DType
-from opforge.data.libraries import CPU, Device
+from opforge.data.libraries import CPU, Library
 from opforge.defs.arg_def import ArgDef
 from opforge.defs.attr_def import AttrDef
 from opforge.defs.op_def import OpDef
 from opforge.dispatch.kernel import Kernel, KernelOptions
 from opforge.dispatch.launcher import Launcher
-from opforge.errors import DispatchError, OpForgeError, ValidationError
+from opforge.errors import DispatchError, ValidationError
 from opforge.graph.builtins import Const
 from opforge.graph.node import Node, Value
 from opforge.graph.placing import can_run
@@ -50,22 +50,27 @@ class Spread:
         # A write to a Ref would not reach a copy that was made before it.
         self._shares_copies = not any(node.binding.ref_inputs for node in nodes)
         self._computed: dict[Value, Value] = {}
-        self._copies: dict[tuple[Value, Device], Value] = {}
+        self._copies: dict[tuple[Value, Library], Value] = {}
         on_host = _size_arithmetic(nodes, fed)
         for node in nodes:
             if node.op is not Const:
-                self._run(node, _host_launcher(node) if node in on_host else launcher_of(node))
+                with node.blamed():
+                    is_moved = node in on_host
+                    launcher = (
+                        node.op.launcher(node.binding, CPU, "") if is_moved else launcher_of(node)
+                    )
+                self._run(node, launcher)
         self.fetches = [self._read(value, value.node.device) for value in fetches]
 
     def _run(self, node: Node, launcher: Launcher) -> None:
         places = launcher.input_devices
         for position in node.binding.ref_inputs:
             if (home := self._source(node.inputs[position]).node.device) is not places[position]:
-                name, _ = node.binding.inputs.slots()[position]
+                name = node.binding.inputs.names[position]
                 raise ValidationError(
                     f"input {name} is a Ref on {home}, so the node cannot run on {launcher.device}"
                 ).blame(node.op.name, node.name, node.made_at)
-        copy = _copy(node, tuple(map(self._read, node.inputs, places)), launcher.output_device)
+        copy = node.copy(tuple(map(self._read, node.inputs, places)), launcher.output_device)
         self._add(copy, launcher)
         self._computed.update(zip(node.outputs, copy.outputs, strict=True))
 
@@ -76,7 +81,7 @@ class Spread:
             self._computed[value] = self._constant(value.node, value.node.device)
         return self._computed[value]
 
-    def _read(self, value: Value, place: Device) -> Value:
+    def _read(self, value: Value, place: Library) -> Value:
         if not self._shares_copies:
             return self._move(self._source(value), place)
         if (value, place) not in self._copies:
@@ -88,15 +93,15 @@ class Spread:
             )
         return self._copies[value, place]
 
-    def _constant(self, node: Node, place: Device) -> Value:
+    def _constant(self, node: Node, place: Library) -> Value:
         """A plan puts a constant on a device once, so it needs no move."""
         if not place.has_dtype(dtype := node.outputs[0].dtype):
             error = ValidationError(f"device {place} has no dtype {dtype}")
             raise error.blame(node.op.name, node.name, node.made_at)
-        self.nodes.append(_copy(node, (), place))
+        self.nodes.append(node.copy((), place))
         return self.nodes[-1].outputs[0]
 
-    def _move(self, value: Value, place: Device) -> Value:
+    def _move(self, value: Value, place: Library) -> Value:
         origin = value.node
         if origin.device is place:
             return value
@@ -151,26 +156,12 @@ def _has_host_outputs(node: Node) -> bool:
         return False
 
 
-def _host_launcher(node: Node) -> Launcher:
-    try:
-        return node.op.launcher(node.binding, CPU, "")
-    except OpForgeError as error:
-        raise error.blame(node.op.name, node.name, node.made_at)  # noqa: B904 (it keeps its cause)
-
-
-def _copy(node: Node, inputs: tuple[Value, ...], place: Device) -> Node:
-    shapes = tuple([value.shape for value in node.outputs])
-    copy = Node(node.op, node.binding, inputs, shapes, place, node.made_at)
-    copy.name, copy.label = node.name, node.label
-    return copy
-
-
 @functools.lru_cache(maxsize=256)
-def _mover(dtype: DType, source: Device, target: Device) -> Launcher:
+def _mover(dtype: DType, source: Library, target: Library) -> Launcher:
     def move(array: Any) -> Any:
         return target.receive(array, source)
 
     move.__name__ = f"{source}_to_{target}"
     options = KernelOptions.read(Move.op_def, target.name, None, 0, {})
     kernel = Kernel.of(Move.op_def, move, options, Move.origin)
-    return Launcher(kernel, Move.binder.bind((dtype,), (None,), {}), target)
+    return Launcher(kernel, Move.binder.bind((dtype,), (None,), {}), target, source)

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import operator
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
+
+from attrs import frozen
 
 from opforge.data.libraries import CPU
 from opforge.dispatch.launcher import Launcher
@@ -13,10 +17,21 @@ from opforge.graph.builtins import Const, Placeholder
 from opforge.graph.node import Node, Value, ancestors
 from opforge.session.instances import Resident
 from opforge.session.moves import Spread, spans_devices
-from opforge.session.steps import Step, quickest, run_in_full, run_isolated
+from opforge.support.codegen import Function, compose
 
-_UNUSED = 0
-"""The slot for outputs that nothing reads."""
+
+@frozen(eq=False)
+class Step:
+    """It runs as `slots[outputs] = launch(*read(slots))`."""
+
+    node: Node
+    launcher: Launcher
+    launch: Function
+    read: Callable[[list[Any]], Sequence[Any]]
+    outputs: int | slice
+    freed: tuple[int, ...]
+    """The slots that no later step reads."""
+    is_fetched: bool
 
 
 class Plan:
@@ -33,39 +48,42 @@ class Plan:
         nodes = needed(fetches, targets, set(fed))
         self._tables = {node.op: node.op.kernel_table for node in nodes}
         if spans_devices(nodes, fed):
-            spread = Spread(nodes, fetches, set(fed), functools.partial(_blamed, launcher_of))
+            spread = Spread(nodes, fetches, set(fed), launcher_of)
             nodes, fetches, launcher_of = spread.nodes, spread.fetches, spread.launchers.__getitem__
         computed = [node for node in nodes if node.op is not Const]
         self._has_refs = any(node.binding.ref_inputs for node in computed)
-        last_reader = {value: node for node in computed for value in node.inputs}
-        kept, given = set(fetches), set(fed)
-        slots = {value: slot for slot, value in enumerate({*given, *kept, *last_reader}, 1)}
-        # A fetch gets the kernel's own array where it can, since a read-only view must be copied.
-        own = [v for v in kept - given if v.node.op is not Const and not self._has_refs]
-        result_slots = {value: slot for slot, value in enumerate(own, len(slots) + 1)}
-        self._size = len(slots) + len(result_slots) + 1
-        self._fed = [(slots[value], value.node.device) for value in fed]
-        self._fetched = [(result_slots.get(v, slots[v]), v.node.device) for v in fetches]
+        made = itertools.chain.from_iterable(node.outputs for node in nodes)
+        written = {value: slot for slot, value in enumerate(made, len(fed))}
+        slots = written | {value: slot for slot, value in enumerate(fed)}
+        last_reader = {slots[value]: node for node in computed for value in node.inputs}
+        self._size = len(fed) + len(written)
+        self._fed_devices = [value.node.device for value in fed]
+        self._fetched = [(slots[value], value.node.device) for value in fetches]
+        kept = {slot for slot, _ in self._fetched}
         self._constants = {
-            slots[node.outputs[0]]: constant_of(node)
+            slot: constant_of(node)
             for node in nodes
-            if node.op is Const and node.outputs[0] in slots
+            if node.op is Const
+            and ((slot := written[node.outputs[0]]) in last_reader or slot in kept)
         }
-        runner_of = functools.cache(quickest)
+        launch_of = functools.cache(self._launch_of)
 
         def step(node: Node) -> Step:
-            launcher = _blamed(launcher_of, node)
-            inputs = tuple([slots[value] for value in node.inputs])
-            outputs = tuple(
-                [_UNUSED if v in given else slots.get(v, _UNUSED) for v in node.outputs]
+            with node.blamed():
+                launcher = launcher_of(node)
+            inputs, outputs = [slots[v] for v in node.inputs], [written[v] for v in node.outputs]
+            freed = {
+                slot for slot in inputs + outputs if last_reader.get(slot, node) is node
+            } - kept
+            return Step(
+                node,
+                launcher,
+                launch_of(launcher),
+                _reader(node, inputs),
+                outputs[0] if node.binding.outputs.is_single else _run_of(outputs),
+                tuple(freed),
+                not kept.isdisjoint(outputs),
             )
-            results = tuple([(v.index, result_slots[v]) for v in node.outputs if v in result_slots])
-            dying = {slots[v] for v in node.inputs if last_reader[v] is node and v not in kept}
-            freed = (*dying, _UNUSED) if _UNUSED in outputs else tuple(dying)
-            run = (
-                run_isolated if self._has_refs else run_in_full if results else runner_of(launcher)
-            )
-            return Step(node, launcher, run, inputs, outputs, results, freed)
 
         self.steps = list(map(step, computed))
 
@@ -76,29 +94,32 @@ class Plan:
 
     def run(self, feeds: Sequence[Any], steps: Iterable[Step]) -> list[Any]:
         """`steps` are this plan's, perhaps passed through something that watches them."""
-        slots = self._load(feeds)
+        slots = [*feeds, *[None] * (self._size - len(feeds))]
+        for slot, constant in self._constants.items():
+            slots[slot] = constant.device.copy(constant.array) if self._has_refs else constant.array
         for step in steps:
-            run = step.run  # as a local, it is called without a search for a method
+            launch, read = step.launch, step.read  # as locals, they are not searched for as methods
             try:
-                run(step, slots)
+                slots[step.outputs] = launch(*read(slots))
             except OpForgeError as error:
-                node = step.node
-                raise error.blame(node.op.name, node.name, node.made_at)  # noqa: B904
+                error.blame(step.node.op.name, step.node.name, step.node.made_at)
+                raise
             for slot in step.freed:
                 slots[slot] = None
         return self._detached([slots[slot] for slot, _ in self._fetched], feeds)
 
-    def _load(self, feeds: Sequence[Any]) -> list[Any]:
-        slots: list[Any] = [None] * self._size
-        for (slot, device), array in zip(self._fed, feeds, strict=True):
-            slots[slot] = array if self._has_refs else device.read_only(array)
-        for slot, constant in self._constants.items():
-            slots[slot] = constant.device.copy(constant.array) if self._has_refs else constant.array
-        return slots
+    def _launch_of(self, launcher: Launcher) -> Function:
+        """Where any kernel writes to an input, no value may be a view of another."""
+        binding = launcher.binding
+        launch = launcher.prepare("refs" if self._has_refs else "anything")
+        if binding.ref_inputs and launcher.device is CPU:
+            launch = functools.partial(_launch_on_refs, launcher, launch)
+        finish = None if binding.outputs.is_single else binding.outputs.unpack
+        return compose(finish, launch, [None] * len(binding.inputs.args))
 
     def _detached(self, results: list[Any], feeds: Sequence[Any]) -> list[Any]:
         for device in {device for _, device in self._fetched}:
-            others = [x for (_, at), x in zip(self._fed, feeds, strict=True) if at is device]
+            others = [x for at, x in zip(self._fed_devices, feeds, strict=True) if at is device]
             if device is not CPU:  # on the CPU, constants are read-only and so get copied
                 others += [c.array for c in self._constants.values() if c.device is device]
             positions = [i for i, (_, at) in enumerate(self._fetched) if at is device]
@@ -126,8 +147,20 @@ def needed(fetches: Iterable[Value], targets: Iterable[Node], fed: Collection[Va
     return nodes
 
 
-def _blamed(launcher_of: Callable[[Node], Launcher], node: Node) -> Launcher:
-    try:
-        return launcher_of(node)
-    except OpForgeError as error:
-        raise error.blame(node.op.name, node.name, node.made_at)  # noqa: B904 (it keeps its cause)
+def _reader(node: Node, inputs: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    """A function from all slots to the node's arguments."""
+    read = operator.itemgetter(*inputs) if len(inputs) > 1 else operator.itemgetter(_run_of(inputs))
+    layout = node.binding.inputs
+    return read if layout.is_flat else lambda slots: layout.group(read(slots))
+
+
+def _run_of(slots: list[int]) -> slice:
+    return slice(slots[0], slots[-1] + 1) if slots else slice(0)
+
+
+def _launch_on_refs(launcher: Launcher, launch: Function, *args: Any) -> Any:
+    layout = launcher.binding.inputs
+    for (name, arg), array in zip(layout.slots(), layout.spread(args), strict=True):
+        if arg.is_ref and not array.flags.writeable:
+            raise ValidationError(f"input {name} is a Ref, but its feed is read-only")
+    return launch(*args)

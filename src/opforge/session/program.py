@@ -11,11 +11,10 @@ from opforge.dispatch.launcher import Launcher
 from opforge.errors import OpForgeError
 from opforge.graph.graph import Graph
 from opforge.graph.node import Node
-from opforge.optimiser import request as optimising
+from opforge.optimiser.passes import optimise
 from opforge.optimiser.request import REWRITING_PASSES, Request, Rewritten
 from opforge.session.instances import Instances
-from opforge.session.plan import Plan, needed
-from opforge.session.steps import Step
+from opforge.session.plan import Plan, Step, needed
 
 
 class _MadeNodeFailed(Exception):
@@ -31,7 +30,7 @@ class Program:
         self._rewritten: Rewritten | None = None
         if any(name in passes for name in REWRITING_PASSES):
             nodes = needed(request.fetches, request.targets, set(request.fed))
-            self._rewritten = optimising.rewritten(request, nodes, passes)
+            self._rewritten = optimise(request, nodes, passes)
         if self._rewritten is None:
             self.plan = Plan(*request, instances.of_node, instances.of_constant)
         else:
@@ -84,12 +83,10 @@ class Program:
 
 
 def _guarded(step: Step) -> Step:
-    run = step.run
-
-    def guarded(step: Step, slots: list[Any]) -> None:
+    def launch(*args: Any) -> Any:
         try:
-            run(step, slots)
+            return step.launch(*args)
         except OpForgeError as error:
-            raise _MadeNodeFailed(error, step.node, [slots[i] for i in step.inputs]) from None
+            raise _MadeNodeFailed(error, step.node, step.node.binding.inputs.spread(args)) from None
 
-    return evolve(step, run=guarded)
+    return evolve(step, launch=launch)

@@ -6,8 +6,9 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
-from opforge.core.call import Operand
+from opforge.core.operands import Operand
 from opforge.data.dtypes import DType
+from opforge.data.libraries import NO_DEVICE, device_scope
 from opforge.data.shapes import Shape
 from opforge.dispatch.buffers import Pool, active_pool
 from opforge.errors import ValidationError
@@ -17,12 +18,12 @@ from opforge.graph.node import Node, Value
 from opforge.optimiser.request import PASSES, Request, chosen_passes
 from opforge.session.explaining import explain
 from opforge.session.instances import Instances
+from opforge.session.plan import Step
 from opforge.session.program import Program
-from opforge.session.steps import Step
 from opforge.support import trees
 from opforge.support.caching import remember
 from opforge.support.messages import brief
-from opforge.support.scope import NO_DEVICE, active_scope, contained, device_scope
+from opforge.support.scope import active_scope, contained
 
 _MAX_PLANS = 64
 
@@ -158,7 +159,7 @@ class Session:
 
         def lending() -> Iterator[Step]:
             for step in steps:
-                pool.is_open = not step.results  # a result must own its memory
+                pool.is_open = not step.is_fetched  # a result must own its memory
                 yield step
 
         active_pool.set(pool)

@@ -18,6 +18,16 @@ def remember(cache: dict[K, V], key: K, value: V, limit: int = 512) -> V:
     return cache.setdefault(key, value)
 
 
+class ByType(dict[type, V]):
+    """What `compute` gives for each class, which it is asked once."""
+
+    def __init__(self, compute: Callable[[type], V]) -> None:
+        self._compute = compute
+
+    def __missing__(self, cls: type) -> V:
+        return remember(self, cls, self._compute(cls))
+
+
 class cached_property(functools.cached_property[V]):
     """As from Python 3.12 on. In 3.11 it holds a lock, which a fork could leave held for good."""
 

@@ -36,30 +36,32 @@ class Origin(NamedTuple):
     def __str__(self) -> str:
         return str(self.location)
 
+    @property
+    def is_importable(self) -> bool:
+        """Whether another process can repeat it by an import, unlike a script's or a thread's."""
+        return self.importer != MAIN and self.importer in sys.modules
+
     def is_same_module(self, other: Origin) -> bool:
         # One file can run under two names, as a script does that is also imported.
         file = self.location.file
         return self.module == other.module or (file == other.location.file and os.path.isfile(file))
 
 
-def user_frame(skip: int = 0) -> tuple[FrameType, int]:
-    """The innermost frame outside opforge, and its `stacklevel` as seen from the caller.
-
-    Looking at a frame is slow, so `skip` passes over as many as are known to be ours.
-    """
-    frame, level = sys._getframe(1 + skip), 1 + skip
+def user_frame() -> tuple[FrameType, int]:
+    """The innermost frame outside opforge, and its `stacklevel` as seen from the caller."""
+    frame, level = sys._getframe(), 0
     while frame.f_globals.get("__name__", "")[:8] == "opforge." and (outer := frame.f_back):
         frame, level = outer, level + 1
     return frame, level
 
 
-def user_location(skip: int = 0) -> Location:
-    frame, _ = user_frame(1 + skip)
+def user_location() -> Location:
+    frame, _ = user_frame()
     return Location(frame.f_code.co_filename, frame.f_lineno)
 
 
 def user_origin() -> Origin:
-    frame = sys._getframe(1)
+    frame = sys._getframe()
     # Stop at a module's top level even in opforge, which declares two ops itself.
     while frame.f_back and _module_of(frame).startswith("opforge.") and not _is_top_level(frame):
         frame = frame.f_back

@@ -1,4 +1,4 @@
-"""Which graph, if any, the running code is building, and on which device."""
+"""Whether the running code is building a graph, and how to step out of that."""
 
 from __future__ import annotations
 
@@ -6,57 +6,23 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from typing import TYPE_CHECKING, NamedTuple, ParamSpec, TypeVar
-
-if TYPE_CHECKING:
-    from opforge.data.libraries import Device
-    from opforge.graph.graph import Graph
-    from opforge.graph.node import Node
+from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-
-class Scope(NamedTuple):
-    graph: Graph
-    prefix: str = ""
-    control_inputs: tuple[Node, ...] = ()
-    outer: Scope | None = None
-
-
-active_scope: ContextVar[Scope | None] = ContextVar("active_scope", default=None)
+active_scope: ContextVar[Any] = ContextVar("active_scope", default=None)
+"""The Scope of the graph that is being built, or None."""
 
 
 @contextmanager
-def entered(scope: Scope | None) -> Iterator[None]:
-    """Work in `scope`, or with None outside any graph."""
-    token = active_scope.set(scope)
+def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    """For a user's `with` block."""
+    token = variable.set(value)
     try:
         yield
     finally:
-        active_scope.reset(token)
-
-
-class DeviceScope(NamedTuple):
-    """It is apart from Scope, since `of.device` may enclose a graph that does not exist yet."""
-
-    device: Device | None = None
-    fallback: bool = False
-    host_data_follows: bool = False
-    """Whether inputs on the CPU join the others on their device, as literals always do."""
-
-
-NO_DEVICE = DeviceScope()
-device_scope: ContextVar[DeviceScope] = ContextVar("device_scope", default=NO_DEVICE)
-
-
-@contextmanager
-def entered_device(scope: DeviceScope) -> Iterator[None]:
-    token = device_scope.set(scope)
-    try:
-        yield
-    finally:
-        device_scope.reset(token)
+        variable.reset(token)
 
 
 def contained(function: Callable[P, T]) -> Callable[P, T]:

@@ -1,9 +1,11 @@
-"""Nested lists, tuples and dicts."""
+"""Walks over nested lists, tuples and dicts, and over graphs."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 def map_leaves(
@@ -23,4 +25,15 @@ def map_leaves(
 def leaves(tree: Any) -> list[Any]:
     found: list[Any] = []
     map_leaves(found.append, tree)
+    return found
+
+
+def reachable(roots: Iterable[T], parents: Callable[[T], Iterable[T]]) -> set[T]:
+    pending = list(roots)
+    found = set(pending)
+    while pending:
+        for parent in parents(pending.pop()):
+            if parent not in found:
+                found.add(parent)
+                pending.append(parent)
     return found

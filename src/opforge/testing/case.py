@@ -12,7 +12,7 @@ from opforge.binding.binder import Binding
 from opforge.core.op import Op
 from opforge.data.arrays import Array
 from opforge.data.dtypes import DType
-from opforge.data.libraries import CPU, Device, get_device
+from opforge.data.libraries import CPU, Library, get_device
 from opforge.dispatch.kernel import Kernel
 from opforge.dispatch.launcher import input_devices
 from opforge.errors import DispatchError, KernelError, MissingExtraError, ValidationError
@@ -87,7 +87,7 @@ class Route(NamedTuple):
     """A kernel on its device."""
 
     kernel: Kernel
-    device: Device
+    device: Library
     winner: Kernel
     """The kernel that dispatch picks for this device and label."""
 
@@ -115,7 +115,7 @@ class Route(NamedTuple):
         placed = [place.from_numpy(array) for place, array in zip(places, copies, strict=True)]
         try:
             launcher = case.op.kernel_table.launcher(self.kernel, case.binding, device)
-            outputs = launcher.run_isolated(placed)
+            outputs = launcher.run(placed)
         except KernelError as error:
             cause = error.__cause__
             kind = OUTPUTS if cause is None else WRITES if "read-only" in str(cause) else CRASH
@@ -161,7 +161,7 @@ def routes_for(case: Case) -> list[Route]:
     )
 
 
-def _device_for(kernel: Kernel, case: Case) -> Device | None:
+def _device_for(kernel: Kernel, case: Case) -> Library | None:
     """None if the kernel's device is not there, or cannot hold the inputs."""
     try:
         device = get_device(kernel.options.device)

@@ -20,6 +20,7 @@ from opforge.testing import reproduction
 from opforge.testing.case import Case, routes_for
 from opforge.testing.coverage import Coverage
 from opforge.testing.decompositions import check_decomposition
+from opforge.testing.frameworks import check_frameworks
 from opforge.testing.generation import Generator, smaller_cases
 from opforge.testing.gradients import check_gradient
 from opforge.testing.graphs import check_graph
@@ -40,8 +41,9 @@ CHECKS: list[Check] = [
     check_batched,
     check_commutative,
     check_gradient,
+    check_frameworks,
 ]
-"""What each case goes through once its kernels have run. Higher layers append their own."""
+"""What each case goes through once its kernels have run."""
 
 _NARROWING = (
     "If the op is not meant to take these inputs, say so with a pattern or a .check(), "
@@ -97,7 +99,8 @@ def examine(
         try:
             return _Examination(op, reference, int(seed), all_frameworks).run(samples)
         except ValidationError as error:
-            raise error.blame(op.name)  # noqa: B904 (it keeps its cause)
+            error.blame(op.name)
+            raise
         except SystemExit as error:  # a test run that ended here would seem to have passed
             message = f"the op's code raised {error!r}{_raised_at(error)}"
             failure = Failure(CRASH, message, reproduction.recheck(op, None, seed, CRASH))

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from opforge.autodiff.rules import differentiable_inputs, input_gradients
+from opforge.core import gradient_rules
+from opforge.core.call import BoundCall
 from opforge.data import arrays
 from opforge.data.arrays import Array
 from opforge.data.tensor import unwrap
@@ -33,7 +34,7 @@ class Point:
 
     def __init__(self, case: Case, route: Route, seed: int) -> None:
         self.case, self.route, self.seed = case, route, seed
-        self.needs = differentiable_inputs(case.binding)
+        self.needs = case.binding.differentiable_inputs
         self.positions = [i for i, need in enumerate(self.needs) if need]
         self.names = [f"the gradient of {case.input_names[i]}" for i in self.positions]
         self.outputs = route.run(case)
@@ -51,10 +52,12 @@ class Point:
 
         inputs, outputs, weights = map(place, (case.inputs, self.outputs, self.weights))
         with _blaming("the gradient"):
-            found = input_gradients(
-                case.op, case.binding, inputs, outputs, weights, needs or self.needs
-            )
+            found = self.vjp(inputs, outputs, weights, needs or self.needs)
             return [np.array(device.to_numpy(unwrap(x))) for x in found if x is not None]
+
+    def vjp(self, *rows: Sequence[Any]) -> list[Any]:
+        case = self.case
+        return case.op.derivative.vjp(BoundCall(case.op, case.binding), *rows)
 
     def gradients_at(self, case: Case) -> list[Array]:
         return Point(case, self.route, self.seed).gradients()
@@ -68,13 +71,10 @@ class Point:
 
 def check_gradient(trial: Trial) -> None:
     case, binding = trial.case, trial.case.binding
-    kinds = {dtype.kind for dtype in (*binding.input_types, *binding.output_types)}
-    has_float_output = any(dtype.kind == "float" for dtype in binding.output_types)
-    if "complex" in kinds or binding.ref_inputs or not has_float_output:
+    flows = any(binding.differentiable_inputs) and any(binding.differentiable_outputs)
+    if binding.is_complex or binding.ref_inputs or not flows:
         return
-    if not any(differentiable_inputs(binding)):
-        return
-    if not (case.op.gradient_rule or case.op.gradient_op or case.op.decomposed):
+    if not case.op.derivative.exists:
         trial.note("there is no gradient, and the op is not declared .not_differentiable()")
         return
     point = Point(case, trial.route, trial.seed)
@@ -111,12 +111,12 @@ def _blaming(subject: str) -> Iterator[None]:
 
 def _check_gradient_kernels(trial: Trial, point: Point) -> None:
     """They are kernels of an op of their own, and owe what any kernel does."""
-    case, derived = point.case, point.case.op.gradient_op
-    if case.op.gradient_rule or derived is None:
+    case, derived = point.case, point.case.op.derivative.kernel_op
+    if derived is None:
         return
     pairs = zip(point.weights, point.outputs, strict=True)
     weights = [output if weight is None else weight for weight, output in pairs]
-    attrs = {**case.binding.attrs, derived.op_def.attrs[-1].name: point.needs}
+    attrs = gradient_rules.pack(derived, case.binding, point.needs).binding.attrs
     call = Case.of(derived, attrs, [*case.inputs, *point.outputs, *weights])
     try:
         if routes := routes_for(call):
@@ -237,9 +237,7 @@ def _check_in_graph(trial: Trial, point: Point, eager: list[Array]) -> None:
                 weights = [w if w is None else staged.source(w, knowledge) for w in point.weights]
                 inputs, outputs = staged.inputs, staged.node.outputs
                 with staged.graph:
-                    built = input_gradients(
-                        case.op, case.binding, inputs, outputs, weights, point.needs
-                    )
+                    built = point.vjp(inputs, outputs, weights, point.needs)
                     values = [built[position] for position in point.positions]
                     values = [x if isinstance(x, Value) else constant(x) for x in values]
         except Fault:

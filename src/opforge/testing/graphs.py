@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opforge.data.arrays import Array
-from opforge.data.libraries import Device
+from opforge.data.libraries import Library
 from opforge.data.shapes import Shape, ShapeLike
 from opforge.errors import OpForgeError, ValidationError
 from opforge.graph.building import constant, placeholder
@@ -33,7 +33,7 @@ class Staged:
     """A case as the one node of a graph, whose inputs are as vague as `knowledge` says."""
 
     def __init__(self, case: Case, route: Route, knowledge: str) -> None:
-        self._device: Device = route.device
+        self._device: Library = route.device
         self._feeds: dict[Value, Any] = {}
         self.graph = Graph()
         self.inputs = [self.source(array, knowledge) for array in case.inputs]

@@ -67,7 +67,7 @@ class Reference:
         inputs = binding.inputs.group([array.copy() for array in case.inputs])
         try:
             result = self._function(*inputs, **functions.as_keywords(binding.attrs, self._keywords))
-            if binding.outputs.lengths == (None,) and not isinstance(result, tuple):
+            if binding.outputs.is_single and not isinstance(result, tuple):
                 result = np.asarray(result)
             return [arrays.plain(np.asarray(x)) for x in flatten(result, binding.outputs)]
         except Exception as error:

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from opforge.binding.signature import inferred_attrs, positional_attrs, signature_of
-from opforge.core.call import Call, Operand
+from opforge.core import eager
+from opforge.core.call import Call
+from opforge.core.calling import MISSING, Caller
 from opforge.core.op import Op, Sample
-from opforge.core.results import MISSING, Caller
+from opforge.core.operands import Operand
 from opforge.data import literals
 from opforge.data.arrays import Array
 from opforge.data.dtypes import DType
-from opforge.data.libraries import device_of
+from opforge.data.libraries import library_of
 from opforge.data.tensor import unwrap
 from opforge.defs.naming import parameter_name
 from opforge.defs.op_def import OpDef
@@ -65,7 +67,7 @@ def _read_sample(op_def: OpDef, item: Any) -> Sample:
 
 
 def _is_array(value: object) -> bool:
-    return isinstance(value, np.generic) or device_of(unwrap(value)) is not None
+    return isinstance(value, np.generic) or library_of(unwrap(value)) is not None
 
 
 def cases_from(op: Op, samples: list[Sample], source: str) -> Iterator[Case]:
@@ -88,7 +90,7 @@ def cases_from(op: Op, samples: list[Sample], source: str) -> Iterator[Case]:
     # Another int, such as an axis, may well not suit a sample's values.
     probes = probe_settings(op, [attr for attr in free if attr.kind == "float"])
     for index, (call, given) in enumerate(calls):
-        operands = [call.operand(position) for position in range(len(call.inputs))]
+        operands = list(map(Operand.of, call.inputs))
         attrs = dict(given.binding.attrs)
         types = [_fitted(setting, attrs) for setting in type_settings(op, call.attrs)]
         typed = _variants(op, operands, [attrs | setting for setting in ({}, *types)])
@@ -116,7 +118,7 @@ def _as_call(op: Op, sample: Sample) -> Call:
     inputs = [given.get(parameter_name(arg.name), MISSING) for arg in op_def.inputs]
     attrs = [given.get(parameter_name(attr.name), MISSING) for attr in positional_attrs(op_def)]
     attrs += [given.get(parameter_name(attr.name)) for attr in inferred_attrs(op_def)]
-    return Caller(op, "").make_call(inputs, attrs, None)
+    return Caller(op).make_call(inputs, attrs, None)
 
 
 def _as_given(call: Call) -> Case:
@@ -129,8 +131,7 @@ def _as_given(call: Call) -> Case:
         for value in (declared_types(attr) if attr.kind == "type" else usual_values(attr))[:1]
     }
     call = call._replace(attrs={**call.attrs, **missing})
-    operands = [call.operand(position) for position in range(len(call.inputs))]
-    binding = call.bind([operand.type for operand in operands])
+    binding, operands = eager.HANDLER.bind(call).binding, map(Operand.of, call.inputs)
     return Case.of(call.op, binding.attrs, list(map(_convert, operands, binding.input_types)))
 
 

@@ -15,7 +15,7 @@ from bridged_ops import pointwise, rms_norm
 from declaring import declare, raises
 from framework_modes import torch_compile
 from opforge.bridges import to_torch
-from opforge.bridges.torch import find
+from opforge.bridges.torch.definition import find
 from torch_models import Norm, reference, tensor
 
 # PyTorch's own modules use torch.jit as they are imported.

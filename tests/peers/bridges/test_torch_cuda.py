@@ -12,7 +12,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 import cupy_stand_in
 import opforge as of
 from declaring import declare, raises, unary
-from opforge.bridges.torch import cuda
+from opforge.bridges.torch import cuda, direct
 
 
 @pytest.fixture
@@ -23,6 +23,7 @@ def entered():
 
 @pytest.fixture
 def _cpu_as_gpu(monkeypatch):
+    monkeypatch.setattr(direct, "is_plain", lambda tensor: False)
     monkeypatch.setattr(cuda, "gpu_of", lambda inputs: torch.device("cpu"))
     monkeypatch.setattr(cuda, "require_one_device", lambda *args: None)
 

@@ -102,7 +102,9 @@ def test_a_name_that_another_library_has_kernels_for_is_not_passed_on():
     assert [torch_compile(op)(ONE) for op in (old, new)] == [2, 3]
 
 
-def test_a_name_tells_the_registries_of_modules_apart():
+def test_a_name_tells_the_registries_of_modules_apart(monkeypatch):
+    for module in ("lib.a", "lib.b"):
+        monkeypatch.setitem(sys.modules, module, type(sys)(module))
     a, b = (run_cell("Shared", by, "of.Registry()", f"lib.{m}") for m, by in (("a", 2), ("b", 3)))
     assert saved_name(b) == "opforge::Shared__in_lib_x2e_b"
     assert saved_name(a) == "opforge::Shared__in_lib_x2e_a"

@@ -7,11 +7,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from opforge.bridges import derivatives
-from opforge.bridges.bound import BoundCall
 from opforge.bridges.tensorflow import private
 from opforge.bridges.tensorflow.tensors import as_tensor
-from opforge.core.registry import is_standard
+from opforge.core import handlers
+from opforge.core.call import BoundCall
+from opforge.core.tape import Tape
+from opforge.plugins import is_standard
 
 
 def record(
@@ -23,10 +24,12 @@ def record(
 
     def backward(*gradients: Any) -> list[Any]:
         if not is_recorded:
-            derivatives.require_forward_mode(call)
+            call.op.derivative.require_forward_mode(call.binding)
         # A second derivative needs outputs that the tapes know. Forward mode asks before they do,
         # and so has the call made again.
-        known = outputs if is_recorded or call.has_effects else call.repeat(tensors)
+        known = outputs
+        if not (is_recorded or call.has_effects):
+            known = call.binding.outputs.unpack(handlers.repeat(call, tensors))
         return of_inputs(call, tensors, known, gradients, needs)
 
     is_recorded = False
@@ -45,18 +48,17 @@ def of_inputs(
         tf.zeros_like(y) if dy is None else tf.convert_to_tensor(dy)
         for y, dy in zip(outputs, gradients, strict=True)
     ]
-    if _may_lose_terms(call, tensors):
-        found = derivatives.guarded_gradients(call, tensors, outputs, dense, needs)
-    else:
-        found = call.gradients(tensors, outputs, dense, needs)
-    return list(map(as_tensor, found))
+    tape, varying = Tape(), call.binding.differentiable_outputs
+    if _may_lose_terms(call, tensors):  # a Tracer refuses to go anywhere but to an op
+        tensors = tape.watch(tensors, needs)
+        outputs, dense = tape.watch(outputs, varying), tape.watch(dense, varying)
+    with tape:
+        found = call.op.derivative.vjp(call, tensors, outputs, dense, needs)
+    return list(map(as_tensor, tape.primals(found)))
 
 
 def _may_lose_terms(call: BoundCall, tensors: Sequence[Any]) -> bool:
     """NumPy can read an eager tensor, and a tape that follows the rule then sees a constant."""
-    return bool(
-        private.is_recording()
-        and call.op.gradient_rule
-        and not is_standard(call.op)
-        and not all(map(tf.is_symbolic_tensor, tensors))
-    )
+    rule = call.op.gradient_rule
+    is_users = rule is not None and not is_standard(rule.origin)
+    return is_users and private.is_recording() and not all(map(tf.is_symbolic_tensor, tensors))

@@ -15,8 +15,8 @@ import tensorflow as tf
 from attrs import frozen
 
 from opforge.bridges.batching import fold, maps_in_one_call
-from opforge.bridges.bound import BoundCall
 from opforge.bridges.tensorflow import gradients, private, tensors
+from opforge.core.call import BoundCall
 from opforge.data.arrays import Array
 from opforge.errors import DispatchError, OpForgeError
 

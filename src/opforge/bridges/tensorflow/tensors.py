@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from opforge.binding.binder import Dims
-from opforge.bridges.bound import BoundCall
+from opforge.core.call import BoundCall
 from opforge.core.handlers import constant_value, dtype_of
 from opforge.data import dtypes
 from opforge.data.arrays import Array

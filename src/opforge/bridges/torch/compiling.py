@@ -1,38 +1,26 @@
-"""What `torch.compile` traces in place of an op, and the code that it must keep out of."""
+"""What `torch.compile` traces in place of an op."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
-from torch._C._dynamo import eval_frame
 
-from opforge.bridges.frameworks import TORCH
+from opforge.bridges import to_torch
+from opforge.bridges.torch.private import never_compiled, stand_in_of
 from opforge.core.op import Op
 from opforge.data.dtypes import DType
 from opforge.data.shapes import Shape
 from opforge.support.scope import contained
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 in_graph = ContextVar("in_graph", default=False)
 """Whether the call at hand comes from a graph that the compiler made."""
 
 _torch_ops: WeakValueDictionary[str, Any] = WeakValueDictionary()
-
-
-def never_compiled(function: F) -> F:
-    """Like `torch.compiler.disable`, but it costs nothing per call and imports no compiler.
-
-    After a graph break, the compiler would otherwise rewrite a NumPy kernel in terms of PyTorch.
-    """
-    skip = eval_frame._FrameAction.SKIP
-    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
-    return function
 
 
 def opforge_call(name: str, /, *args: Any, **keywords: Any) -> Any:
@@ -67,12 +55,12 @@ def stand_in(torch_op: Any, name: str, for_handle: bool) -> Callable[..., Any]:
 
 def traced_to_torch(op: Op, label: str) -> Callable[..., Any]:
     """`to_torch` inside a compiled function, where a handle shows nothing but its stand-in."""
-    name = _name_with_label(getattr(op, "__original_fn").name, label)
+    name = _name_with_label(stand_in_of(op).name, label)
     return functools.partial(_call_in_graph, name)
 
 
 def _name_with_label(name: str, label: str) -> str:
-    return str(getattr(TORCH.native(_torch_ops[name].op, label), "__original_fn").name)
+    return str(stand_in_of(to_torch(_torch_ops[name].op, label=label)).name)
 
 
 def _call_in_graph(name: str, /, *args: Any, **keywords: Any) -> Any:

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from opforge.bridges.bound import BoundCall
 from opforge.bridges.torch.tensors import ALIGNMENT, to_array
+from opforge.core.call import BoundCall
 from opforge.data import cuda
-from opforge.data.libraries import Device, get_device
+from opforge.data.libraries import Library, get_device
 from opforge.errors import DeviceMismatchError
 from opforge.graph.placing import can_run
 from opforge.support.messages import listing
@@ -39,7 +39,7 @@ def require_one_device(call: BoundCall, inputs: Sequence[Any], gpu: torch.device
 
 def has_kernel(call: BoundCall) -> bool:
     """If not, the tensors are copied to the host for the CPU's kernel."""
-    op, binding, label, _ = call
+    op, binding, label = call.op, call.binding, call.label
     # The standard kernels come with CuPy. A user's own is there before, and is never passed over.
     is_wanted = _has_cupy() or any(kernel.options.device == cuda.NAME for kernel in op.kernels)
     if not is_wanted or binding.ref_inputs:
@@ -68,12 +68,12 @@ def compute(call: BoundCall, inputs: Sequence[torch.Tensor], gpu: torch.device) 
         return [_adopt(array, device) for array in call.compute(arrays, device)]
 
 
-def _lend(tensor: torch.Tensor, device: Device) -> Any:
+def _lend(tensor: torch.Tensor, device: Library) -> Any:
     """DLPack carries neither a gradient nor a pending conjugation or negation."""
     return device.namespace.from_dlpack(tensor.detach().resolve_conj().resolve_neg())
 
 
-def _adopt(array: Any, device: Device) -> torch.Tensor:
+def _adopt(array: Any, device: Library) -> torch.Tensor:
     """A contiguous, aligned tensor on the GPU, as the fake kernel promises."""
     if not isinstance(array, device.array_type):  # the kernel has host outputs
         array = device.from_numpy(array)

@@ -10,12 +10,12 @@ from torch.library import CustomOpDef
 
 from opforge.binding.signature import docstring_of, signature_of
 from opforge.bridges import batching, to_torch
-from opforge.bridges.bound import BoundCall
-from opforge.bridges.frameworks import TORCH, hide_from_compilers
-from opforge.bridges.torch import autograd, compiling, cuda, definition, fakes, state
+from opforge.bridges.torch import autograd, compiling, cuda, definition, fakes, private, state
 from opforge.bridges.torch.schema import Schema
 from opforge.bridges.torch.tensors import compute_on_host
-from opforge.core.calling import make_wrapper
+from opforge.core.call import BoundCall
+from opforge.core.calling import make_function
+from opforge.core.handlers import Handler
 from opforge.core.op import Op
 from opforge.errors import ValidationError
 
@@ -26,10 +26,10 @@ class TorchOp(CustomOpDef):
     # All else is shared with its Definition, so that PyTorch's tools take the one for the other.
     __slots__ = ("definition", "function", "label", "op", "results_vary", "schema", "stand_ins")
 
-    def __init__(self, op: Op, label: str) -> None:
+    def __init__(self, op: Op, label: str, handler: Handler) -> None:
         self.op, self.label, self.schema = op, label, Schema(op, label)
         self.results_vary = state.results_vary(op)
-        self.function = compiling.never_compiled(make_wrapper(op, label, TORCH))
+        self.function = private.never_compiled(make_function(op, label, handler))
         self.stand_ins: dict[tuple[str, bool], Callable[..., Any]] = {}
         self.definition = definition.Definition(self)
         object.__setattr__(self, "__dict__", vars(self.definition))
@@ -46,14 +46,13 @@ class TorchOp(CustomOpDef):
         """
         if self.definition.is_outdated:
             definition.retire_outdated()
-        gradient = None if self.op.gradient_rule else self.op.gradient_op
-        key = f"{self._name} {self.serial} {id(gradient)}", for_handle
+        key = f"{self.name} {self.serial} {id(self.op.derivative.kernel_op)}", for_handle
         if key not in self.stand_ins:
             self.stand_ins.setdefault(key, compiling.stand_in(self, *key))
         return self.stand_ins[key]
 
     def launch(self, call: BoundCall, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        return self.schema.outputs(self.overload(*self.schema.write(call, inputs)))
+        return call.binding.outputs.unpack(self.overload(*self.schema.write(call, inputs)))
 
     def record(self, keys: Any, *args: Any) -> Any:
         if self.results_vary:
@@ -66,22 +65,22 @@ class TorchOp(CustomOpDef):
     def compute(self, *args: Any) -> Any:
         call, inputs = self.schema.read(args)
         if (gpu := cuda.gpu_of(inputs)) and cuda.has_kernel(call):
-            return self.schema.results(call.binding, cuda.compute(call, inputs, gpu))
+            return call.binding.outputs.pack(cuda.compute(call, inputs, gpu))
         outputs = compute_on_host(call, inputs)
         if elsewhere := [tensor.device for tensor in inputs if not tensor.is_cpu]:
             outputs = [output.to(elsewhere[0]) for output in outputs]
-        return self.schema.results(call.binding, outputs)
+        return call.binding.outputs.pack(outputs)
 
     def infer(self, *args: Any) -> Any:
         if torch.compiler.is_exporting():
             self.definition.keep_for_programs()
         call, inputs = self.schema.read(args)
         dims = [tuple(tensor.shape) for tensor in inputs]
-        return self.schema.results(call.binding, fakes.outputs_of(call, inputs, dims))
+        return call.binding.outputs.pack(fakes.outputs_of(call, inputs, dims))
 
     def map(self, info: Any, in_dims: Sequence[Any], *args: Any) -> tuple[Any, Any]:
         call, inputs = self.schema.read(args)
-        axes = self.schema.inputs(in_dims)
+        axes = call.binding.inputs.spread(in_dims[: len(call.binding.inputs.args)])
         if batching.maps_in_one_call(call, axes):
             folded, out_axes = batching.fold(call, inputs, axes, torch.movedim)
             outputs = self.launch(call, folded)
@@ -89,14 +88,14 @@ class TorchOp(CustomOpDef):
             outputs = self._loop(call, inputs, axes, info.batch_size)
             out_axes = [0] * len(outputs)
         binding = call.binding
-        return self.schema.results(binding, outputs), self.schema.results(binding, out_axes)
+        return binding.outputs.pack(outputs), binding.outputs.pack(out_axes)
 
     def _loop(
         self, call: BoundCall, inputs: Sequence[Any], axes: Sequence[int | None], size: int
     ) -> list[torch.Tensor]:
         for position in call.binding.ref_inputs:
             if axes[position] is None:
-                name, _ = call.binding.inputs.slots()[position]
+                name = call.binding.inputs.names[position]
                 problem = f"input {name} is a Ref, so vmap must map over it too"
                 raise ValidationError(problem).blame(self.op.name)
         if size == 0:
@@ -112,19 +111,8 @@ class TorchOp(CustomOpDef):
         return _restore, (self.op, self.label)
 
 
-hide_from_compilers(TorchOp, lambda op: op.stand_in(for_handle=False))
+private.trace_instances_as(TorchOp, lambda op: op.stand_in(for_handle=False))
 
 
 def _restore(op: Op, label: str) -> Any:
     return to_torch(op, label=label)
-
-
-def torch_op(op: Op, label: str) -> TorchOp:
-    """The one TorchOp of an op and a label."""
-    key = TorchOp, label
-    if key not in op.memo:
-        with definition.lock:
-            if key not in op.memo:
-                op.memo[key] = TorchOp(op, label)
-    found: TorchOp = op.memo[key]
-    return found

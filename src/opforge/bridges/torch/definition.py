@@ -11,12 +11,17 @@ from typing import Any
 import torch
 from torch.library import CustomOpDef
 
-from opforge.bridges.torch import names, state
-from opforge.bridges.torch.compiling import never_compiled
+from opforge.bridges.torch import names, private, state
 from opforge.errors import OpLookupError
 from opforge.support.forks import new_lock
 
 NAMESPACE = "opforge"
+
+_CPU = torch.DispatchKey.CPU
+_KEYS_ON_THE_WAY = (
+    *("", "Autograd", "AutogradCPU", "ADInplaceOrView", "BackendSelect", "CPU"),
+    *("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional"),
+)
 
 lock = new_lock()
 _by_name: dict[str, Definition] = {}
@@ -32,7 +37,7 @@ class Definition(CustomOpDef):
         self.serial = next(_serials)
         self._signature = str(target.schema)
         has_refs = any(arg.is_ref for arg in op_def.inputs)
-        self._has_effects = (op_def.is_stateful or not op_def.outputs) and not has_refs
+        self._has_effects = op_def.has_effects and not has_refs
         self._results_vary = state.results_vary(op)
         name = names.lasting_name(op, target.label)
         if name is not None:
@@ -63,42 +68,48 @@ class Definition(CustomOpDef):
         target = self._target()
         return self.is_lasting and (target is None or not names.is_current(target.op))
 
+    def has_other_kernels(self) -> bool:
+        """Whether anybody has registered a kernel that a call on plain CPU tensors would reach."""
+        return not private.python_kernels.isdisjoint(self._on_the_way) or bool(
+            private.has_kernel(self._qualified_name, _CPU)
+        )
+
     def retire(self) -> None:
         """Give up the lasting name. The overload that had it goes on to run the same op."""
-        overload, kernels = self.overload, self._backend_fns
-        packet = overload.overloadpacket
-        self._lib._destroy()
+        overload, packet = self.overload, self.overload.overloadpacket
+        kernels = private.undefine(self)
         for alias in [name for name, held in vars(_namespace()).items() if held is packet]:
             delattr(_namespace(), alias)
         # If another Library has kernels under the name, its entry lives on, tied to `overload`.
-        if not torch._C._dispatch_has_kernel(self._qualname):
-            del _by_name[self._name]
+        if not private.has_entry(self._qualified_name):
+            del _by_name[self.name]
         self.is_lasting, self._kept = False, None
         self._define(names.temporary_name(self._op_name))
-        for device, kernel in kernels.items():
+        for device, kernel in kernels:
             self.register_kernel(device, kernel)
-        _redirect(overload, self.overload)
-        _redirect(packet, self.overload.overloadpacket)
+        private.redirect(overload, self.overload)
+        private.redirect(packet, self.overload.overloadpacket)
 
     def _define(self, name: str) -> None:
         vars(_namespace()).pop(name, None)  # another op's alias gives way
-        super().__init__(NAMESPACE, name, self._signature, self._kernel("compute"))
-        self.overload: Any = self._opoverload
-        self._lib.impl(name, self._kernel("compute"), "CompositeExplicitAutograd")
+        compute = self._kernel("compute")
+        initialise = functools.partial(super().__init__, NAMESPACE, name, self._signature, compute)
+        library = private.define(self, initialise, self._kernel("record"))
+        library.impl(name, compute, "CompositeExplicitAutograd")
         self.register_fake(self._kernel("infer"))
         self.register_vmap(self._kernel("map"))
         if self._has_effects:
             self.register_effect(torch.library.EffectType.ORDERED)
         if self._results_vary:
-            self._lib.impl(name, self._kernel("check_randomness"), "FuncTorchVmapMode")
+            library.impl(name, self._kernel("check_randomness"), "FuncTorchVmapMode")
+        self.name, self._qualified_name = name, f"{NAMESPACE}::{name}"
+        self.overload: Any = getattr(_namespace(), name).default
+        self._on_the_way = {f"{NAMESPACE}/{name}/{key}" for key in _KEYS_ON_THE_WAY}
+        private.python_kernels.difference_update(self._on_the_way)  # so that an override shows
         _by_name[name] = self
 
-    def _register_autograd_dispatcher_impl(self) -> None:
-        # The inherited kernel fails under torch.func.grad, and drops forward-mode tangents.
-        self._lib.impl(self._name, self._kernel("record"), "Autograd", with_keyset=True)
-
     def _kernel(self, method: str) -> Callable[..., Any]:
-        return never_compiled(lambda *args: getattr(self.target(), method)(*args))
+        return private.never_compiled(lambda *args: getattr(self.target(), method)(*args))
 
     def _add_alias(self, name: str | None) -> None:
         if name is not None and name not in _by_name:
@@ -126,14 +137,3 @@ def find(overload: Any) -> Any:
 
 def _namespace() -> Any:
     return getattr(torch.ops, NAMESPACE)
-
-
-def _redirect(old: Any, new: Any) -> None:
-    """Programs still hold `old`, which would call into the memory that the dispatcher has freed."""
-    old_hash = hash(old)
-
-    class Call(functools.partial[Any]):
-        def __hash__(self) -> int:  # an overload hashes as its function does, and is a key
-            return old_hash
-
-    old.__dict__ = vars(new) | {"_op": Call(new._op)}

@@ -8,13 +8,11 @@ from typing import Any
 
 import torch
 
-from opforge.bridges.bound import BoundCall
+from opforge.bridges.handler import unknown_shape
 from opforge.bridges.torch.tensors import are_traced, torch_type
-from opforge.data import shapes
+from opforge.core.call import BoundCall
 from opforge.data.shapes import Shape
 from opforge.errors import ValidationError
-
-shapes.symbolic_sizes.add(torch.SymInt)
 
 
 def outputs_of(
@@ -24,7 +22,7 @@ def outputs_of(
     for position, shape in enumerate(_infer(call, dims)):
         # Only a compiler has symbols for sizes that depend on the data.
         if not shape.is_known and (shape.rank is None or (inputs and not are_traced(inputs))):
-            raise call.unknown_shape(position, shape, "PyTorch needs shapes before the op runs")
+            raise unknown_shape(call, position, shape, "PyTorch needs shapes before the op runs")
         sizes.append(
             [torch.library.get_ctx().new_dynamic_size() if n is None else n for n in shape]
         )
@@ -38,7 +36,7 @@ def no_outputs(
     sizes = []
     for position, shape in enumerate(_infer(call, dims)):
         if not shape.is_known:
-            raise call.unknown_shape(position, shape, "a map over nothing never runs the op")
+            raise unknown_shape(call, position, shape, "a map over nothing never runs the op")
         sizes.append([0, *shape])
     return _empty(call, inputs, sizes)
 
@@ -65,4 +63,5 @@ def _infer(call: BoundCall, dims: Sequence[tuple[Any, ...]]) -> tuple[Shape, ...
 
 def _depends_on_data(size: Any) -> bool:
     """Such a size cannot be compared with anything."""
-    return isinstance(size, torch.SymInt) and not size.node.has_hint()
+    is_symbol = isinstance(size, torch.SymInt)
+    return is_symbol and torch.fx.experimental.symbolic_shapes.has_free_unbacked_symbols(size)

@@ -10,8 +10,8 @@ import secrets
 
 from opforge.core import pickling
 from opforge.core.op import Op, live_ops
-from opforge.core.registry import DEFAULT, is_standard
-from opforge.support.location import MAIN
+from opforge.core.registry import DEFAULT
+from opforge.plugins import is_standard
 
 
 def lasting_name(op: Op, label: str) -> str | None:
@@ -25,7 +25,7 @@ def lasting_name(op: Op, label: str) -> str | None:
 
 def short_name(op: Op, label: str) -> str | None:
     """The name without its home, which the programs of release 0.1 hold. None if it is shared."""
-    is_shared = not all(map(is_standard, _namesakes(root_of(op))))
+    is_shared = not all(is_standard(other.origin) for other in _namesakes(root_of(op)))
     return None if is_shared else _plain_name(op, label)
 
 
@@ -54,9 +54,9 @@ def _home(op: Op) -> str:
     """What tells the op from those of its name in other registries."""
     if op._registry is None:
         return "no registry"
-    if op._registry is DEFAULT or op.origin.importer in (MAIN, None):
+    if op._registry is DEFAULT or not op.origin.is_importable:
         return ""
-    return "standard" if is_standard(op) else str(op.origin.importer)
+    return "standard" if is_standard(op.origin) else str(op.origin.importer)
 
 
 def _namesakes(op: Op) -> list[Op]:

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from opforge.bridges.bound import BoundCall
 from opforge.bridges.torch import fakes
+from opforge.core.call import BoundCall
 from opforge.errors import FormatError, require
 
 

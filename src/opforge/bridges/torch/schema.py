@@ -11,15 +11,15 @@ import torch
 
 from opforge.binding.binder import MAX_KEY_BYTES, Binding
 from opforge.binding.signature import inferred_attrs, positional_attrs
-from opforge.bridges.bound import BoundCall
 from opforge.bridges.torch.tensors import own_type, torch_type
+from opforge.core.call import BoundCall
 from opforge.core.op import Op
 from opforge.data.shapes import Shape
 from opforge.defs.attr_def import AttrDef
 from opforge.defs.dicts import value_from_dict, value_to_dict
 from opforge.defs.naming import parameter_name
 from opforge.defs.op_def import OpDef
-from opforge.errors import OpForgeError
+from opforge.errors import blaming
 from opforge.support.caching import remember
 
 _UNKNOWN_RANK = [-2]
@@ -65,8 +65,6 @@ class Schema:
         attrs = positional_attrs(op_def)
         attrs += [attr for attr in inferred_attrs(op_def) if _may_go_unseen(attr, op_def)]
         self._attrs = [(attr, _CODINGS.get(attr.type, _AS_JSON)) for attr in attrs]
-        self._has_lists = any(map(op_def.is_list, op_def.inputs))
-        self._plain_lengths = (None,) * len(op_def.inputs)
         self._encoded: dict[Binding, tuple[Any, ...]] = {}
         self._decoded: dict[Hashable, BoundCall] = {}
 
@@ -99,26 +97,17 @@ class Schema:
         if call.constants:
             values = [None if value is None else value.tolist() for value in call.constants]
             attrs = (*attrs, json.dumps(values))
-        return (*(binding.inputs.group(inputs) if self._has_lists else inputs), *attrs)
+        return (*binding.inputs.group(inputs), *attrs)
 
-    def inputs(self, args: Sequence[Any]) -> Sequence[Any]:
-        """The first of the arguments, in one flat row."""
-        groups = args[: len(self._plain_lengths)]
-        return spread(groups) if self._has_lists else groups
-
-    def read(self, args: Sequence[Any]) -> tuple[BoundCall, Sequence[torch.Tensor]]:
+    def read(self, args: Sequence[Any]) -> tuple[BoundCall, list[torch.Tensor]]:
         """The reverse of `write`, for arguments that may have come from anywhere."""
-        count = len(self._plain_lengths)
-        inputs: Sequence[torch.Tensor] = args[:count]
-        lengths: tuple[int | None, ...] = self._plain_lengths
-        if self._has_lists:
-            lengths = tuple(len(x) if isinstance(x, list | tuple) else None for x in inputs)
-            inputs = spread(inputs)
+        layout = self._op_def.input_layout(args)
+        inputs, rest = layout.spread(args[: len(layout.args)]), args[len(layout.args) :]
         # Unlike ==, repr tells 0.0 from -0.0, and finds a NaN again.
-        key = repr(args[count:]), lengths, *[tensor.dtype for tensor in inputs]
+        key = repr(rest), layout.lengths, *[tensor.dtype for tensor in inputs]
         call = self._decoded.get(key)
         if call is None:
-            call = self._decode(inputs, lengths, args[count:])
+            call = self._decode(inputs, layout.lengths, rest)
             if len(key[0]) <= MAX_KEY_BYTES:
                 remember(self._decoded, key, call)
         return call, inputs
@@ -126,7 +115,7 @@ class Schema:
     def _decode(
         self, inputs: Sequence[torch.Tensor], lengths: tuple[int | None, ...], rest: Sequence[Any]
     ) -> BoundCall:
-        try:
+        with blaming(self._op.name):
             attrs = {
                 attr.name: coding.decode(value)
                 for (attr, coding), value in zip(self._attrs, rest, strict=False)
@@ -134,29 +123,10 @@ class Schema:
             }
             types = tuple([own_type(tensor.dtype) for tensor in inputs])
             binding = self._op.binder.bind(types, lengths, attrs)
-        except OpForgeError as error:
-            raise error.blame(self._op.name)  # noqa: B904 (it keeps its cause)
         constants: tuple[Any, ...] = ()
         if binding.value_inputs:
             constants = _read_constants(binding, *rest[len(self._attrs) :])
         return BoundCall(self._op, binding, self._label, constants)
-
-    def results(self, binding: Binding, outputs: Sequence[Any]) -> Any:
-        """A flat row of outputs in the form that the PyTorch op returns."""
-        if binding.outputs.lengths == (None,):
-            return outputs[0]
-        groups = binding.outputs.group(outputs)
-        return groups[0] if len(groups) == 1 else tuple(groups) or None
-
-    def outputs(self, results: Any) -> list[torch.Tensor]:
-        """The reverse of `results`."""
-        if isinstance(results, torch.Tensor):
-            return [results]
-        return spread(results or ())
-
-
-def spread(groups: Sequence[Any]) -> list[Any]:
-    return [x for group in groups for x in (group if isinstance(group, list | tuple) else [group])]
 
 
 def _may_go_unseen(attr: AttrDef, op_def: OpDef) -> bool:

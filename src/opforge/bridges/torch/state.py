@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import traceback
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 
+from opforge.bridges.torch import private
 from opforge.bridges.torch.schema import Schema
 from opforge.core.op import Op
 from opforge.errors import ValidationError
 
-_VMAP_MODE = torch._C.DispatchKeySet(torch._C._dispatch_key_parse("FuncTorchVmapMode"))
+_VMAP_MODE = torch.DispatchKeySet(torch.DispatchKey.FuncTorchVmapMode)
 
 
 def results_vary(op: Op) -> bool:
@@ -26,24 +25,20 @@ def results_vary(op: Op) -> bool:
 def check_randomness(overload: Any, schema: Schema, args: Sequence[Any]) -> Any:
     """Unlike a batching rule, this kernel also sees the calls in which nothing is mapped."""
     call, inputs = schema.read(args)
-    vmap: Any = retrieve_current_functorch_interpreter()
-    is_mapped = any(torch._C._functorch.maybe_get_level(x) == vmap.level() for x in inputs)
+    vmap = private.current_transform()
+    is_mapped = any(private.level_of(x) == vmap.level() for x in inputs)
     runs, fitting = ("for each element", "different") if is_mapped else ("once", "same")
     if vmap.randomness() != fitting:
         raise ValidationError(
             f"the op is stateful, and with {'an' if is_mapped else 'no'} input mapped it runs "
             f"{runs}. So vmap needs randomness={fitting!r}, not {vmap.randomness()!r}"
         ).blame(call.op.name)
-    with torch._C._ExcludeDispatchKeyGuard(_VMAP_MODE):
+    with torch.ExcludeDispatchKeyGuard(_VMAP_MODE):
         return overload(*args)
 
 
 def refuse_recomputation(op: Op) -> None:
-    """PyTorch has no flag for it, but a checkpoint runs its function again inside `backward`."""
-    if torch._C._current_graph_task_id() == -1 or not torch.is_grad_enabled():
-        return
-    modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
-    if "torch.utils.checkpoint" in modules:
+    if private.is_recomputing() and torch.is_grad_enabled():
         raise ValidationError(
             "the op is stateful, so running it again for torch.utils.checkpoint could give a "
             "wrong gradient. Call it outside the checkpointed function"

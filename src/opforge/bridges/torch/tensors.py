@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 import numpy as np
 import torch
-from torch._subclasses.fake_tensor import is_fake
 
-from opforge.bridges.bound import BoundCall
+from opforge.bridges.torch import private
+from opforge.core.call import BoundCall
 from opforge.data import dtypes
 from opforge.data.arrays import Array
 from opforge.data.dtypes import DType
@@ -76,4 +76,4 @@ def compute_on_host(call: BoundCall, inputs: Iterable[torch.Tensor]) -> list[tor
 
 def are_traced(tensors: Iterable[torch.Tensor]) -> bool:
     """Whether a compiler is looking at these tensors, which then have no values."""
-    return any(map(is_fake, tensors))
+    return any(map(private.is_fake, tensors))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from opforge.errors import FormatError
 from opforge.formats.graphdef.stored import Port, StoredGraph, StoredNode
 from opforge.formats.ordering import in_order
 from opforge.support.messages import brief, listing
+from opforge.support.trees import reachable
 
 _CONTROL_FLOW = {
     prefix + name
@@ -39,11 +40,11 @@ def needed_nodes(
 
     if outputs is None:
         # All stays, but for what is there only to compute the cut values.
-        upstream = _reachable(cut_nodes, lambda x: _parents_among(stored.nodes, stored.nodes[x]))
+        upstream = reachable(cut_nodes, lambda x: _parents_among(stored.nodes, stored.nodes[x]))
         roots = [name for name in stored.nodes if name not in upstream]
     else:
         roots = [port.node for port in outputs if port not in cuts]
-    needed = _reachable(roots, parents)
+    needed = reachable(roots, parents)
     names = [name for name in stored.nodes if name in needed]
     _refuse_control_flow([stored.nodes[name] for name in names])  # a loop is also a cycle
     # A cut node may stay for its other outputs, and must then come before all that use it.
@@ -53,17 +54,6 @@ def needed_nodes(
 
 def _parents_among(names: Collection[str], node: StoredNode) -> list[str]:
     return [parent for parent in node.parents if parent in names]
-
-
-def _reachable(roots: Iterable[str], parents: Callable[[str], Iterable[str]]) -> set[str]:
-    pending = list(roots)
-    found = set(pending)
-    while pending:
-        for parent in parents(pending.pop()):
-            if parent not in found:
-                found.add(parent)
-                pending.append(parent)
-    return found
 
 
 def _refuse_control_flow(nodes: Iterable[StoredNode]) -> None:

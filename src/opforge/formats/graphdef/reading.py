@@ -126,7 +126,8 @@ class _Reader:
                 made_at=self._made_at,
             )
         except ValidationError as error:
-            raise error.blame(op.name, name, self._made_at)  # noqa: B904 (it keeps its cause)
+            error.blame(op.name, name, self._made_at)
+            raise
         node.placement = stored.message.device
         self._nodes[stored.name].append(node)
         return node

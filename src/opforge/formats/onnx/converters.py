@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import importlib
 import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -11,10 +9,9 @@ from typing import Any, NamedTuple, TypeVar
 from opforge.binding import functions
 from opforge.core.op import Op
 from opforge.errors import RegistrationError, check_replaceable
-from opforge.plugins import STANDARD, listed, load_plugins
+from opforge.plugins import is_standard, load_plugins
 from opforge.support.location import Origin, user_origin
 from opforge.support.messages import brief
-from opforge.support.scope import outside_graphs
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -85,25 +82,13 @@ def plain_domain(domain: str) -> str:
 def load_converters() -> None:
     """Import the modules that packages list under the entry point `opforge.onnx`."""
     load_plugins()
-    for _, module in _plugins():
-        outside_graphs(importlib.import_module, module)
-
-
-@functools.cache
-def _plugins() -> list[tuple[bool, str]]:
-    """Whether each is a third party's, and its module. The standard converters come first."""
-    return [(name != STANDARD, module) for name, module, _ in listed("opforge.onnx")]
+    load_plugins("onnx")
 
 
 def _enter(table: dict[Any, Any], key: Any, converter: Any, what: str, replace: bool) -> None:
     # Anyone may shadow a standard converter, so that a later release cannot break them.
-    if not _is_standard(converter.origin):
+    if not is_standard(converter.origin):
         load_converters()
-    if key in table and not _is_standard(table[key].origin):
+    if key in table and not is_standard(table[key].origin):
         check_replaceable(what, table[key].origin, converter.origin, replace)
     table[key] = converter
-
-
-def _is_standard(origin: Origin) -> bool:
-    packages = [f"{module}." for is_third_party, module in _plugins() if not is_third_party]
-    return f"{origin.module}.".startswith(tuple(packages))

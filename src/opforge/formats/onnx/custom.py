@@ -12,6 +12,7 @@ from opforge.core.call import Call
 from opforge.core.op import Op
 from opforge.core.registry import Registry
 from opforge.data.shapes import Shape
+from opforge.defs.layout import Layout
 from opforge.defs.op_def import OpDef
 from opforge.defs.values import fingerprint
 from opforge.errors import FormatError, ValidationError
@@ -101,7 +102,7 @@ def _lengths(op_def: OpDef, count: int, attrs: Mapping[str, Any]) -> tuple[int |
     left = count - sum(known.get(key, 0) if key else 1 for key in keys)
     share = max(left, 0) // max(len(unknown), 1)
     lengths = tuple(known.get(key, share) if key else None for key in keys)
-    needed = sum(1 if length is None else length for length in lengths)
+    needed = Layout(op_def.inputs, lengths).count
     if needed != count:
         raise ValidationError(f"it has {plural(count, 'input')}, but needs {needed}")
     return lengths

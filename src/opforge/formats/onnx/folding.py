@@ -5,21 +5,21 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
-from opforge.core.call import Call, Outcome
+from opforge.core.call import BoundCall, Call
 from opforge.data import arrays
 from opforge.data.arrays import Array
-from opforge.data.libraries import Device
+from opforge.data.libraries import Library
 from opforge.defs.values import fingerprint
 from opforge.errors import DispatchError, KernelError
-from opforge.formats.missing import module_of
 from opforge.formats.onnx import tensors
 from opforge.graph.builtins import Const
-from opforge.graph.graph import Graph
+from opforge.graph.graph import Added, Graph
 from opforge.graph.node import Node, Value
-from opforge.support.scope import outside_graphs
+from opforge.plugins import is_standard
 
 _SMALL = 2**20
 """A result of up to this many bytes may be larger than the constants that it comes from."""
@@ -40,14 +40,16 @@ class FoldingGraph(Graph):
 
     def constant(self, array: Array) -> Value:
         attrs = {"value": array, "dtype": arrays.dtype_of(array)}
-        return super().add(Call(Const, (), (), attrs)).outputs[0]  # type: ignore[no-any-return]
+        return self.add(Call(Const, (), (), attrs)).outputs[0]
 
-    def add(self, call: Call, device: Device | None = None) -> Outcome:
-        outcome = super().add(call, device)
-        results = self._fold(outcome.node) if outcome.node and self._is_folding else None
-        if results is None:
-            return outcome
-        return outcome._replace(outputs=list(map(self.constant, results)))
+    def add_bound(
+        self, call: BoundCall, inputs: Sequence[Any], device: Library | None = None
+    ) -> Added:
+        added = super().add_bound(call, inputs, device)
+        results = self._fold(added.node) if self._is_folding else None
+        return (
+            added if results is None else added._replace(outputs=list(map(self.constant, results)))
+        )
 
     def added_since(self, count: int) -> Iterator[Node]:
         """The nodes after the first `count`, last first."""
@@ -65,7 +67,9 @@ class FoldingGraph(Graph):
         inputs = [value.constant for value in node.inputs if value.constant is not None]
         if not inputs or len(inputs) < len(node.inputs):
             return None
-        if node.op.op_def.is_stateful or module_of(node.op):  # loading runs no user's kernel
+        if node.op.op_def.is_stateful or not is_standard(
+            node.op.origin
+        ):  # loading runs no user's kernel
             return None
         if not all(value.shape.is_known for value in node.outputs):
             return None
@@ -78,8 +82,8 @@ class FoldingGraph(Graph):
             return None
         self._allowance -= size
         try:
-            launcher = outside_graphs(node.op.launcher, node.binding, node.device, node.label)
-            results = outside_graphs(launcher.run, inputs)
+            launcher = node.op.launcher(node.binding, node.device, node.label)
+            results = launcher.run(inputs, "anything")
         except (DispatchError, KernelError):  # it will be reported if the node is ever run
             return None
         # In C order, so that a transposed weight is not laid out again on every run.

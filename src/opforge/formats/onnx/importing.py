@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx
 
-from opforge.core import handlers as frontends
+from opforge.core import handlers
 from opforge.core.registry import Registry
 from opforge.errors import FormatError, OpForgeError
 from opforge.formats.onnx import attributes, custom, tensors
@@ -55,11 +55,11 @@ def _bind(
     # Trailing outputs may be left out, but no list can be far longer than the file says.
     listed, count = (
         len(step.outputs),
-        len(call.bind([x.dtype for x in inputs if x is not None]).output_types),
+        len(call.bind([x.dtype for x in inputs if x is not None]).binding.output_types),
     )
     if not listed <= count <= listed + _MAX_UNLISTED:
         raise FormatError(f"it has {plural(listed, 'output')}, but the op has {count}")
-    return list(frontends.run(call).outputs)
+    return handlers.run(call)
 
 
 def _convert(

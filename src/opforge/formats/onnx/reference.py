@@ -8,13 +8,12 @@ import numpy as np
 from onnx import ModelProto
 from onnx.reference.op_run import OpRun
 
-from opforge.core import eager
+from opforge.core import eager, handlers
 from opforge.core.op import Op
 from opforge.core.registry import DEFAULT, Registry
-from opforge.errors import OpForgeError
+from opforge.errors import blaming
 from opforge.formats.onnx import attributes, custom
 from opforge.formats.onnx.model import Model
-from opforge.support.scope import outside_graphs
 
 
 def reference_ops(model: ModelProto, registry: Registry | None = None) -> list[type[OpRun]]:
@@ -39,9 +38,7 @@ class _KernelRun(OpRun):
 
     def _run(self, *inputs: Any) -> tuple[Any, ...]:
         label = custom.metadata(self.onnx_node, custom.LABEL) or ""
-        try:
+        with blaming(self.op.name, self.onnx_node.name):
             call = custom.call_of(self.op, inputs, self._values, label)
-            outputs = outside_graphs(eager.run, call).outputs
-        except OpForgeError as error:
-            raise error.blame(self.op.name, self.onnx_node.name)  # noqa: B904 (it keeps its cause)
+            outputs = handlers.run(call, eager.HANDLER)
         return tuple(map(np.asarray, outputs))

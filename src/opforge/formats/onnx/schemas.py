@@ -123,7 +123,7 @@ def _infer(op: Op, ctx: Any) -> None:
         inputs = list(map(tensors.read_type, protos))
         found = filter(None, map(ctx.get_attribute, names))
         call = custom.call_of(op, inputs, {a.name: attributes.read(a) for a in found})
-        binding = call.bind([dtype for dtype, _ in inputs])
+        binding = call.bind([dtype for dtype, _ in inputs]).binding
         data = map(ctx.get_input_data, binding.value_inputs)
         values = [tensors.read_tensor(proto) if proto else None for proto in data]
         shapes = binding.output_shapes(tuple(shape.dims for _, shape in inputs), values)

@@ -10,13 +10,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opforge.bridges.frameworks import JAX, TENSORFLOW, TORCH, Framework
+from opforge.core import handlers, kinds
 from opforge.core.call import Call
 from opforge.data.arrays import Array
 from opforge.data.libraries import CPU
 from opforge.errors import DispatchError, ValidationError, require
 from opforge.support.messages import shorten
-from opforge.testing import CHECKS
 from opforge.testing.gradients import Point
 from opforge.testing.report import Fault
 from opforge.testing.trial import Trial
@@ -32,18 +31,17 @@ Results: TypeAlias = tuple[Sequence[Any], Sequence[Any]]
 
 def check_frameworks(trial: Trial) -> None:
     """Importing a framework takes seconds, so one that is not in use is left out unless asked."""
-    names = [f.name for f in _EVALUATORS if sys.modules.get(f.name)]
+    names = list(filter(sys.modules.get, _FRAMEWORKS))
     if trial.all_frameworks:
-        names = [f.name for f in _EVALUATORS if importlib.util.find_spec(f.name)]
+        names = list(filter(importlib.util.find_spec, _FRAMEWORKS))
         if not names:
             trial.note("none of PyTorch, JAX and TensorFlow is installed")
     is_plain = trial.route.device is CPU and trial.route.is_chosen
     if names and is_plain and trial.is_repeatable and not trial.case.binding.ref_inputs:
         point, expected = _gradients(trial)
-        for framework in _EVALUATORS:
-            if framework.name in names:
-                with _with_64_bits(framework, trial):
-                    _compare(trial, framework, point, expected)
+        for framework in names:
+            with _with_64_bits(framework, trial):
+                _compare(trial, framework, point, expected)
 
 
 def _gradients(trial: Trial) -> tuple[Point | None, list[Array]]:
@@ -56,40 +54,36 @@ def _gradients(trial: Trial) -> tuple[Point | None, list[Array]]:
         return None, []
 
 
-def _compare(
-    trial: Trial, framework: Framework, point: Point | None, expected: list[Array]
-) -> None:
-    case, bridge = trial.case, framework.bridge
+def _compare(trial: Trial, framework: str, point: Point | None, expected: list[Array]) -> None:
+    case, (kind, evaluate) = trial.case, _FRAMEWORKS[framework]
+    handler: Any = handlers.load(kind)
     binding, label = case.binding, trial.route.kernel.options.label
     try:
         for dtype in (*binding.input_types, *binding.output_types):
-            bridge.check_type(dtype)
+            handler.check_type(dtype)
     except ValidationError:
         return
 
     def function(inputs: Sequence[Any]) -> Sequence[Any]:
-        return bridge.run(
-            Call(case.op, inputs, binding.inputs.lengths, binding.attrs, None, label)
-        ).outputs
+        call = Call(case.op, inputs, binding.inputs.lengths, binding.attrs, None, label)
+        return handlers.run(call, handler)
 
     weights = {i: w for i, w in enumerate(point.weights if point else ()) if w is not None}
     try:
-        results = _EVALUATORS[framework](
-            function, case.inputs, point.positions if point else [], weights
-        )
+        results = evaluate(function, case.inputs, point.positions if point else [], weights)
     except Exception as error:  # a rule is the user's code, and a framework may wrap what it raises
         detail = f"{type(error).__name__}: {shorten(str(error), 600)}"
-        raise Fault(CHECK, f"a call works on arrays, but in {framework.name}: {detail}") from error
+        raise Fault(CHECK, f"a call works on arrays, but in {framework}: {detail}") from error
     outputs, gradients = ([np.asarray(x) for x in row] for row in results)
-    trial.expect(outputs, CHECK, f"{framework.name} disagrees with a call on arrays")
+    trial.expect(outputs, CHECK, f"{framework} disagrees with a call on arrays")
     if point:
-        point.expect(gradients, expected, f"{framework.name} disagrees with of.grad", CHECK)
+        point.expect(gradients, expected, f"{framework} disagrees with of.grad", CHECK)
 
 
-def _with_64_bits(framework: Framework, trial: Trial) -> AbstractContextManager[Any]:
+def _with_64_bits(framework: str, trial: Trial) -> AbstractContextManager[Any]:
     binding = trial.case.binding
     names = [dtype.name for dtype in (*binding.input_types, *binding.output_types)]
-    is_needed = framework is JAX and not _WIDE.isdisjoint(names)
+    is_needed = framework == "jax" and not _WIDE.isdisjoint(names)
     return require("jax", "jax").enable_x64() if is_needed else nullcontext()
 
 
@@ -136,11 +130,13 @@ def _in_tensorflow(
         outputs = function(given)
     seeds = list(map(tf.constant, weights.values()))
     gradients = tape.gradient([outputs[i] for i in weights], sources, seeds) if seeds else []
-    read = TENSORFLOW.constant_value
+    read = handlers.constant_value
     return list(map(read, outputs)), list(map(read, gradients))
 
 
 _WIDE = frozenset({"float64", "int64", "uint64", "complex128"})
-_EVALUATORS = {TORCH: _in_torch, JAX: _in_jax, TENSORFLOW: _in_tensorflow}
-
-CHECKS.append(check_frameworks)
+_FRAMEWORKS = {
+    "torch": (kinds.TORCH, _in_torch),
+    "jax": (kinds.JAX, _in_jax),
+    "tensorflow": (kinds.TENSORFLOW, _in_tensorflow),
+}

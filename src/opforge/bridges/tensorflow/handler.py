@@ -8,29 +8,37 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from opforge.autodiff.rules import differentiable_inputs
 from opforge.binding.binder import Dims
-from opforge.bridges.bound import BoundCall
-from opforge.bridges.bridge import Bridge
-from opforge.bridges.frameworks import TENSORFLOW
+from opforge.bridges.handler import FrameworkHandler
 from opforge.bridges.tensorflow import gradients, graphs, private, tensors
-from opforge.core.call import Call, Outcome
-from opforge.core.handlers import frontend_of
+from opforge.core.call import BoundCall
+from opforge.core.handlers import Prepared, is_data, repeat
 from opforge.data import arrays, dtypes
 from opforge.data.arrays import Array
 from opforge.data.dtypes import DType
 from opforge.errors import ValidationError
 
 
-class _TensorFlowBridge(Bridge):
-    title, frontend = "TensorFlow's tensors", TENSORFLOW
+class _TensorFlowHandler(FrameworkHandler):
+    title = "TensorFlow's tensors"
 
-    def run(self, call: Call) -> Outcome:
-        inputs = [_read(x) if frontend_of(x) is TENSORFLOW else x for x in call.inputs]
-        return super().run(call._replace(inputs=inputs))
+    def prepare(self, call: BoundCall, inputs: Sequence[Any]) -> Prepared:
+        variables = [
+            i for i, x in enumerate(inputs) if not (is_data(x) or isinstance(x, tf.Tensor))
+        ]
+        if not variables:
+            return super().prepare(call, inputs)
+
+        def on_current_values(*args: Any) -> Any:
+            inputs = call.binding.inputs.spread(args)
+            for position in variables:
+                inputs[position] = tf.convert_to_tensor(inputs[position])
+            return repeat(call, inputs)
+
+        return on_current_values
 
     def launch(self, call: BoundCall, inputs: list[Any]) -> Sequence[Any]:
-        flows = zip(inputs, differentiable_inputs(call.binding), strict=True)
+        flows = zip(inputs, call.binding.differentiable_inputs, strict=True)
         needs = [flow and not isinstance(x, np.ndarray) for x, flow in flows]
         inputs = list(map(tensors.as_tensor, inputs))
         if call.has_effects:
@@ -64,11 +72,6 @@ class _TensorFlowBridge(Bridge):
         return dtypes.as_dtype(value.name) if isinstance(value, tf.DType) else value
 
 
-def _read(value: Any) -> Any:
-    """A variable as the tensor that it holds now."""
-    return value if isinstance(value, tf.Tensor) else tf.convert_to_tensor(value)
-
-
 def _refuse_recomputation(call: BoundCall) -> None:
     if call.binding.output_types and not call.op.parent and private.is_recomputing():
         raise ValidationError(
@@ -77,4 +80,4 @@ def _refuse_recomputation(call: BoundCall) -> None:
         )
 
 
-BRIDGE = _TensorFlowBridge()
+HANDLER = _TensorFlowHandler()

@@ -1,61 +1,61 @@
-"""Sends calls on PyTorch's tensors to the op's TorchOp."""
+"""The handler of PyTorch's tensors: it sends a call to the op's TorchOp."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from opforge.binding.binder import Binding, Dims
-from opforge.bridges.bound import BoundCall
-from opforge.bridges.bridge import Bridge
-from opforge.bridges.frameworks import TORCH
-from opforge.bridges.torch import cuda, onnx_export
-from opforge.bridges.torch.compiling import never_compiled
-from opforge.bridges.torch.custom_op import TorchOp, torch_op
+from opforge.bridges.handler import FrameworkHandler
+from opforge.bridges.torch import cuda, definition, direct, onnx_export, private
+from opforge.bridges.torch.custom_op import TorchOp
 from opforge.bridges.torch.tensors import are_traced, from_array, own_type, to_array, torch_type
-from opforge.core.call import Call, Outcome
-from opforge.core.handlers import types_with_shortcuts
+from opforge.core import results
+from opforge.core.call import BoundCall
+from opforge.core.handlers import KeyFunction, Prepared
 from opforge.core.op import Op
 from opforge.data.arrays import Array, read_only
 from opforge.data.dtypes import DType
-from opforge.errors import OpForgeError, ValidationError
+from opforge.errors import ValidationError
 
-_PLAIN_TYPES = frozenset({torch.Tensor, torch.nn.Parameter})
-types_with_shortcuts.update(_PLAIN_TYPES)
+private.require_all()
 
 
-class _TorchBridge(Bridge):
-    title, frontend = "PyTorch's tensors", TORCH
+class _TorchHandler(FrameworkHandler):
+    title = "PyTorch's tensors"
 
     def native(self, op: Op, label: str) -> TorchOp:
-        return torch_op(op, label)
+        if (self, label) not in op.memo:
+            with definition.lock:
+                if (self, label) not in op.memo:
+                    op.memo[self, label] = TorchOp(op, label, self)
+        return op.memo[self, label]  # type: ignore[no-any-return]
 
-    def run(self, call: Call) -> Outcome:
+    def key_function(self, cls: type) -> KeyFunction:
+        return direct.key_of if cls in direct.PLAIN_TYPES else super().key_function(cls)
+
+    def prepare(self, call: BoundCall, inputs: Sequence[Any]) -> Prepared:
         if torch.compiler.is_dynamo_compiling():  # it got here after a graph break
-            return torch.compiler.disable(super().run)(call)  # type: ignore[no-any-return]
-        return super().run(call)
+            return torch.compiler.disable(self.prepare)(call, inputs)  # type: ignore[no-any-return]
+        binding, in_full = call.binding, super().prepare(call, inputs)
+        if binding.ref_inputs or binding.value_inputs or not all(map(direct.is_plain, inputs)):
+            return private.never_compiled(lambda *args: in_full(*args))
+        for dtype in binding.output_types:
+            self.check_type(dtype)
+        native = self.native(call.op, call.label)
+        overload, name = native.overload, results.namer(binding.op_def)
+        attrs = native.schema.write(call, inputs)[len(binding.inputs.args) :]
 
-    @never_compiled
-    def shortcut(self, call: Call) -> Callable[..., Any] | None:
-        if not all(type(x) in _PLAIN_TYPES and x.is_cpu for x in call.inputs):
-            return None
-        try:
-            bound, inputs = self.bind(call)
-        except OpForgeError:
-            return None  # the general route reports it
-        if bound.binding.ref_inputs or bound.binding.outputs.lengths != (None,):
-            return None
-        native = torch_op(call.op, call.label)
-        overload, attrs = native.overload, native.schema.write(bound, inputs)[len(inputs) :]
-
-        def repeat(*tensors: torch.Tensor) -> Any:
+        @private.never_compiled
+        def dispatch(*args: Any) -> Any:
             if onnx_export.is_active():  # a model's constants stay plain tensors meanwhile
-                return self.launch(bound, list(tensors))[0]
-            return overload(*tensors, *attrs)
+                return in_full(*args)
+            result = overload(*args, *attrs)
+            return name(result) if name else result
 
-        return repeat
+        return direct.prepare(native, call, inputs, dispatch)
 
     def launch(self, call: BoundCall, inputs: list[Any]) -> Sequence[Any]:
         if gpu := cuda.gpu_of(inputs):
@@ -67,13 +67,13 @@ class _TorchBridge(Bridge):
                     inputs[position] = inputs[position].to(gpu)
         if onnx_export.is_active():
             return onnx_export.custom_node(call, inputs)
-        return torch_op(call.op, call.label).launch(call, inputs)
+        return self.native(call.op, call.label).launch(call, inputs)
 
     def check_refs(self, binding: Binding, inputs: Sequence[Any]) -> None:
         for position in binding.ref_inputs:
             tensor = inputs[position]
             if not isinstance(tensor, torch.Tensor) or not tensor.is_cpu or _repeats(tensor):
-                name, _ = binding.inputs.slots()[position]
+                name = binding.inputs.names[position]
                 raise ValidationError(
                     f"input {name} is a Ref, so it must be a CPU tensor, and not an expanded one"
                 )
@@ -88,7 +88,7 @@ class _TorchBridge(Bridge):
         return tuple(size if type(size) is int else None for size in tensor.shape)
 
     def constant_value(self, tensor: torch.Tensor) -> Array | None:
-        is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        is_wrapped = torch.func.debug_unwrap(tensor, recurse=False) is not tensor
         if is_wrapped or tensor.requires_grad or not tensor.is_cpu or are_traced([tensor]):
             return None
         return read_only(to_array(tensor))
@@ -111,4 +111,4 @@ def _repeats(tensor: torch.Tensor) -> bool:
     )
 
 
-BRIDGE = _TorchBridge()
+HANDLER = _TorchHandler()

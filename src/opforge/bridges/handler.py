@@ -1,0 +1,130 @@
+"""What the handlers of the frameworks have in common: data and attrs beside their tensors."""
+
+from __future__ import annotations
+
+import functools
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from opforge.binding.binder import Binding
+from opforge.binding.inference import InputType
+from opforge.binding.signature import docstring_of, signature_of
+from opforge.core import operands, results
+from opforge.core.call import BoundCall, Call
+from opforge.core.calling import make_function
+from opforge.core.handlers import Handler, Prepared, handler_of, is_data
+from opforge.core.op import Op
+from opforge.core.operands import Operand
+from opforge.data.arrays import Array
+from opforge.data.dtypes import INT64, DType
+from opforge.data.libraries import CPU
+from opforge.data.shapes import Shape
+from opforge.errors import ValidationError
+from opforge.support import trees
+
+
+class FrameworkHandler(Handler):
+    precedence = 1
+    title: str
+    """The framework's tensors, in messages."""
+
+    @abstractmethod
+    def launch(self, call: BoundCall, inputs: list[Any]) -> Sequence[Any]:
+        """Each input is the framework's tensor, or an ndarray that nobody else has."""
+
+    def check_type(self, dtype: DType) -> None:
+        """Raise if tensors of this type cannot cross."""
+
+    def check_refs(self, binding: Binding, inputs: Sequence[Any]) -> None:
+        name = binding.inputs.names[binding.ref_inputs[0]]
+        raise ValidationError(f"input {name} is a Ref, but a kernel cannot write to {self.title}")
+
+    def plain_value(self, value: Any) -> Any:
+        """The framework's own spelling of a dtype, a size or a shape, as ops take it."""
+        return value
+
+    def frozen_value(self, tensor: Any) -> Array | None:
+        """Its value, if a traced program would see the same one on every run."""
+        return self.constant_value(tensor)
+
+    def native(self, op: Op, label: str) -> Callable[..., Any]:
+        """The same function each time, since a framework recompiles when it meets a new one."""
+        if (self, label) not in op.memo:
+            function = make_function(op, label, self)
+            function.__doc__ = docstring_of(op.op_def)
+            vars(function)["__signature__"] = signature_of(op.op_def)
+            op.memo.setdefault((self, label), function)
+        return op.memo[self, label]  # type: ignore[no-any-return]
+
+    def bind(self, call: Call) -> BoundCall:
+        attrs = {
+            name: trees.map_leaves(functools.partial(self._read_attr, name), value)
+            for name, value in call.attrs.items()
+        }
+        return super().bind(call._replace(attrs=attrs))
+
+    def type_of(self, value: Any) -> InputType:
+        if handler_of(value) is self:
+            return self.dtype_of(value)
+        if not is_data(value):
+            kind = f"{type(value).__module__.partition('.')[0]} {type(value).__name__}"
+            raise ValidationError(f"this {kind} cannot be mixed with {self.title}")
+        operand = Operand.of(trees.map_leaves(self.plain_value, value))
+        if operand.device not in (None, CPU):
+            raise ValidationError(f"data on {operand.device} cannot be mixed with {self.title}")
+        return operand.type
+
+    def prepare(self, call: BoundCall, inputs: Sequence[Any]) -> Prepared:
+        binding = call.binding
+        guests = [position for position, value in enumerate(inputs) if is_data(value)]
+        # Axes and sizes from NumPy are int64, and are welcome even where that type is not.
+        crossing = {
+            dtype
+            for position, dtype in enumerate(binding.input_types)
+            if not (dtype is INT64 and position in guests and position in binding.value_inputs)
+        }.union(binding.output_types)
+
+        def process(inputs: list[Any]) -> Sequence[Any]:
+            for dtype in crossing:  # a framework's settings may change between calls
+                self.check_type(dtype)
+            if binding.ref_inputs:
+                self.check_refs(binding, inputs)
+            for position in guests:
+                data = trees.map_leaves(self.plain_value, inputs[position])
+                # A copy, since a gradient or a lazy framework reads it later.
+                inputs[position] = np.array(operands.read(binding, position, data)[0])
+            if not binding.value_inputs:
+                return self.launch(call, inputs)
+            constants = [
+                inputs[position] if position in guests else self.frozen_value(inputs[position])
+                for position in binding.value_inputs
+            ]
+            return self.launch(call._replace(constants=tuple(constants)), inputs)
+
+        return results.from_flat(binding, process)
+
+    def _read_attr(self, name: str, value: Any) -> Any:
+        if handler_of(value) is not self:
+            return self.plain_value(value)
+        raise ValidationError(
+            f"attr {name} is a tensor of {self.title}, but an attr is a constant. "
+            "Pass a Python value, and in a traced function make that argument static"
+        )
+
+
+def unknown_shape(call: BoundCall, position: int, shape: Shape, need: str) -> ValidationError:
+    """The error for an output that has too vague a shape for the framework."""
+    binding = call.binding
+    name = binding.outputs.names[position]
+    remedy = "Declare its shape with a pattern or a shape function"
+    known = f"output {name} is known only to be {shape}"
+    if shape.rank is None:
+        known = f"the rank of output {name} is unknown"
+        remedy += ". If it has an input's shape, write T[...] in place of T on both"
+    pairs = zip(binding.value_inputs, call.constants, strict=True)
+    if unknown := [binding.inputs.names[i] for i, constant in pairs if constant is None]:
+        remedy = f"Pass {' and '.join(unknown)} as plain numbers, not as tensors"
+    return ValidationError(f"{need}, but {known}. {remedy}").blame(call.op.name)

@@ -1,0 +1,140 @@
+"""All that the bridge uses of PyTorch beyond its public API, and why.
+
+This module does not import PyTorch, since handles must be marked for its compiler beforehand.
+"""
+
+from __future__ import annotations
+
+import functools
+import pkgutil
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_NAMES = {
+    # An autograd kernel is written as those of built-in ops are. The one that `custom_op` offers
+    # fails under `torch.func.grad`, and drops forward-mode tangents.
+    "after_autograd": "torch._C:_after_autograd_keyset",
+    "below_autograd": "torch._C:_AutoDispatchBelowAutograd",
+    "at_one_level": "torch._functorch.utils:enable_single_level_autograd_function",
+    # Forward mode is off inside a `jvp` rule, and an outer `jvp` would then get zeros.
+    "set_forward_mode": "torch.autograd.forward_ad:_set_fwd_grad_enabled",
+    # Nothing public tells whether a transform, a mode or the profiler is waiting for a call.
+    "is_transforming": "torch._C:_are_functorch_transforms_active",
+    "keys_of_thread": "torch._C:_dispatch_tls_local_include_set",
+    "keys_of_tensor": "torch._C:_dispatch_keys",
+    "is_profiling": "torch._C._autograd:_profiler_enabled",
+    "forward_ad": "torch.autograd:forward_ad",
+    # Nor which kernels somebody has registered for an op, from C++ or from Python.
+    "has_kernel": "torch._C:_dispatch_has_kernel_for_dispatch_key",
+    "has_entry": "torch._C:_dispatch_has_kernel",
+    "python_kernels": "torch.library:_impls",
+    # Nor the `randomness` of a `vmap`, unless an input is mapped.
+    "current_transform": "torch._functorch.pyfunctorch:retrieve_current_functorch_interpreter",
+    "level_of": "torch._C._functorch:maybe_get_level",
+    # Nor whether a checkpoint is running its function again.
+    "current_node": "torch._C:_current_autograd_node",
+    "saving_hooks": "torch._C._autograd:_top_saved_tensors_default_hooks",
+    # Nor whether a tensor is a compiler's stand-in, perhaps inside a wrapper.
+    "is_fake": "torch._subclasses.fake_tensor:is_fake",
+    # `torch.compiler.disable` imports the compiler, and costs more per call than a small op.
+    "eval_frame": "torch._C._dynamo:eval_frame",
+}
+
+
+@functools.cache
+def _get(name: str) -> Any:
+    return pkgutil.resolve_name(_NAMES[name])
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _NAMES:
+        raise AttributeError(name)
+    return globals().setdefault(name, _get(name))
+
+
+def require_all() -> None:
+    """So that a release which lacks a name fails at once, and not in some rare call."""
+    for name in _NAMES:
+        _get(name)
+
+
+def never_compiled(function: F) -> F:
+    """After a graph break, the compiler would rewrite a NumPy kernel in terms of PyTorch."""
+    frames = _get("eval_frame")
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
+
+
+def traced_as(stand_in: Callable[..., Any]) -> Callable[[F], F]:
+    """Like `torch.compiler.substitute_in_graph`, which needs the compiler to be imported."""
+
+    def mark(function: F) -> F:
+        vars(function)["_torchdynamo_inline"] = stand_in
+        return function
+
+    return mark
+
+
+def trace_instances_as(cls: type, stand_in: Callable[[Any], Any]) -> None:
+    """The same for a callable class. The compiler then guards on `stand_in(instance)`."""
+    setattr(cls, "__script_if_tracing_wrapper", True)
+    setattr(cls, "__original_fn", property(stand_in))
+
+
+def stand_in_of(instance: Any) -> Any:
+    return getattr(instance, "__original_fn")
+
+
+def is_forward_mode_open() -> bool:
+    return bool(_get("forward_ad")._current_level >= 0)
+
+
+def is_recomputing() -> bool:
+    """A checkpoint runs its function again inside `backward`: in a node of its own, or a hook."""
+    if (node := _get("current_node")()) is None:
+        return False
+    pack, _ = _get("saving_hooks")(True) or (None, None)
+    is_hooked = getattr(pack, "__qualname__", "").startswith("_recomputation_hook.")
+    return is_hooked or bool(node.name() == "CheckpointFunctionBackward")
+
+
+def apply_at_one_level(function: Any) -> Callable[..., Any]:
+    """The `apply` of an `autograd.Function` that leaves outer levels of `torch.func` alone."""
+    (public_class,) = function.__bases__
+    return super(public_class, function).apply  # type: ignore[no-any-return]
+
+
+# The functions below work on a CustomOpDef, which is what `opcheck` and `register_kernel` take.
+
+
+def define(definition: Any, initialise: Callable[[], None], autograd: Callable[..., Any]) -> Any:
+    """Run CustomOpDef's `__init__`, with our autograd kernel in place of its own.
+
+    Gives its Library, since there is no public way to add kernels that end when it does.
+    """
+    asked: list[None] = []
+    definition._register_autograd_dispatcher_impl = lambda: asked.append(None)
+    initialise()
+    assert asked, "this release of PyTorch registers autograd kernels in another way"
+    definition._lib.impl(definition._name, autograd, "Autograd", with_keyset=True)
+    return definition._lib
+
+
+def undefine(definition: Any) -> Iterable[tuple[Any, Callable[..., Any]]]:
+    """Gives the kernels that users had registered on it, with their devices."""
+    definition._lib._destroy()
+    return list(definition._backend_fns.items())
+
+
+def redirect(old: Any, new: Any) -> None:
+    """For the overload of an op that was undefined, which would call into memory that is freed."""
+    old_hash = hash(old)
+
+    class Call(functools.partial[Any]):
+        def __hash__(self) -> int:  # an overload hashes as its function does, and is a key
+            return old_hash
+
+    old.__dict__ = vars(new) | {"_op": Call(new._op)}

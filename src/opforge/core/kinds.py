@@ -1,0 +1,32 @@
+"""The kinds of value that ops take besides data, and the module whose HANDLER takes each.
+
+Most of those modules lie in higher layers, so this table is the one way in which a call goes up.
+"""
+
+from __future__ import annotations
+
+from opforge.support.classes import derives_from
+
+DATA = "opforge.core.eager"
+TAPE = "opforge.core.tape"
+GRAPH = "opforge.graph.handler"
+TORCH = "opforge.bridges.torch.handler"
+JAX = "opforge.bridges.jax"
+TENSORFLOW = "opforge.bridges.tensorflow.handler"
+DASK = "opforge.bridges.dask"
+
+_CLASSES = {
+    TAPE: ["opforge.core.tape.Tracer"],
+    GRAPH: ["opforge.graph.node.Value"],
+    TORCH: ["torch.Tensor"],
+    JAX: ["jax.Array", "jax.core.Tracer"],
+    TENSORFLOW: ["tensorflow.Variable"],
+    DASK: ["dask.array.Array"],
+}
+
+
+def kind_of(cls: type) -> str:
+    """DATA stands for arrays, Tensors and literals, and for all that no op takes."""
+    if hasattr(cls, "__tf_tensor__"):  # as Keras's variables have, which derive from no tensor
+        return TENSORFLOW
+    return next((kind for kind, paths in _CLASSES.items() if derives_from(cls, *paths)), DATA)

@@ -1,0 +1,73 @@
+"""How the tensors of a call line up with the args of its op."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from opforge.defs.arg_def import ArgDef
+from opforge.support.caching import cached_property
+
+
+class Layout:
+    """An op's inputs or outputs come in three forms, and this translates between them.
+
+    A flat row has an item for each tensor. Groups have one for each arg, with a list for a list
+    arg. A result is what a function returns: None, the one group, or a tuple of several.
+    """
+
+    def __init__(self, args: tuple[ArgDef, ...], lengths: tuple[int | None, ...]) -> None:
+        self.args, self.lengths = args, lengths
+        """For each arg, how many tensors it holds, or None if it is not a list."""
+        self.count = sum([1 if length is None else length for length in lengths])
+        self.is_flat = lengths.count(None) == len(lengths)
+        """Whether no arg is a list."""
+        self.is_single = lengths == (None,)
+
+    def group(self, flat: Sequence[Any]) -> list[Any]:
+        if self.is_flat:
+            return list(flat)
+        grouped: list[Any] = []
+        start = 0
+        for length in self.lengths:
+            grouped.append(flat[start] if length is None else list(flat[start : start + length]))
+            start += 1 if length is None else length
+        return grouped
+
+    def spread(self, groups: Sequence[Any]) -> list[Any]:
+        if self.is_flat:
+            return list(groups)
+        pairs = zip(groups, self.lengths, strict=True)
+        return [x for group, length in pairs for x in ([group] if length is None else group)]
+
+    def pack(self, flat: Sequence[Any]) -> Any:
+        if self.is_single:
+            return flat[0]
+        groups = self.group(flat)
+        return groups[0] if len(groups) == 1 else tuple(groups) or None
+
+    def unpack(self, result: Any) -> list[Any]:
+        if self.is_single:
+            return [result]
+        return self.spread([result] if len(self.args) == 1 else result) if self.args else []
+
+    def slots(self) -> list[tuple[str, ArgDef]]:
+        """For each tensor, its name in messages (`x`, `values[2]`) and its arg."""
+        return self._slots
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [name for name, _ in self._slots]
+
+    @cached_property
+    def batched_count(self) -> int:
+        """How many of the tensors have `...` in their patterns."""
+        return sum(arg.has_batch for _, arg in self._slots)
+
+    @cached_property
+    def _slots(self) -> list[tuple[str, ArgDef]]:
+        return [
+            (arg.name if length is None else f"{arg.name}[{index}]", arg)
+            for arg, length in zip(self.args, self.lengths, strict=True)
+            for index in range(1 if length is None else length)
+        ]

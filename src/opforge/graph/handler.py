@@ -1,0 +1,64 @@
+"""The handler of a graph's values: it adds a node for each call."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from opforge.binding.binder import Dims
+from opforge.core import results
+from opforge.core.call import BoundCall
+from opforge.core.handlers import Handler, KeyFunction, Prepared, shape_of
+from opforge.data import operators
+from opforge.data.arrays import Array
+from opforge.data.dtypes import DType
+from opforge.data.libraries import Library
+from opforge.graph.building import name_scope
+from opforge.graph.node import Value
+from opforge.support.scope import active_scope
+
+
+class _GraphHandler(Handler):
+    precedence = 2
+
+    def prepare(self, call: BoundCall, inputs: Sequence[Any]) -> Prepared:
+        layout, package = call.binding.inputs, results.packager(call.binding)
+        # The graph comes from the inputs if it can, since a new thread does not inherit the scope.
+        first = next((i for i, value in enumerate(inputs) if type(value) is Value), None)
+
+        def add(*args: Any) -> Any:
+            inputs = layout.spread(args)
+            graph = active_scope.get().graph if first is None else inputs[first].node.graph
+            node, outputs = graph.add_bound(call, inputs)
+            return package(outputs) if call.binding.outputs.args else node
+
+        return add
+
+    def key_function(self, cls: type) -> KeyFunction:
+        return operator.attrgetter("__class__", "dtype")
+
+    def dtype_of(self, value: Value) -> DType:
+        return value.dtype
+
+    def dims_of(self, value: Value) -> Dims:
+        return value.shape.dims
+
+    def constant_value(self, value: Value) -> Array | None:
+        scope = active_scope.get()
+        if value.constant is not None and scope and scope.graph is value.graph:
+            value.node.is_pinned = True
+        return value.constant
+
+    def placement_of(self, value: Value) -> Library:
+        return value.node.device
+
+    def checked_gradient(self, gradient: Value, value: Any, name: str) -> Any:
+        """Where the sizes are not known yet, the graph compares them once they are."""
+        if gradient.shape.is_known and shape_of(value).is_known:
+            return gradient
+        with name_scope(f"{name}_gradient_shape"):
+            return operators.apply("shaped_like", gradient, value)
+
+
+HANDLER = _GraphHandler()

@@ -9,10 +9,9 @@ from opforge.support.location import Location, Origin
 
 
 class OpForgeError(Exception):
-    """The base of every opforge error.
+    """The base of every opforge error. `op` and `node` name the culprit, or are None.
 
-    The code that finds a fault often does not know which op or node it is working for, so
-    the layers above add that with `blame` as the error passes through them.
+    The code that finds a fault often does not know those, so its callers fill them in.
     """
 
     op: str | None = None

@@ -59,25 +59,27 @@ class Builder:
         return self._change(lambda draft: draft.fields.update(doc=_text(draft, "a doc", text)))
 
     def stateful(self) -> Self:
-        """Equal calls may give different results, or have effects."""
+        """Declare that equal calls may give different results, or have effects."""
         return self._flag("is_stateful")
 
     def commutative(self) -> Self:
-        """The order of the inputs does not matter."""
+        """Declare that the order of the inputs does not matter."""
         return self._flag("is_commutative")
 
     def aggregate(self) -> Self:
-        """The op combines any number of inputs, in any order and grouping."""
+        """Declare that the op combines any number of inputs, in any order and grouping."""
         return self._flag("is_aggregate")
 
     def allows_uninitialized_input(self) -> Self:
+        """Record TensorFlow's flag of this name."""
         return self._flag("allows_uninitialized_input")
 
     def distributed_communication(self) -> Self:
+        """Record TensorFlow's flag `is_distributed_communication`."""
         return self._flag("is_distributed_communication")
 
     def batched(self) -> Self:
-        """Positions along the `...` of the patterns are independent of each other."""
+        """Declare that positions along the `...` of the shape patterns are independent."""
         return self._flag("is_batched")
 
     def deprecated(self, version: int | str = 0, explanation: str = "") -> Self:
@@ -118,6 +120,7 @@ class Builder:
 
     @property
     def op_def(self) -> OpDef:
+        """The declaration as a frozen record. After this is read, the op cannot be changed."""
         return self.binder.op_def
 
     @property

@@ -30,7 +30,7 @@ GRADIENT_SUFFIX = ">Gradient"
 
 
 class GradientContext(NamedTuple):
-    """The call that is being differentiated. A list arg has a list in its place."""
+    """A gradient rule's `ctx`: the call's `inputs`, `outputs` and `attrs`. A list arg is a list."""
 
     inputs: tuple[Any, ...]
     outputs: tuple[Any, ...]

@@ -155,5 +155,5 @@ def shape_of(value: Any) -> Shape:
 
 
 def constant_value(value: Any) -> Array | None:
-    """The data of an op's input as a read-only ndarray, or None if it is not at hand."""
+    """An input's data as a read-only ndarray, or None where it is unknown, as for a placeholder."""
     return handler_of(value).constant_value(value)

@@ -53,6 +53,11 @@ class _FromOpDef:
 
 
 class Op(Builder):
+    """An op's handle, from `register_op`. Call it with the inputs, then the attrs, to run it.
+
+    The methods that declare it return the op, so they chain. Its first use ends the declaration.
+    """
+
     __doc__ = _FromOpDef(docstring_of, "An op. Get one from `register_op`.")
     __signature__ = _FromOpDef(signature_of)
     autograph_info__ = None  # or tf.function would try to rewrite the code behind a handle
@@ -111,7 +116,7 @@ class Op(Builder):
         """Register a function or an OpKernel class, as a decorator with or without options.
 
         `where` gives the values that attrs must have, and `T=...` is short for `{"T": ...}`.
-        With `host_outputs`, a kernel for another device returns ndarrays, as that of Shape does.
+        With `host_outputs`, a kernel for another device than the CPU returns ndarrays.
         """
         origin, op_def = user_origin(), self.op_def
         names = {parameter_name(attr.name): attr.name for attr in op_def.attrs}
@@ -214,6 +219,7 @@ class Op(Builder):
 
     @property
     def kernels(self) -> tuple[Kernel, ...]:
+        """The kernels that have been registered so far."""
         return self.kernel_table.kernels
 
     @property

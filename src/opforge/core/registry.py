@@ -32,6 +32,7 @@ class Registry:
         self.ops: Any = _Namespace(self, "")
 
     def get(self, name: str) -> Op:
+        """The op of this name. Raises a LookupError if there is none."""
         found = self._first(lambda registry: registry._stacks.get(name, ())[-1:])
         if not found:
             hint = suggest(str(name), (op.name for op in self))
@@ -174,6 +175,7 @@ STANDARD_OPS: Registry = _StandardRegistry()
 """The standard ops alone, whatever users have shadowed."""
 
 ops: Any = DEFAULT.ops
+"""Every op under its name in snake_case: `of.ops.mat_mul` is `get_op("MatMul")`."""
 
 
 def get_op(name: str) -> Op:

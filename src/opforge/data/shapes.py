@@ -44,10 +44,12 @@ class Shape:
 
     @property
     def dims(self) -> tuple[Size, ...] | None:
+        """The sizes, or None if even the rank is unknown."""
         return self._dims
 
     @property
     def rank(self) -> int | None:
+        """The number of axes, or None if it is unknown."""
         return None if self._dims is None else len(self._dims)
 
     @property

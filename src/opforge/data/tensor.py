@@ -61,6 +61,7 @@ class Tensor(Operators):
 
     @staticmethod
     def zeros(shape: Sizes, dtype: DTypeLike = "float32") -> Tensor:
+        """A Tensor of zeros, or of empty strings."""
         dtype = as_dtype(dtype)
         if dtype is dtypes.STRING:
             return wrap(CPU.empty(_known_sizes(shape), dtype))
@@ -68,6 +69,7 @@ class Tensor(Operators):
 
     @staticmethod
     def ones(shape: Sizes, dtype: DTypeLike = "float32") -> Tensor:
+        """A Tensor of ones."""
         tensor = Tensor.zeros(shape, dtype)
         tensor.fill(1)
         return tensor
@@ -97,41 +99,51 @@ class Tensor(Operators):
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements."""
         return self._device.dtype_of(self._array)
 
     @property
     def device(self) -> str:
+        """The name of the device that holds the data, such as `"cpu"`."""
         return self._device.name
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The size of each axis."""
         return tuple(self._array.shape)
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
     def empty(self) -> bool:
+        """Whether there are no elements."""
         return self.size == 0
 
     @property
     def channels(self) -> int:
+        """The size of axis -3, or 1 if there is none. The rank must be 3 or less."""
         return self._image_shape[0]
 
     @property
     def rows(self) -> int:
+        """The size of axis -2, or 1 if there is none. The rank must be 3 or less."""
         return self._image_shape[1]
 
     @property
     def cols(self) -> int:
+        """The size of axis -1, or 1 if there is none. The rank must be 3 or less."""
         return self._image_shape[2]
 
     def copy(self) -> Tensor:
+        """A Tensor with its own copy of the data, on the same device."""
         return wrap(self._device.copy(self._array))
 
     def to(self, device: str) -> Tensor:
@@ -143,9 +155,11 @@ class Tensor(Operators):
             return wrap(target.receive(self._array, self._device))
 
     def tolist(self) -> Any:
+        """The elements as nested Python lists."""
         return self._host.tolist()
 
     def item(self) -> Any:
+        """The only element, as a Python scalar."""
         if self.size != 1:
             raise ValidationError(f"a Tensor of {self.size} elements is not a single value")
         return self._host.item()

@@ -34,7 +34,7 @@ class Resolved(NamedTuple):
 
 @frozen
 class OpDef:
-    """Everything that an op declares, apart from its Python functions."""
+    """An op's `name`, `attrs`, `inputs`, `outputs`, `doc` and flags, such as `is_stateful`."""
 
     name: str
     attrs: tuple[AttrDef, ...] = ()
@@ -103,6 +103,7 @@ class OpDef:
         return bool(arg.number_attr or (arg.type_attr and self.attr(arg.type_attr).is_list))
 
     def attr(self, name: str) -> AttrDef:
+        """The declaration of the attr of this name."""
         if name not in self.attrs_by_name:
             hint = suggest(str(name), self.attrs_by_name)
             if not hint and self.attrs:
@@ -147,7 +148,7 @@ class OpDef:
 
     @staticmethod
     def from_dict(data: Mapping[str, Any]) -> OpDef:
-        """The reverse of `to_dict`. It checks all that a declaration's specs are checked for."""
+        """The reverse of `to_dict`. It validates the result as it would a declaration."""
         try:
             data = dict_schema.read_op(data, ())
             additions, deprecation = data.get("opforge", {}), data.get("deprecation")

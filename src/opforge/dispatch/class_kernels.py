@@ -28,9 +28,11 @@ class KernelContext:
 
     @property
     def device(self) -> str:
+        """The name of the device that the kernel runs on."""
         return self._device.name
 
     def attr(self, name: str) -> Any:
+        """The value of an attr, whether it was given, inferred or left at its default."""
         return self._binding.attrs[self._binding.op_def.attr(name).name]
 
     def input(self, key: int | str) -> Any:
@@ -70,7 +72,7 @@ class OpKernel(ABC):
     """The base of class kernels. One instance may compute in several threads at once."""
 
     def __init__(self, ctx: KernelContext) -> None:  # noqa: B027 (overriding is optional)
-        """Read the attrs, and prepare whatever depends on them alone."""
+        """Override `__init__` to read the attrs, and to prepare what depends on them alone."""
 
     @abstractmethod
     def compute(self, ctx: KernelContext) -> None:

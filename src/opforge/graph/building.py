@@ -20,7 +20,7 @@ from opforge.support.scope import active_scope, setting
 
 
 def constant(value: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Any:
-    """A node that holds a copy of `value`, on its device. Outside any graph, a Tensor."""
+    """A graph value that holds a copy of `value`, on its device. Outside any graph, a Tensor."""
     scope = active_scope.get()
     try:
         tensor = Tensor(value, dtype)

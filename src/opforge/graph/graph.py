@@ -42,10 +42,11 @@ class Graph:
 
     @property
     def nodes(self) -> tuple[Node, ...]:
-        """In the order in which they were added."""
+        """Every node, in the order in which they were added."""
         return tuple(self._nodes.values())
 
     def node(self, name: str) -> Node:
+        """The node of this name. Raises a LookupError if there is none."""
         if name not in self._nodes:
             hint = suggest(str(name), list(self._nodes)[:5000])
             raise NodeLookupError(f"the graph has no node {brief(name)}{hint}")

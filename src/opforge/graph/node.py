@@ -25,7 +25,10 @@ if TYPE_CHECKING:
 
 
 class Node:
-    """One validated use of an op. Its inputs and outputs are flat, with list args spread out."""
+    """One use of an op in a graph, with its `name`, `op`, `inputs`, `outputs` and `graph`.
+
+    The inputs and outputs are flat tuples of Values, with list args spread out.
+    """
 
     __slots__ = (
         "aliases",
@@ -98,7 +101,7 @@ class Node:
 
 
 class Value(Operators):
-    """An output of a node. It has a dtype and a shape, but no data until a Session runs it."""
+    """Output `index` of a `node`. It has a `dtype` and a `shape`, but no data until it is run."""
 
     __slots__ = ("dtype", "index", "node", "shape")
 
@@ -108,10 +111,12 @@ class Value(Operators):
 
     @property
     def name(self) -> str:
+        """The node's name and the output's index, as in `"split:1"`."""
         return f"{self.node.name}:{self.index}"
 
     @property
     def graph(self) -> Graph:
+        """The graph that its node belongs to."""
         return self.node.graph
 
     @property

@@ -43,7 +43,7 @@ CHECKS: list[Check] = [
     check_gradient,
     check_frameworks,
 ]
-"""What each case goes through once its kernels have run."""
+"""The functions that `check_op` calls with each Trial. Append your own, which may raise Fault."""
 
 _NARROWING = (
     "If the op is not meant to take these inputs, say so with a pattern or a .check(), "

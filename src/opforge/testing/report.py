@@ -16,7 +16,7 @@ CRASH, OUTPUTS, WRITES = "crash", "outputs", "writes"
 
 
 class Fault(Exception):
-    """Raised by a check to say what is wrong with one case."""
+    """Raised by a function in `CHECKS`. The report shows `message` under the name `check`."""
 
     is_direct = False
     """Whether a plain call of the op raises too."""
@@ -54,17 +54,21 @@ class Failure(NamedTuple):
 
 
 class Report(NamedTuple):
+    """What `check_op` found for the op named `op`. Print it for a summary."""
+
     op: str
     cases: int
     """How many calls were checked."""
     dtypes: tuple[str, ...]
-    """Those that went in or came out."""
+    """The dtypes of the inputs and outputs of those calls."""
     failures: tuple[Failure, ...]
+    """Each has the name of its `check`, a `message` and a `reproduction`."""
     notes: tuple[str, ...]
     """What could not be checked, such as declared dtypes that have no kernel."""
 
     @property
     def ok(self) -> bool:
+        """Whether there are no failures."""
         return not self.failures
 
     def __str__(self) -> str:
@@ -79,7 +83,7 @@ class Report(NamedTuple):
 
 
 class CheckError(OpForgeError, AssertionError):
-    """An op failed `check_op`. It is an AssertionError so that test runners count a failure."""
+    """An op failed `check_op`, as its `report` says. Test runners see an AssertionError."""
 
     __module__ = "opforge.testing"
 

@@ -14,7 +14,7 @@ from opforge.testing.report import Fault
 
 
 class Trial(NamedTuple):
-    """A case that its kernels have run, and that gave the same results each time."""
+    """One test call, of `case.op` on `case.inputs`, and what the op's kernels gave for it."""
 
     case: Case
     results: dict[Route, list[Array]]
@@ -32,20 +32,22 @@ class Trial(NamedTuple):
 
     @property
     def expected(self) -> list[Array]:
+        """The results of the kernel that the others are compared with."""
         return self.results[self.route]
 
     @property
     def is_repeatable(self) -> bool:
+        """Whether equal calls must give equal results, as they must unless the op is stateful."""
         return not self.case.op.op_def.is_stateful
 
     def random(self) -> np.random.Generator:
-        """It starts afresh, so that a case is checked alike whichever cases came before."""
+        """A new generator from the seed, so that a check does not depend on earlier cases."""
         return np.random.default_rng(self.seed)
 
     def expect(
         self, found: Sequence[Array], check: str, claim: str, route: Route | None = None
     ) -> None:
-        """Raise a Fault that makes `claim`, unless a kernel's results agree with `found`."""
+        """Raise a Fault that starts with `claim`, unless a kernel's results agree with `found`."""
         route = route or self.route
         if self.is_repeatable and (
             detail := disagreement(found, self.results[route], self.case, route.run)

@@ -48,12 +48,14 @@ class Backend(base.Backend):
         registry: Registry | None = None,
         **options: Any,
     ) -> Prepared:
+        """Load a model, and return an object whose `run(inputs)` computes its outputs."""
         if not cls.supports_device(device):
             raise ValidationError(f"ONNX models run on the CPU, not on {brief(device)}")
         return Prepared(Model(model), registry)
 
     @classmethod
     def is_compatible(cls, model: ModelProto, device: str = "CPU", **options: Any) -> bool:
+        """Whether `prepare` accepts the model."""
         try:
             cls.prepare(model, device, **options)
         except (FormatError, ValidationError):
@@ -69,6 +71,7 @@ class Backend(base.Backend):
         outputs_info: Any = None,
         **options: Any,
     ) -> tuple[Any, ...]:
+        """The outputs of a single node, for a list or dict of inputs."""
         feeds = _by_name([name for name in node.input if name], inputs)
         types = {name: tensors.write_type(dtype_of(x), shape_of(x)) for name, x in feeds.items()}
         graph = helper.make_graph(
@@ -83,6 +86,7 @@ class Backend(base.Backend):
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
+        """Whether `device` is the CPU, the only one that this backend uses."""
         return device.partition(":")[0] == "CPU"
 
 

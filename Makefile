@@ -34,6 +34,7 @@ benchmark: .venv-peers/ready
 
 docs: .venv/ready
 	.venv/bin/opforge docs opforge_ops --output docs/ops.md
+	.venv/bin/python scripts/api_reference.py
 
 clean:
 	rm -rf .venv .venv-demo .venv-peers .venv-gpu dist

@@ -114,7 +114,7 @@ def _open_page(namespace):
 pytest_collect_file = Sybil(
     parsers=[PythonCodeBlockParser(doctest_optionflags=doctest.ELLIPSIS), SkipParser()],
     patterns=["*.md"],
-    excludes=["ops.md"],  # generated from docstrings that are run themselves
+    excludes=["api.md", "ops.md"],  # generated from docstrings that are run themselves
     setup=_open_page,
     teardown=lambda namespace: namespace["_page"].close(),
 ).pytest()

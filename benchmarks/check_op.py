@@ -64,11 +64,11 @@ def standard_gradients():
     ops = [op for op in registry if op.gradient_rule]
     missed = []
     for op in ops:
-        rule = op.gradient_rule
-        op.gradient(off_by_one_percent(rule), replace=True)
+        derivative = op.derivative
+        op.gradient(off_by_one_percent(derivative.rule), replace=True)
         if "gradient" not in faults(op):
             missed.append(op.name)
-        op.gradient_rule = rule
+        op.derivative = derivative
     print(f"Standard gradients made 1% too large: {len(ops) - len(missed)} of {len(ops)} caught")
     print("Missed:", *missed or ["none"])
 

@@ -151,17 +151,15 @@ class Row(NamedTuple):
     name: str
     peer: str
     measure: Callable[[Path], tuple[float, float]]
-    limit: float
-    goal: float
 
 
 ROWS = [
-    Row("ResNet-18, batch 1", "ONNX Runtime", partial(resnet18, batch=1), 0.85, 0.8),
-    Row("ResNet-18, batch 8", "ONNX Runtime", partial(resnet18, batch=8), 0.85, 0.8),
-    Row("MiniLM, 128 tokens", "ONNX Runtime", minilm, 1.4, 1.0),
-    Row("MobileNetV2", "TensorFlow's Session", mobilenet, 1.2, 0.8),
-    Row("Elementwise chain, 4M floats", "TensorFlow's Session", chain, 1 / 3, 1 / 5),
-    Row("New process to first result", "importing TensorFlow", first_result, 1.0, 0.3),
+    Row("ResNet-18, batch 1", "ONNX Runtime", partial(resnet18, batch=1)),
+    Row("ResNet-18, batch 8", "ONNX Runtime", partial(resnet18, batch=8)),
+    Row("MiniLM, 128 tokens", "ONNX Runtime", minilm),
+    Row("MobileNetV2", "TensorFlow's Session", mobilenet),
+    Row("Elementwise chain, 4M floats", "TensorFlow's Session", chain),
+    Row("New process to first result", "importing TensorFlow", first_result),
 ]
 
 
@@ -170,16 +168,12 @@ def draw(ratios: dict[Row, float], path: Path) -> None:
     axes = figure.subplots()
     labels = [f"{row.name}\n÷ {row.peer}" for row in ratios]
     bars = axes.barh(labels, list(ratios.values()), height=0.6, color="#2b6cb0")
-    axes.bar_label(bars, fmt="%.2f", label_type="center", color="white", fontsize=9)
+    axes.bar_label(bars, fmt="%.2f", padding=3, fontsize=9, bbox={"color": "white", "pad": 1})
     axes.axvline(1, color="#999999", linewidth=1, zorder=0)
-    axes.scatter([row.goal for row in ratios], labels, s=60, c="#2f855a", marker="d", label="goal")
-    axes.scatter(
-        [row.limit for row in ratios], labels, s=200, c="#c53030", marker="|", label="limit"
-    )
+    axes.margins(x=0.08)  # room for the longest bar's label
     axes.set_xlabel("opforge's time ÷ the peer's (less is faster)")
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="lower right", frameon=False)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "opforge"}):
         figure.savefig(path, metadata={"Date": None})
 
@@ -194,17 +188,16 @@ def main(chart: Path, words: tuple[str, ...]) -> None:
     # TensorFlow makes its pools once, for whatever it runs first.
     tf.config.threading.set_intra_op_parallelism_threads(THREADS)
     tf.config.threading.set_inter_op_parallelism_threads(1)
-    print("| Work | Peer | opforge | Peer's time | Ratio | Limit | Goal | Met |")
-    print("|---|---|--:|--:|--:|--:|--:|---|")
+    print("| Work | Peer | opforge | Peer's time | Ratio |")
+    print("|---|---|--:|--:|--:|")
     ratios = {}
     for row in rows:
         with tempfile.TemporaryDirectory() as folder:
             ours, theirs = row.measure(Path(folder))
-        ratio = ratios[row] = ours / theirs
-        met = "goal" if ratio <= row.goal else "limit" if ratio <= row.limit else "neither"
+        ratios[row] = ours / theirs
         print(
             f"| {row.name} | {row.peer} | {ours * 1e3:.1f} ms | {theirs * 1e3:.1f} ms "
-            f"| {ratio:.2f} | {row.limit:.2f} | {row.goal:.2f} | {met} |",
+            f"| {ratios[row]:.2f} |",
             flush=True,
         )
     if rows == ROWS:

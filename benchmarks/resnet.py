@@ -28,8 +28,6 @@ import opforge as of
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 import classify
 
-TARGET_RATIO = 2.0
-TARGET_MEGABYTES = 100
 ROUNDS, RUNS_PER_ROUND = 8, 12
 
 
@@ -123,13 +121,11 @@ def main(threads: int) -> None:
 
     our_times, their_times = interleaved_milliseconds(ours, theirs)
     print(f"ResNet-18, batch 1, threads: {threads}")
-    print(
-        f"{'':8}{'opforge':>10}{'ONNX Runtime':>15}{'ratio':>8}  (target: at most {TARGET_RATIO})"
-    )
+    print(f"{'':8}{'opforge':>10}{'ONNX Runtime':>15}{'ratio':>8}")
     for label, summary in [("fastest", min), ("median", statistics.median)]:
         our, their = summary(our_times), summary(their_times)
         print(f"{label:8}{our:7.1f} ms{their:12.1f} ms{our / their:8.2f}")
-    print(f"peak memory above the weights: {megabytes:.0f} MB  (target: under {TARGET_MEGABYTES})")
+    print(f"peak memory above the weights: {megabytes:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -13,9 +13,8 @@ from opforge.data.shapes import ShapeLike
 from opforge.data.tensor import Tensor, unwrap
 from opforge.errors import OpForgeError, ValidationError
 from opforge.graph.builtins import Const, Placeholder
-from opforge.graph.graph import Graph, check_name
+from opforge.graph.graph import Graph, Scope, check_name
 from opforge.graph.node import Node, Value
-from opforge.graph.scope import Scope
 from opforge.support.scope import active_scope, setting
 
 
@@ -52,7 +51,7 @@ def name_scope(name: str) -> Iterator[None]:
     scope = active_scope.get()
     if scope:
         prefix = scope.graph.claim_prefix(scope.prefix + name.removesuffix("/"))
-        scope = scope._replace(prefix=prefix, outer=scope)
+        scope = scope._replace(prefix=prefix)
     with setting(active_scope, scope):
         yield
 
@@ -68,7 +67,7 @@ def control_dependencies(dependencies: Iterable[Any]) -> Iterator[None]:
         graph: Graph = graphs[0] if graphs else scope.graph
         inner = graph.scope()
         nodes = dict.fromkeys([*inner.control_inputs, *map(graph.own_node, items)])
-        scope = Scope(graph, inner.prefix, tuple(nodes), scope)
+        scope = Scope(graph, inner.prefix, tuple(nodes), inner.outer if inner is scope else scope)
     with setting(active_scope, scope):
         yield
 

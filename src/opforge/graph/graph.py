@@ -14,7 +14,6 @@ from opforge.defs.layout import Layout
 from opforge.errors import NodeLookupError, ValidationError, blaming
 from opforge.graph import drawing
 from opforge.graph.node import Node, Value
-from opforge.graph.scope import Scope
 from opforge.graph.validation import make_node
 from opforge.support.forks import new_lock
 from opforge.support.location import Location, user_location
@@ -22,6 +21,14 @@ from opforge.support.messages import brief, plural, suggest
 from opforge.support.scope import active_scope
 
 _OUTPUT_NAME = re.compile(r"(.*):([0-9]{1,9})", re.DOTALL)
+
+
+class Scope(NamedTuple):
+    graph: Graph
+    prefix: str = ""
+    control_inputs: tuple[Node, ...] = ()
+    outer: Scope | None = None
+    """What was active before the graph was entered."""
 
 
 class Added(NamedTuple):
@@ -174,8 +181,13 @@ class Graph:
         self._nodes[name] = node
 
     def __enter__(self) -> Self:
-        active_scope.set(self.scope()._replace(outer=active_scope.get()))
-        return self
+        outer = active_scope.get()
+        try:
+            active_scope.set(self.scope()._replace(outer=outer))
+            return self
+        except BaseException:  # Ctrl-C, after which `__exit__` is not called
+            active_scope.set(outer)
+            raise
 
     def __exit__(self, *exception: object) -> None:
         scope = active_scope.get()

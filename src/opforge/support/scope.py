@@ -18,11 +18,13 @@ active_scope: ContextVar[Any] = ContextVar("active_scope", default=None)
 @contextmanager
 def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
     """For a user's `with` block."""
-    token = variable.set(value)
+    before = variable.get()
     try:
+        variable.set(value)
         yield
     finally:
-        variable.reset(token)
+        if variable.get() is value:  # after Ctrl-C this may run late, when the block is long over
+            variable.set(before)
 
 
 def contained(function: Callable[P, T]) -> Callable[P, T]:

@@ -77,7 +77,7 @@ TASKS = [
 # names with a leading underscore and these, which only opforge itself calls.
 PLUMBING = {
     "CheckError": "__init__",
-    "DType": "__init__ dtype plain_range",
+    "DType": "__init__ dtype",
     "Fault": "is_direct",
     "Graph": "add add_alias add_bound add_node claim_prefix own_node scope",
     "KernelContext": "__init__",

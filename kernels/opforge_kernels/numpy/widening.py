@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from opforge_kernels.numpy.pointwise import Array, Kernel, quiet
+from opforge_kernels.numpy.pointwise import Array, Kernel
+from opforge_kernels.numpy.quiet import QUIET
 
 
 def widen(x: Array) -> Array:
@@ -17,9 +18,11 @@ def widen(x: Array) -> Array:
 def widened(function: Kernel) -> Kernel:
     """Run a kernel quietly on widened inputs, and round its result to its last input's dtype."""
 
-    @quiet
+    def run(inputs: tuple[Array, ...], attrs: dict[str, Any]) -> Any:
+        return function(*map(widen, inputs), **attrs).astype(inputs[-1].dtype, copy=False)
+
     @functools.wraps(function)
     def kernel(*inputs: Array, **attrs: Any) -> Any:
-        return function(*map(widen, inputs), **attrs).astype(inputs[-1].dtype, copy=False)
+        return QUIET.copy().run(run, inputs, attrs)
 
     return kernel

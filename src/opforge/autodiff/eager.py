@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from types import NoneType
 from typing import Any
 
 import numpy as np
 
 from opforge.core.handlers import dtype_of, is_data
-from opforge.core.reverse import backpropagate
+from opforge.core.reverse import backpropagate, gradient_in
 from opforge.core.tape import Tape, Tracer, private_copy
 from opforge.data import operators
 from opforge.data.libraries import library_of
@@ -40,40 +41,52 @@ def value_and_grad(
 
 
 def _gradient(function: Callable[..., Any], argnums: Any, /, *args: Any, **keywords: Any) -> Any:
-    return _differentiate(function, argnums, *args, **keywords)[1]
+    return _run(function, argnums, args, keywords)[1]
 
 
 def _differentiate(
     function: Callable[..., Any], argnums: Any, /, *args: Any, **keywords: Any
 ) -> tuple[Any, Any]:
-    tape, arguments = Tape(), list(args)
-    positions = _positions(argnums, len(args))
+    value, gradients = _run(function, argnums, args, keywords)
+    return _like(value, value), gradients
+
+
+def _run(function: Callable[..., Any], argnums: Any, args: Any, keywords: Any) -> tuple[Any, Any]:
+    is_one = not isinstance(argnums, (list, tuple, range))
+    positions = _positions([argnums] if is_one else argnums, argnums, len(args))
+    tape, arguments, chosen = Tape(), list(args), {}
+    sources: list[Tracer] = []
+
+    def watch(leaf: Any) -> Tracer:
+        sources.append(Tracer(_as_source(leaf), tape))
+        return sources[-1]
+
     for position in set(positions):
-        arguments[position] = trees.map_leaves(
-            lambda leaf: Tracer(_as_source(leaf), tape), args[position], _is_literal
-        )
-    # Copied, since the function may change a list or dict that it is given.
-    chosen = trees.map_leaves(lambda leaf: leaf, tuple(arguments[i] for i in positions))
-    sources = trees.leaves(chosen)
+        arguments[position] = trees.map_leaves(watch, args[position], _is_literal)
+        # Copied, since the function may change a list or dict that it is given.
+        chosen[position] = trees.map_leaves(lambda leaf: leaf, arguments[position])
     with tape as steps:
         result = function(*arguments, **keywords)
-    if isinstance(result, list | tuple | dict | None) or dtype_of(result).kind != "float":
+    value = result.primal if tape.owns(result) else result
+    if isinstance(value, (list, tuple, dict, NoneType)) or dtype_of(value).kind != "float":
         raise ValidationError(f"a gradient needs one float tensor as result, not {brief(result)}")
-    (value,) = tape.primals([result])
-    seeds = [(result, operators.apply("ones_like", value))] if tape.owns(result) else []
-    flat = backpropagate(steps, seeds, [(source, source.primal) for source in sources])
-    fitted = iter(map(_like, flat, (source.primal for source in sources)))
-    gradients = trees.map_leaves(lambda _: next(fitted), chosen)
-    return _like(value, value), gradients[0] if is_integer(argnums) else gradients
+    seeds = [] if value is result else [(result, operators.apply("ones_like", value))]
+    totals = backpropagate(steps, seeds, sources)
+
+    def gradient_of(source: Tracer) -> Any:
+        return _like(gradient_in(totals, source, source.primal), source.primal)
+
+    gradients = [trees.map_leaves(gradient_of, chosen[position]) for position in positions]
+    return value, gradients[0] if is_one else tuple(gradients)
 
 
-def _positions(argnums: Any, count: int) -> list[int]:
-    numbers = argnums if isinstance(argnums, list | tuple | range) else [argnums]
-    if not all(is_integer(number) and -count <= number < count for number in numbers):
+def _positions(numbers: Sequence[Any], argnums: Any, count: int) -> list[int]:
+    positions = [n % count for n in numbers if is_integer(n) and -count <= n < count]
+    if len(positions) < len(numbers):
         raise ValidationError(
             f"argnums is {brief(argnums)}, but the call has {plural(count, 'positional argument')}"
         )
-    return [number % count for number in numbers]
+    return positions
 
 
 def _is_literal(tree: Any) -> bool:

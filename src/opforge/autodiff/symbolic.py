@@ -7,7 +7,7 @@ from typing import Any
 
 from opforge.core.call import BoundCall
 from opforge.core.handlers import constant_value
-from opforge.core.reverse import Step, backpropagate, beside
+from opforge.core.reverse import Step, backpropagate, beside, gradient_in
 from opforge.data import operators
 from opforge.errors import ValidationError
 from opforge.graph.building import constant, name_scope
@@ -40,7 +40,8 @@ def gradients(ys: Any, xs: Any, grad_ys: Any = None) -> Any:
             for position in node.binding.value_inputs:
                 constant_value(node.inputs[position])
         seeds = [(y, _seed(y, weight)) for y, weight in zip(sinks, weights, strict=True)]
-        results = backpropagate(steps, seeds, [(x, x) for x in sources])
+        totals = backpropagate(steps, seeds, sources)
+        results = [gradient_in(totals, source, source) for source in sources]
         # A rule may return an array, if its gradient does not depend on the data.
         values = iter([x if isinstance(x, Value) else constant(x) for x in results])
     return trees.map_leaves(lambda _: next(values), xs)

@@ -87,7 +87,10 @@ class FrameworkHandler(Handler):
             if not (dtype is INT64 and position in guests and position in binding.value_inputs)
         }.union(binding.output_types)
 
-        def process(inputs: list[Any]) -> Sequence[Any]:
+        package = results.packager(binding)
+
+        def process(*args: Any) -> Any:
+            inputs = binding.inputs.spread(args)
             for dtype in crossing:  # a framework's settings may change between calls
                 self.check_type(dtype)
             if binding.ref_inputs:
@@ -97,14 +100,14 @@ class FrameworkHandler(Handler):
                 # A copy, since a gradient or a lazy framework reads it later.
                 inputs[position] = np.array(operands.read(binding, position, data)[0])
             if not binding.value_inputs:
-                return self.launch(call, inputs)
+                return package(self.launch(call, inputs))
             constants = [
                 inputs[position] if position in guests else self.frozen_value(inputs[position])
                 for position in binding.value_inputs
             ]
-            return self.launch(call._replace(constants=tuple(constants)), inputs)
+            return package(self.launch(call._replace(constants=tuple(constants)), inputs))
 
-        return results.from_flat(binding, process)
+        return process
 
     def _read_attr(self, name: str, value: Any) -> Any:
         if handler_of(value) is not self:

@@ -10,17 +10,20 @@ import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from opforge.binding.binder import MAX_KEY_BYTES
 from opforge.binding.signature import inferred_attrs, positional_attrs, signature_of
 from opforge.core import handlers
 from opforge.core.call import Call
 from opforge.core.handlers import KEYS, Handler, Prepared
+from opforge.data.tensor import Tensor
 from opforge.defs.attr_def import AttrDef
 from opforge.defs.layout import Layout
 from opforge.defs.naming import parameter_name
 from opforge.defs.values import fingerprint
 from opforge.errors import OpForgeError, ValidationError
-from opforge.support.codegen import Function, define
+from opforge.support.codegen import Function, define, each
 from opforge.support.location import user_frame
 from opforge.support.messages import brief, listing, plural, shorten, suggest
 from opforge.support.scope import active_scope
@@ -48,6 +51,13 @@ def call({positional} *_extra, {keywords} name=None, **_unknown):
 """
 
 
+_INPUT_KEY = """(
+    {0}.dtype if _type({0}) is _ndarray
+    else ({0}._array.dtype,) if _type({0}) is _Tensor and _type({0}._array) is _ndarray
+    else _KEYS[_type({0})]({0})
+)"""
+
+
 def make_function(op: Op, label: str, handler: Handler | None = None) -> Function:
     """Given a handler, every call goes to it, whatever the kind of its inputs."""
     op_def = op.op_def
@@ -55,17 +65,17 @@ def make_function(op: Op, label: str, handler: Handler | None = None) -> Functio
     given = [parameter_name(attr.name) for attr in positional_attrs(op_def)]
     inferred = [parameter_name(attr.name) for attr in inferred_attrs(op_def)]
     keys = [
-        f"_key_of_list({name})" if op_def.is_list(arg) else f"_KEYS[_type({name})]({name})"
+        f"_key_of_list({name})" if op_def.is_list(arg) else _INPUT_KEY.format(name)
         for name, arg in zip(inputs, op_def.inputs, strict=True)
     ]
     keys += map(_attr_key, positional_attrs(op_def))
     keys += [f"{name} is None or _fingerprint({name})" for name in inferred]
     source = _TEMPLATE.format(
-        positional=_each("{}=_MISSING, ", inputs + given),
-        keywords=_each("{}=None, ", inferred),
-        keys=_each("{}, ", keys),
-        inputs=_each("{}, ", inputs),
-        attrs=_each("{}, ", given + inferred),
+        positional=each("{}=_MISSING", inputs + given),
+        keywords=each("{}=None", inferred),
+        keys=each("{}", keys),
+        inputs=each("{}", inputs),
+        attrs=each("{}", given + inferred),
     )
     function = define(
         "call", source, {**_HELPERS, "_op": op, "_caller": Caller(op, label, handler)}
@@ -73,10 +83,6 @@ def make_function(op: Op, label: str, handler: Handler | None = None) -> Functio
     function.__name__ = function.__qualname__ = op.name
     vars(function)["autograph_info__"] = None  # or tf.function would try to rewrite it
     return function
-
-
-def _each(template: str, items: Sequence[str]) -> str:
-    return "".join(map(template.format, items))
 
 
 def _attr_key(attr: AttrDef) -> str:
@@ -93,7 +99,10 @@ def _attr_key(attr: AttrDef) -> str:
 def _key_of_list(values: Any) -> Hashable:
     if not isinstance(values, (list, tuple)):
         raise TypeError("a list arg takes a list")
-    return tuple([KEYS[type(value)](value) for value in values])
+    keys = []
+    for value in values:
+        keys.append(value.dtype if type(value) is np.ndarray else KEYS[type(value)](value))
+    return tuple(keys)
 
 
 _HELPERS = {
@@ -103,7 +112,9 @@ _HELPERS = {
     "_OpForgeError": OpForgeError,
     "_fingerprint": lambda value: fingerprint(value, MAX_KEY_BYTES),
     "_key_of_list": _key_of_list,
+    "_Tensor": Tensor,
     "_float": float,
+    "_ndarray": np.ndarray,
     "_scope": active_scope.get,
     "_type": type,
 }

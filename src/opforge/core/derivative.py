@@ -94,8 +94,7 @@ class Derivative:
     def vjp(self, call: BoundCall, inputs: Row, outputs: Row, seeds: Row, needs: Row) -> list[Any]:
         """Reverse mode: the gradient of each input that `needs` it, and None for the rest."""
         self.require(call.binding)
-        found: list[Any] = beside(outputs[0], self._vjp, call, inputs, outputs, seeds, needs)
-        return found
+        return beside(outputs[0], self._vjp, call, inputs, outputs, seeds, needs)
 
     def vjp_in_one_op(
         self, call: BoundCall, inputs: Row, outputs: Row, seeds: Row, needs: Row
@@ -148,8 +147,11 @@ class Derivative:
 
 
 def _filled(seeds: Row, outputs: Row) -> list[Any]:
-    pairs = zip(seeds, outputs, strict=True)
-    return [operators.apply("zeros_like", y) if dy is None else dy for dy, y in pairs]
+    filled = list(seeds)
+    for position, seed in enumerate(seeds):
+        if seed is None:
+            filled[position] = operators.apply("zeros_like", outputs[position])
+    return filled
 
 
 def _with_constants(call: BoundCall, inputs: Row) -> Row:
@@ -164,15 +166,15 @@ def _with_constants(call: BoundCall, inputs: Row) -> Row:
 def _from_rule(
     rule: GradientRule, binding: Binding, inputs: Row, outputs: Row, seeds: Row, needs: Row
 ) -> list[Any]:
-    name, layout, group = binding.op_def.name, binding.inputs, binding.outputs.group
+    name, layout = binding.op_def.name, binding.inputs
     ctx = GradientContext(
-        tuple(layout.group(_protected(inputs))),
-        tuple(group(_protected(outputs))),
+        _protected(layout, inputs),
+        _protected(binding.outputs, outputs),
         binding.attrs,
         tuple(layout.group(needs)),
     )
     try:
-        found = rule.apply(ctx, group(_protected(seeds)), layout)
+        found = rule.apply(ctx, _protected(binding.outputs, seeds), layout)
         for position, value in enumerate(inputs):
             gradient = found[position]
             if not needs[position]:
@@ -188,16 +190,19 @@ def _from_rule(
         raise
 
 
-def _protected(values: Row) -> list[Any]:
-    """Other rules get the same arrays, so `dy *= 2` must not change them."""
+def _protected(layout: Layout, values: Row) -> tuple[Any, ...]:
+    """In groups. Other rules get the same arrays, so `dy *= 2` must not change them."""
+    views = list(values)
+    for position, value in enumerate(values):
+        views[position] = read_only(value) if type(value) is np.ndarray else _read_only(value)
+    return tuple(views if layout.is_flat else layout.group(views))
 
-    def protect(value: Any) -> Any:
-        if isinstance(value, Tensor):
-            return wrap(protect(value.data))
-        library = library_of(value)
-        return library.read_only(value) if library else value
 
-    return [read_only(x) if type(x) is np.ndarray else protect(x) for x in values]
+def _read_only(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return wrap(_read_only(value.data))
+    library = library_of(value)
+    return library.read_only(value) if library else value
 
 
 def _plainly_fits(gradient: Any, value: Any) -> bool:

@@ -21,7 +21,7 @@ from opforge.data.dtypes import STRING, DType
 from opforge.data.libraries import CPU, Library, library_of
 from opforge.data.tensor import Tensor, unwrap, wrap
 from opforge.errors import ValidationError
-from opforge.support.codegen import Function, compose
+from opforge.support.codegen import Function
 
 _SCALARS = frozenset(literals.SCALAR_KINDS)
 
@@ -41,15 +41,12 @@ class _DataHandler(Handler):
         for position, (value, place) in enumerate(zip(inputs, launcher.input_devices, strict=True)):
             read = _reader(binding, position, value, arrays[position])
             if (homes[position] or CPU) is not place:
-                move = functools.partial(_moved, binding, homes, position, place)
-                read = compose(move, read, [None]) if read else move
+                read = functools.partial(_moved, binding, homes, position, place)
             readers.append(read)
         as_tensors = not any(homes) or any(isinstance(value, Tensor) for value in inputs)
-        return compose(
-            _wrapper(binding) if as_tensors else results.namer(binding.op_def),
-            launcher.prepare(),
-            [_for_list(x) if isinstance(x, list) else x for x in binding.inputs.group(readers)],
-        )
+        finish = _wrapper(binding) if as_tensors else results.namer(binding.op_def)
+        by_arg = [_for_list(x) if type(x) is list else x for x in binding.inputs.group(readers)]
+        return launcher.prepare("nothing", by_arg, finish)
 
     def key_function(self, cls: type) -> KeyFunction:
         if cls is np.ndarray:
@@ -57,13 +54,14 @@ class _DataHandler(Handler):
         if cls in _SCALARS:
             return type
         if issubclass(cls, Tensor):
-            return _key_of_tensor
+            return lambda tensor: (key_of(tensor._array),)
         if issubclass(cls, list | tuple):
             return _key_of_list
         return _key_of_array
 
     def dtype_of(self, value: Any) -> DType:
-        type_ = Operand.of(value).type
+        is_numbers = type(value) is np.ndarray and not value.dtype.hasobject
+        type_ = CPU.dtype_of(value) if is_numbers else Operand.of(value).type
         return type_ if isinstance(type_, DType) else literals.nearest_dtype(type_.kind)
 
     def dims_of(self, value: Any) -> Dims:
@@ -81,11 +79,6 @@ def _key_of_array(array: Any) -> Any:
     return type(array), library_of(array), getattr(array, "dtype", None)
 
 
-def _key_of_tensor(tensor: Tensor) -> Hashable:
-    array = tensor._array
-    return Tensor, array.dtype if type(array) is np.ndarray else key_of(array)
-
-
 def _key_of_list(items: Sequence[Any]) -> Hashable:
     """Its dtype follows from the kinds of its items, whatever their number and order."""
     types = frozenset(map(type, items))
@@ -95,14 +88,11 @@ def _key_of_list(items: Sequence[Any]) -> Hashable:
 def _reader(binding: Binding, position: int, value: Any, array: Any) -> Function | None:
     """From an input like `value` to its array. None if it is one already."""
     dtype = binding.input_types[position]
-
-    def convert(value: Any) -> Any:
-        array = literals.plain_array(value, dtype)
-        return operands.read(binding, position, value)[0] if array is None else array
-
-    read: Function | None = convert
+    read: Function | None
     if array is unwrap(value) and dtype is not STRING:  # strings need a look at every item
         read = operator.attrgetter("_array") if isinstance(value, Tensor) else None
+    else:
+        read = literals.converter(dtype, lambda x: operands.read(binding, position, x)[0])
     if position not in binding.ref_inputs:
         return read
 
@@ -122,10 +112,10 @@ def _reader(binding: Binding, position: int, value: Any, array: Any) -> Function
 
 
 def _moved(
-    binding: Binding, homes: Sequence[Library | None], position: int, place: Library, array: Any
+    binding: Binding, homes: Sequence[Library | None], position: int, place: Library, value: Any
 ) -> Any:
     operands.device_of_call(binding, homes)  # whether host data may follow depends on the scope
-    return place.receive(array, homes[position] or CPU)
+    return place.receive(operands.read(binding, position, value)[0], homes[position] or CPU)
 
 
 def _for_list(readers: list[Function | None]) -> Function | None:

@@ -128,9 +128,9 @@ def run(call: Call, handler: Handler | None = None) -> list[Any]:
 def repeat(call: BoundCall, inputs: Sequence[Any]) -> Any:
     """The result of the same call on other inputs, which may be of any kind."""
     op, binding, label, _, name = call
-    key: Hashable
+    key: Any = binding, label, name, active_scope.get() is None
     try:
-        key = binding, label, name, active_scope.get() is None, *map(key_of, inputs)
+        key += tuple([KEYS[type(value)](value) for value in inputs])
         prepared = op.kernel_table.prepared.get(key)
     except NO_KEY:
         key = prepared = None

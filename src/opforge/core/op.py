@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Hashable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, overload
 from weakref import WeakValueDictionary
@@ -58,7 +57,7 @@ class Op(Builder):
     The methods that declare it return the op, so they chain. Its first use ends the declaration.
     """
 
-    __doc__ = _FromOpDef(docstring_of, "An op. Get one from `register_op`.")
+    __doc__ = _FromOpDef(docstring_of, __doc__)
     __signature__ = _FromOpDef(signature_of)
     autograph_info__ = None  # or tf.function would try to rewrite the code behind a handle
 
@@ -67,7 +66,7 @@ class Op(Builder):
     ) -> None:
         self._table: KernelTable | None = None
         self._functions: dict[str, Callable[..., Any]] = {}
-        self._function: Callable[..., Any] = self._first_call
+        setattr(self, "__call__", self._first_call)  # noqa: B010 (mypy sees a method)
         self.derivative = Derivative(self)
         self.parent: Op | None = None
         """The op whose `gradient_op` this is."""
@@ -75,6 +74,7 @@ class Op(Builder):
         self.memo: dict[Hashable, Any] = {}
         """What other layers have made from the op. A cache of theirs would keep it alive."""
         super().__init__(start, origin, registry, replace)
+        self.__name__ = self.name  # which tools expect of what they can call
         pickling.track(self)
         _live[id(self)] = self
 
@@ -84,7 +84,7 @@ class Op(Builder):
 
     else:
         # A method would cost a frame, and the packing of its arguments, on every call.
-        __call__ = property(operator.attrgetter("_function"))
+        __slots__ = ("__call__",)
 
     def using(self, label: str) -> Callable[..., Any]:
         """The op as a function that runs only the kernels with this label."""
@@ -243,8 +243,8 @@ class Op(Builder):
         return self.kernel_table.launcher(kernel, binding, device)
 
     def _first_call(self, /, *args: Any, **keywords: Any) -> Any:
-        self._function = self.using("")
-        return self._function(*args, **keywords)
+        setattr(self, "__call__", self.using(""))  # noqa: B010
+        return self(*args, **keywords)
 
     def _derive(self, origin: Origin) -> Op:
         derived = Op(gradient_rules.gradient_op_def(self.op_def), origin, None)

@@ -36,17 +36,17 @@ class Operand(NamedTuple):
 
     def to_array(self, dtype: DType) -> Any:
         """A literal becomes a new ndarray of `dtype`. An array stays as it is."""
-        return self.data if self.device else self.data.to_array(dtype)
+        if self.device:
+            return self.data
+        number = self.data.values.item() if self.data.shape == () else None
+        return literals.converter(dtype, lambda _: self.data.to_array(dtype))(number)
 
 
 def read(binding: Binding, position: int, value: Any) -> tuple[Any, Library | None]:
     """An input of a bound call as an array, and its device, which is None for a literal."""
-    dtype = binding.input_types[position]
-    if (array := literals.plain_array(value, dtype)) is not None:
-        return array, None
     try:
         operand = Operand.of(value)
-        return operand.to_array(dtype), operand.device
+        return operand.to_array(binding.input_types[position]), operand.device
     except ValidationError as error:
         raise about(binding.inputs, position, error) from None
 

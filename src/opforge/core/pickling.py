@@ -52,11 +52,6 @@ def track(op: Op) -> None:
         _by_name[op.origin.importer, op.name] = op
 
 
-def is_latest(op: Op) -> bool:
-    """Whether the import or script that declared the op has not declared its name again."""
-    return _by_name.get((op.origin.importer, op.name)) is op
-
-
 def reduce(op: Op) -> tuple[Any, ...]:
     if op.parent:
         return getattr, (op.parent, "gradient_op")
@@ -64,7 +59,7 @@ def reduce(op: Op) -> tuple[Any, ...]:
     modules = list(dict.fromkeys([op.origin.importer, *(part.importer for part in parts)]))
     # What a script or a thread adds to a module's op, such as a kernel, no import can bring.
     added = [part for part in parts if not part.item.origin.is_importable]
-    if is_latest(op):
+    if _by_name.get((op.origin.importer, op.name)) is op:
         is_repeatable = all(module in sys.modules for module in modules)
         is_imported = op.origin.is_importable and not added
         if is_imported or (is_repeatable and _only_script_can_remake(op, parts)):

@@ -6,12 +6,13 @@ import functools
 import operator
 from collections import namedtuple
 from collections.abc import Callable, Sequence
+from types import MethodType
 from typing import Any
 
 from opforge.binding.binder import Binding
 from opforge.defs.naming import field_name
 from opforge.defs.op_def import OpDef
-from opforge.support.codegen import Function, compose
+from opforge.support.codegen import Function
 
 _first = operator.itemgetter(0)
 
@@ -21,19 +22,15 @@ def namer(op_def: OpDef) -> Function | None:
     if len(op_def.outputs) < 2:
         return None
     fields = tuple([field_name(arg.name) for arg in op_def.outputs])
-    return functools.partial(tuple.__new__, _outputs_class(op_def.name, fields))
+    return MethodType(tuple.__new__, _outputs_class(op_def.name, fields))  # quicker than `_make`
 
 
 def packager(binding: Binding) -> Callable[[Sequence[Any]], Any]:
     """From the outputs in one flat row to the result."""
-    layout = binding.outputs
-    return _first if layout.is_single else compose(namer(binding.op_def), layout.pack, [None])
-
-
-def from_flat(binding: Binding, process: Callable[[list[Any]], Sequence[Any]]) -> Function:
-    """A function of flat rows, as one that takes and gives what the op does."""
-    spread, package = binding.inputs.spread, packager(binding)
-    return lambda *args: package(process(spread(args)))
+    layout, name = binding.outputs, namer(binding.op_def)
+    if name:
+        return lambda outputs: name(layout.group(outputs))
+    return _first if layout.is_single else layout.pack
 
 
 def _named_outputs(op_name: str, fields: tuple[str, ...], values: Sequence[Any]) -> Any:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from opforge.core.call import BoundCall
-from opforge.core.handlers import handler_of
+from opforge.core.handlers import HANDLERS
 from opforge.data import operators
 from opforge.data.libraries import DeviceScope, device_scope
 from opforge.support.scope import contained
+
+T = TypeVar("T")
 
 
 class Step(NamedTuple):
@@ -24,36 +26,50 @@ class Step(NamedTuple):
 
 
 def backpropagate(
-    steps: Sequence[Step], seeds: Iterable[tuple[Any, Any]], sources: Sequence[tuple[Any, Any]]
-) -> list[Any]:
-    """The gradient of each source. A seed is a key and a gradient; a source, a key and a value."""
+    steps: Sequence[Step], seeds: Iterable[tuple[Any, Any]], sources: Iterable[Any]
+) -> dict[int, Any]:
+    """A seed is a key with its gradient. `gradient_in` reads a source's from the result."""
+    return beside(None, _walk, steps, seeds, set(map(id, sources)))
+
+
+def _walk(
+    steps: Sequence[Step], seeds: Iterable[tuple[Any, Any]], kept: set[int]
+) -> dict[int, Any]:
     totals: dict[int, Any] = {}  # by identity, since `==` on tensors compares elements
-    kept = {id(key) for key, _ in sources}
 
-    def accumulate(key: Any, gradient: Any) -> None:
-        if id(key) in totals:
-            gradient = beside(key, operators.apply, "add", totals[id(key)], gradient)
-        totals[id(key)] = gradient
+    def accumulate(pairs: Iterable[tuple[Any, Any]]) -> None:
+        for key, gradient in pairs:
+            if gradient is not None:
+                if id(key) in totals:
+                    gradient = beside(key, operators.apply, "add", totals[id(key)], gradient)
+                totals[id(key)] = gradient
 
-    for key, seed in seeds:
-        accumulate(key, seed)
+    accumulate(seeds)
     for call, inputs, outputs, needs, input_keys, output_keys in reversed(steps):
-        keys = list(map(id, output_keys))
-        if not totals.keys().isdisjoint(keys):
-            incoming = [totals.get(key) if key in kept else totals.pop(key, None) for key in keys]
+        incoming, is_reached = [], False
+        for key in map(id, output_keys):
+            is_reached |= key in totals
+            incoming.append(totals.get(key) if key in kept else totals.pop(key, None))
+        if is_reached:
             outgoing = call.op.derivative.vjp(call, inputs, outputs, incoming, needs)
-            for key, gradient in zip(input_keys, outgoing, strict=True):
-                if gradient is not None:
-                    accumulate(key, gradient)
-    return [
-        totals[id(key)] if id(key) in totals else operators.apply("zeros_like", value)
-        for key, value in sources
-    ]
+            accumulate(zip(input_keys, outgoing))  # noqa: B905 (both follow the inputs)
+    return totals
+
+
+def gradient_in(totals: dict[int, Any], key: Any, value: Any) -> Any:
+    return totals[id(key)] if id(key) in totals else operators.apply("zeros_like", value)
+
+
+def beside(value: Any, function: Callable[..., T], *args: Any) -> T:
+    """Make the calls of a gradient at `value`, whose rules know nothing of devices."""
+    scope = device_scope.get()
+    device = scope.device or HANDLERS[type(value)].placement_of(value)
+    if scope.host_data_follows and device is scope.device:
+        return function(*args)
+    return _within(DeviceScope(device, scope.fallback, True), function, args)
 
 
 @contained
-def beside(value: Any, function: Any, *args: Any) -> Any:
-    """Make the calls of a gradient at `value`, whose rules know nothing of devices."""
-    device, fallback, _ = device_scope.get()
-    device_scope.set(DeviceScope(device or handler_of(value).placement_of(value), fallback, True))
+def _within(scope: DeviceScope, function: Callable[..., T], args: Sequence[Any]) -> T:
+    device_scope.set(scope)
     return function(*args)

@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 from opforge.binding.binder import Dims
 from opforge.core import handlers, operands, results
 from opforge.core.call import BoundCall, Call
-from opforge.core.handlers import Handler, KeyFunction, Prepared, handler_of, is_data, key_of
-from opforge.core.reverse import Step, backpropagate
+from opforge.core.handlers import KEYS, Handler, KeyFunction, Prepared, handler_of, is_data
+from opforge.core.reverse import Step, backpropagate, gradient_in
 from opforge.data.arrays import plain, snapshot
 from opforge.data.dtypes import DType
 from opforge.data.libraries import CPU, Library, library_of
@@ -57,9 +57,8 @@ def pull_back(
     traced = tape.watch(values, needs)
     with tape as steps:
         pairs = zip(function(traced), seeds, strict=True)
-    seeded = [(y, dy) for y, dy in pairs if tape.owns(y) and dy is not None]
-    found = iter(backpropagate(steps, seeded, [(x, x.primal) for x in traced if tape.owns(x)]))
-    return [next(found) if need else None for need in needs]
+    totals = backpropagate(steps, [(y, dy) for y, dy in pairs if tape.owns(y)], traced)
+    return [gradient_in(totals, x, x.primal) if tape.owns(x) else None for x in traced]
 
 
 class Tracer(Operators):
@@ -139,33 +138,36 @@ class _TapeHandler(Handler):
             if type(inputs[position]) is Tracer:
                 name = binding.inputs.names[position]
                 raise ValidationError(f"input {name} is a Ref, so it cannot be differentiated")
-        package = results.packager(binding)
+        package, flows = results.packager(binding), binding.differentiable_inputs
+        varying = binding.differentiable_outputs
+        tracers = [i for i, value in enumerate(inputs) if type(value) is Tracer]
+        data = [i for i, value in enumerate(inputs) if is_data(value)]
 
         def record(*args: Any) -> Any:
-            inputs = binding.inputs.spread(args)
-            tape = _innermost(inputs)
-            primals = tape.primals(inputs)
+            inputs, needs = binding.inputs.spread(args), [False] * len(flows)
+            tape, primals = _innermost(inputs), inputs.copy()
+            for position in tracers:
+                if inputs[position].tape is tape:
+                    primals[position], needs[position] = inputs[position].primal, flows[position]
             result = handlers.repeat(call, primals)
-            needs = list(binding.differentiable_inputs)
-            for position, value in enumerate(inputs):
-                if value is primals[position]:
-                    needs[position] = False
-            if tape.steps is None or not (any(needs) and any(binding.differentiable_outputs)):
+            if tape.steps is None or not (True in needs and True in varying):
                 return result
-            for position, value in enumerate(inputs):
-                if value is primals[position] and is_data(value):
-                    primals[position] = _kept(call, position, value)
+            for position in data:
+                primals[position] = _kept(call, position, primals[position])
             outputs = binding.outputs.unpack(result)
-            traced = tape.watch(outputs, binding.differentiable_outputs)
-            if not all(binding.differentiable_outputs):
-                outputs = tape.primals(list(map(private_copy, traced)))
+            traced = outputs.copy()
+            for position, output in enumerate(outputs):
+                if varying[position]:
+                    traced[position] = Tracer(output, tape)
+                else:
+                    outputs[position] = private_copy(output)
             tape.steps.append(Step(call, primals, outputs, needs, inputs, traced))
             return package(traced)
 
         return record
 
     def key_function(self, cls: type) -> KeyFunction:
-        return lambda tracer: (Tracer, key_of(tracer.primal))
+        return lambda tracer: (Tracer, KEYS[type(tracer.primal)](tracer.primal))
 
     def dtype_of(self, value: Tracer) -> DType:
         return value.dtype

@@ -15,6 +15,7 @@ from opforge.support.messages import brief
 
 Array: TypeAlias = NDArray[Any]
 
+_WORTH_SHARING = 1024
 _snapshots: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
@@ -43,7 +44,7 @@ def plain(value: Array | np.generic) -> Array:
 
 def read_only(array: Array) -> Array:
     view = array.view()
-    view.setflags(write=False)
+    view.setflags(False)  # type: ignore[call-arg]  # as the keyword `write`, it takes twice as long
     return view
 
 
@@ -56,6 +57,8 @@ def snapshot(array: Array) -> Array:
     holder = owner(array)
     if isinstance(holder, memoryview) and type(holder.obj) is bytes:  # it is from `from_bytes`
         return array.view()
+    if array.nbytes < _WORTH_SHARING:
+        return from_bytes(array.tobytes(), array.dtype).reshape(array.shape)
     # An array that is captured again and again, unchanged, is held only once.
     content, flat = array.tobytes(), _snapshots.get(id(array))
     if flat is None or flat.dtype != array.dtype or flat.base.obj != content:

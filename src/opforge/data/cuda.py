@@ -25,7 +25,7 @@ def is_in_gpu_memory(source: Any) -> bool:
 
 
 def load() -> ModuleType:
-    """Import CuPy, and then the kernels that packages offer under `opforge.data.cuda`."""
+    """Import CuPy, and then the kernels that packages offer under `opforge.cuda`."""
     cupy: ModuleType = require("cupy", extra="cuda")
     if not cupy.is_available():
         raise ValidationError(

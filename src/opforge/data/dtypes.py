@@ -58,14 +58,6 @@ class DType:
 
         return ml_dtypes.iinfo(self.numpy) if is_integer else ml_dtypes.finfo(self.numpy)
 
-    @cached_property
-    def plain_range(self) -> tuple[float, float]:
-        """The Python numbers that NumPy converts to this type as opforge does. Perhaps none."""
-        if self.kind not in ("int", "float") or not hasattr(np, self.name):
-            return 1, 0
-        number = int if self.kind == "int" else float
-        return number(self.limits.min), number(self.limits.max)
-
     def __eq__(self, other: object) -> bool:
         return self is _find(other)
 

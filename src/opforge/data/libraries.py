@@ -73,13 +73,14 @@ class Library:
         is_copied_anyway = self.has_own_memory or source.has_own_memory
         return self.from_numpy(host if is_copied_anyway else np.array(host))
 
-    def detach(self, results: Iterable[Any], others: Sequence[Any]) -> list[Any]:
+    def detach(self, results: Iterable[Any], others: Iterable[Any]) -> list[Any]:
         """The results, copied where they may share memory with `others` or with each other."""
-        detached: list[Any] = []
+        taken = list(others)
+        count = len(taken)
         for result in results:
-            shared = any(self.may_share_memory(result, other) for other in (*others, *detached))
-            detached.append(self.copy(result) if shared else result)
-        return detached
+            shared = any(self.may_share_memory(result, other) for other in taken)
+            taken.append(self.copy(result) if shared else result)
+        return taken[count:]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return get_device, (self.name,)
@@ -102,17 +103,17 @@ class _Cpu(Library):
             return np.full(shape, "", object)
         return np.empty(shape, dtype.numpy)
 
-    def detach(self, results: Iterable[Array], others: Sequence[Array]) -> list[Array]:
+    def detach(self, results: Iterable[Array], others: Iterable[Array]) -> list[Array]:
         # Comparing owners is linear in the number of arrays; comparing every pair is not.
-        taken = {id(arrays.owner(other)) for other in others}
-        detached = []
+        detached, taken = [], set[int]()
         for result in results:
-            owner = arrays.owner(result)
-            if result.flags.writeable and isinstance(owner, np.ndarray) and id(owner) not in taken:
-                taken.add(id(owner))
-                detached.append(result)
-            else:
-                detached.append(result.copy())
+            if result.flags.writeable and isinstance(owner := arrays.owner(result), np.ndarray):
+                taken = taken or {id(arrays.owner(other)) for other in others}
+                if id(owner) not in taken:
+                    taken.add(id(owner))
+                    detached.append(result)
+                    continue
+            detached.append(result.copy())
         return detached
 
 

@@ -69,15 +69,25 @@ def read(value: Any, check: Callable[[type], None] | None = None) -> Literal | A
     raise ValidationError(f"{brief(value)} is not an array, a number, a string or a list of them")
 
 
-def plain_array(value: Any, dtype: DType) -> Array | None:
-    """A number or a list of ints as an array, if it plainly fits. `read` is many times slower."""
-    (low, high), cls = dtype.plain_range, type(value)
-    if cls is int or (cls is float and dtype.kind == "float"):
-        fits = low <= value <= high
-    else:
-        fits = cls in _SEQUENCES and {*map(type, value)} == {int}
-        fits = fits and low <= min(value) and max(value) <= high
-    return np.array(value, dtype.numpy) if fits else None
+def converter(dtype: DType, otherwise: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """It converts a number, or a list of ints, that plainly fits, far sooner than `read`."""
+    if dtype.kind not in ("int", "float") or not hasattr(np, dtype.name):
+        return otherwise
+    number = int if dtype.kind == "int" else float
+    low, high, native = number(dtype.limits.min), number(dtype.limits.max), dtype.numpy
+
+    def convert(value: Any) -> Any:
+        if type(value) is int or type(value) is number:
+            if low <= value <= high:
+                return np.array(value, native)
+        elif type(value) is list or type(value) is tuple:
+            for item in value:
+                if type(item) is not int or not low <= item <= high:
+                    return otherwise(value)
+            return np.array(value, native)
+        return otherwise(value)
+
+    return convert
 
 
 def to_array(value: Any, dtype: DType | None = None) -> Array:

@@ -179,7 +179,7 @@ UNKNOWN = Shape(None)
 
 def is_integer(value: object) -> bool:
     """Whether a value is a Python or NumPy integer. A bool is not."""
-    return isinstance(value, int | np.integer) and not isinstance(value, bool | np.timedelta64)
+    return isinstance(value, (int, np.integer)) and not isinstance(value, (bool, np.timedelta64))
 
 
 def _size(size: Any) -> Size:

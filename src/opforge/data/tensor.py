@@ -22,6 +22,8 @@ from opforge.support.messages import brief, plural
 
 Sizes: TypeAlias = int | Iterable[int]
 
+_new = object.__new__
+
 
 def _in_place(role: str) -> Callable[[Tensor, Any], Any]:
     def update(self: Tensor, other: Any) -> Any:
@@ -367,7 +369,7 @@ class Tensor(Operators):
 
 def wrap(array: Any) -> Tensor:
     """A Tensor around an array that is already in the form kernels get, with no copy."""
-    tensor = Tensor.__new__(Tensor)
+    tensor = _new(Tensor)
     tensor._array = array
     return tensor
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
+from attrs import frozen
 
 from opforge.binding.binder import Binding
 from opforge.data import arrays, dtypes
@@ -14,35 +15,68 @@ from opforge.data.libraries import CPU, Library
 from opforge.data.shapes import Shape
 from opforge.data.tensor import unwrap
 from opforge.defs.layout import Layout
-from opforge.errors import ValidationError
-from opforge.support.messages import brief, listing, plural
+from opforge.dispatch.kernel import Kernel
+from opforge.errors import KernelError, ValidationError
+from opforge.support.messages import brief, listing, plural, shorten
+
+Sharing: TypeAlias = Literal["nothing", "refs", "anything"]
+"""What the outputs may share memory with. Within a plan they need not be copies."""
 
 
-def check_outputs(
-    result: Any, binding: Binding, device: Library, shapes: Sequence[Shape]
-) -> list[Any]:
-    """The outputs in one flat row. A ValidationError continues "the kernel returned ..."."""
-    outputs = flatten(result, binding.outputs)
-    for position, (dtype, shape) in enumerate(zip(binding.output_types, shapes, strict=True)):
+@frozen(eq=False)
+class Contract:
+    """All that a kernel owes its caller. Args and results are in the kernel's own form."""
+
+    kernel: Kernel
+    binding: Binding
+    input_devices: tuple[Library, ...]
+    output_device: Library
+
+    def failure(self, error: Exception) -> KernelError:
+        detail = shorten(str(error), 600)
+        if "read-only" in detail:
+            detail += ". A kernel may write only to inputs declared as Ref(T)"
+        message = f"{self.kernel} raised {type(error).__name__}"
+        return KernelError(f"{message}: {detail}" if detail else message)
+
+    def checked(self, result: Any, shapes: Sequence[Shape]) -> Any:
+        layout, types = self.binding.outputs, self.binding.output_types
         try:
-            outputs[position] = _check(outputs[position], dtype, shape, device)
+            outputs = flatten(result, layout)
+            for position, (dtype, shape) in enumerate(zip(types, shapes, strict=True)):
+                outputs[position] = _check(outputs[position], dtype, shape, self.output_device)
+        except ValidationError as error:
+            raise KernelError(f"{self.kernel} returned {error}") from None
         except _Mismatch as mismatch:
-            name, _ = binding.outputs.slots()[position]
-            found, wanted = mismatch.args
-            raise ValidationError(f"{found} for output {name}, which must be {wanted}") from None
-    return outputs
+            (found, wanted), name = mismatch.args, layout.names[position]
+            problem = f"returned {found} for output {name}, which must be {wanted}"
+            raise KernelError(f"{self.kernel} {problem}") from None
+        return layout.pack(outputs)
+
+    def detached(self, result: Any, args: Sequence[Any], sharing: Sharing) -> Any:
+        if sharing == "anything":
+            return result
+        binding, home = self.binding, self.output_device
+        inputs, outputs = binding.inputs.spread(args), binding.outputs.unpack(result)
+        beside = (x for x, place in zip(inputs, self.input_devices, strict=True) if place is home)
+        copies = home.detach(outputs, beside)
+        if sharing == "refs":
+            for position, (_, arg) in enumerate(binding.outputs.slots()):
+                if arg.is_ref and any(outputs[position] is inputs[i] for i in binding.ref_inputs):
+                    copies[position] = outputs[position]
+        return binding.outputs.pack(copies)
 
 
 def flatten(result: Any, layout: Layout, role: str = "output") -> list[Any]:
     """Spread out what a user's function returned: a bare value for one arg, else a tuple."""
-    count = len(layout.args)
+    count, is_sequence = len(layout.args), isinstance(result, (tuple, list))
     if layout.is_single:
-        parts = result if isinstance(result, tuple | list) and _holds_tensors(result) else [result]
+        parts = result if is_sequence and _holds_tensors(result) else [result]
     elif count == 1:
         is_wrapped = type(result) is tuple and len(result) == 1 and type(result[0]) is list
         parts = result if is_wrapped else [result]
     else:
-        parts = () if result is None else result if isinstance(result, tuple | list) else [result]
+        parts = () if result is None else result if is_sequence else [result]
     if len(parts) != count:
         names = f" ({listing(arg.name for arg in layout.args)})" if count else ""
         raise ValidationError(

@@ -17,7 +17,7 @@ from opforge.graph.builtins import Const, Placeholder
 from opforge.graph.node import Node, Value, ancestors
 from opforge.session.instances import Resident
 from opforge.session.moves import Spread, spans_devices
-from opforge.support.codegen import Function, compose
+from opforge.support.codegen import Function
 
 
 @frozen(eq=False)
@@ -111,11 +111,11 @@ class Plan:
     def _launch_of(self, launcher: Launcher) -> Function:
         """Where any kernel writes to an input, no value may be a view of another."""
         binding = launcher.binding
-        launch = launcher.prepare("refs" if self._has_refs else "anything")
-        if binding.ref_inputs and launcher.device is CPU:
-            launch = functools.partial(_launch_on_refs, launcher, launch)
         finish = None if binding.outputs.is_single else binding.outputs.unpack
-        return compose(finish, launch, [None] * len(binding.inputs.args))
+        launch = launcher.prepare("refs" if self._has_refs else "anything", finish=finish)
+        if binding.ref_inputs and launcher.device is CPU:
+            return functools.partial(_launch_on_refs, launcher, launch)
+        return launch
 
     def _detached(self, results: list[Any], feeds: Sequence[Any]) -> list[Any]:
         for device in {device for _, device in self._fetched}:

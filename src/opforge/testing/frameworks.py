@@ -93,7 +93,7 @@ def _in_torch(
     torch, tensors = require("torch", "torch"), require("opforge.bridges.torch.tensors", "torch")
 
     def convert(array: Array) -> Any:
-        return tensors.from_array(array.copy(), CPU.dtype_of(array))
+        return tensors.from_array(array.copy())
 
     given = list(map(convert, inputs))
     sources = [given[position].requires_grad_() for position in positions]

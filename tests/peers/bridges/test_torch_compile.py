@@ -15,7 +15,6 @@ from bridged_ops import pointwise, rms_norm
 from declaring import declare, raises
 from framework_modes import torch_compile
 from opforge.bridges import to_torch
-from opforge.bridges.torch.definition import find
 from torch_models import Norm, reference, tensor
 
 # PyTorch's own modules use torch.jit as they are imported.
@@ -143,6 +142,12 @@ def test_a_compiled_function_tells_ops_apart():
         assert_close(compiled(op, x), op(x))
 
 
+def test_a_handle_can_be_given_to_a_transform_that_is_compiled():
+    op, x = bridged_ops.exp(), tensor(3)
+    for function in (op, to_torch(op)):
+        assert_close(torch_compile(torch.vmap(function))(x), x.exp())
+
+
 def test_calls_around_a_graph_break():
     op, x, w = rms_norm(), tensor(3, 4), tensor(4)
     overload, labelled = to_torch(op).overload, op.using("")
@@ -171,8 +176,8 @@ def test_export(strict):
     op = rms_norm()
     model, batch = Norm(op), {0: torch.export.Dim("batch")}
     program = torch.export.export(model, (tensor(3, 4),), dynamic_shapes=[batch], strict=strict)
-    (node,) = (node for node in program.graph.nodes if find(node.target))
-    call, _ = find(node.target).schema.read(torch.fx.map_arg(node.args, lambda n: n.meta["val"]))
+    (node,) = (node for node in program.graph.nodes if node.target is to_torch(op).overload)
+    call, _ = to_torch(op).schema.read(torch.fx.map_arg(node.args, lambda n: n.meta["val"]))
     assert (call.op, dict(call.binding.attrs)) == (op, {"T": "float32", "eps": 0.25})
     file = io.BytesIO()
     torch.export.save(program, file)

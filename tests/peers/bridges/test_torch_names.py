@@ -56,11 +56,10 @@ def run_cell(name, by, registry="None", module="__main__"):
     return run_module(module, CELL.format(name=name, by=by, registry=registry))["op"]
 
 
-@pytest.mark.parametrize(("name", "registry"), [("Again", "None"), ("Anew", "of.Registry()")])
-def test_a_cell_that_is_run_again_keeps_its_name_and_old_handles_their_op(name, registry):
-    ops, programs = [], []
+def test_a_cell_that_is_run_again_keeps_its_name_and_old_handles_their_op():
+    name, ops, programs = "Again", [], []
     for by in (2, 3, 5):
-        ops.append(run_cell(name, by, registry))
+        ops.append(run_cell(name, by))
         assert saved_name(ops[-1]) == f"opforge::{name}"
         programs.append(export(ops[-1]))
         assert reloaded(programs[-1])(ONE) == getattr(torch.ops.opforge, name)(ONE) == by
@@ -123,6 +122,27 @@ def test_of_two_ops_that_no_name_tells_apart_neither_gets_it(names):
     ops = [pointwise(lambda x, by=by: x * by, name=name) for by, name in enumerate(names)]
     assert all("temporary" in saved_name(op) for op in ops)
     assert [reloaded(export(op))(ONE).item() for op in ops] == [0, 1]
+
+
+def test_a_script_s_second_registry_does_not_take_the_name_from_its_first():
+    first = run_cell("Sibling", 2, "of.Registry()")
+    program = reloaded(export(first))
+    second = run_cell("Sibling", 3, "of.Registry()")
+    assert "temporary" in saved_name(second)
+    assert (program(ONE), first(ONE), second(ONE)) == (2, 2, 3)
+
+
+def test_a_cell_that_makes_its_registry_anew_keeps_its_name():
+    for by in (2, 3, 5):
+        op = run_cell("Anew", by, "of.Registry()")
+        assert (saved_name(op), reloaded(export(op))(ONE)) == ("opforge::Anew", by)
+
+
+def test_pytorch_s_own_autograd_formula_is_refused():
+    native = to_torch(pointwise(lambda x: x))
+    for target in (native, native.overload):
+        with raises(of.RegistrationError, "My: PyTorch's register_autograd", "@op.gradient"):
+            torch.library.register_autograd(target, lambda ctx, dy: dy)
 
 
 def test_a_program_keeps_an_op_whose_registry_was_dropped():

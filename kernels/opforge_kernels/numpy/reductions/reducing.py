@@ -7,6 +7,7 @@ import numpy as np
 
 import opforge as of
 from opforge_kernels.numpy.pointwise import Array, dtypes, quiet
+from opforge_kernels.numpy.quiet import QUIET
 from opforge_ops.library import INTEGERS
 from opforge_ops.reductions import reducing
 
@@ -20,23 +21,27 @@ def _accumulator(dtype: of.DType) -> Any:
     return np.float32 if dtype.kind == "float" and dtype.numpy.itemsize < 4 else dtype.numpy
 
 
+def _accumulate(ufunc: np.ufunc, x: Array, axes: Array, keep_dims: bool, dtype: of.DType) -> Any:
+    along, wide = tuple(axes.ravel().tolist()), _accumulator(dtype)
+    run: Any = QUIET.copy().run
+    total = run(ufunc.reduce, x, along, wide, None, keep_dims)
+    return total if wide is dtype.numpy else run(total.astype, x.dtype)
+
+
 def _count(x: Array, axes: Array) -> int:
     return math.prod(x.shape[axis] for axis in axes.flat)
 
 
 @reducing.Sum.kernel
-@quiet
 def sum_(x: Array, axes: Array, *, keep_dims: bool, T: of.DType) -> Any:
     if axes.size == 0:  # as it is in most gradients of ops that broadcast
         return x
-    return _reduce(np.add, x, axes, keep_dims, dtype=_accumulator(T)).astype(x.dtype, copy=False)
+    return _accumulate(np.add, x, axes, keep_dims, T)
 
 
 @reducing.Prod.kernel
-@quiet
 def prod(x: Array, axes: Array, *, keep_dims: bool, T: of.DType) -> Any:
-    total = _reduce(np.multiply, x, axes, keep_dims, dtype=_accumulator(T))
-    return total.astype(x.dtype, copy=False)
+    return _accumulate(np.multiply, x, axes, keep_dims, T)
 
 
 @reducing.Mean.kernel

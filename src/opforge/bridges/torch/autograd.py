@@ -14,10 +14,11 @@ from torch.autograd import forward_ad
 
 from opforge.bridges.torch import private
 from opforge.bridges.torch.compiling import in_graph
+from opforge.bridges.torch.private import forward_level, is_transforming
 from opforge.bridges.torch.schema import Schema
 from opforge.bridges.torch.tensors import are_traced, from_array
 from opforge.core.call import BoundCall
-from opforge.core.handlers import constant_value, dtype_of
+from opforge.core.handlers import constant_value
 from opforge.errors import ValidationError
 
 _Keys, _Key = torch.DispatchKeySet, torch.DispatchKey
@@ -39,7 +40,7 @@ def record(overload: Any, schema: Schema, keys: Any, args: Sequence[Any]) -> Any
     binding = call.binding
     if not any(map(binding.differentiable_inputs.__getitem__, varying)):
         return result
-    with private.at_one_level() if private.is_transforming() else nullcontext():
+    with private.at_one_level() if is_transforming() else nullcontext():
         return binding.outputs.pack(_attach((call, binding.outputs.unpack(result)), *inputs))
 
 
@@ -61,7 +62,7 @@ def _varying(inputs: Sequence[torch.Tensor]) -> list[int]:
 
 def may_be_in_forward_mode() -> bool:
     """A compiled graph enters it without telling `forward_ad`."""
-    return private.is_forward_mode_open() or private.is_transforming() or in_graph.get()
+    return forward_level(forward_ad) >= 0 or is_transforming() or in_graph.get()
 
 
 def _unpack(tensor: torch.Tensor) -> Any:
@@ -127,4 +128,4 @@ def _as_tensor(value: Any, like: torch.Tensor) -> Any:
     if value is None or isinstance(value, torch.Tensor):
         return value
     array: Any = constant_value(value)
-    return from_array(array.copy(), dtype_of(value)).to(like.device)
+    return from_array(array.copy()).to(like.device)

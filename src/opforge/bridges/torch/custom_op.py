@@ -10,9 +10,10 @@ from torch.library import CustomOpDef
 
 from opforge.binding.signature import docstring_of, signature_of
 from opforge.bridges import batching, to_torch
-from opforge.bridges.torch import autograd, compiling, cuda, definition, fakes, private, state
+from opforge.bridges.torch import autograd, compiling, cuda, fakes, private, state
+from opforge.bridges.torch.definition import Definition, retire_outdated
 from opforge.bridges.torch.schema import Schema
-from opforge.bridges.torch.tensors import compute_on_host
+from opforge.bridges.torch.tensors import from_array, to_array
 from opforge.core.call import BoundCall
 from opforge.core.calling import make_function
 from opforge.core.handlers import Handler
@@ -31,10 +32,12 @@ class TorchOp(CustomOpDef):
         self.results_vary = state.results_vary(op)
         self.function = private.never_compiled(make_function(op, label, handler))
         self.stand_ins: dict[tuple[str, bool], Callable[..., Any]] = {}
-        self.definition = definition.Definition(self)
+        self.definition = Definition(self)
         object.__setattr__(self, "__dict__", vars(self.definition))
-        self.definition.__doc__ = docstring_of(op.op_def)
+        self.definition.__name__, self.definition.__doc__ = op.name, docstring_of(op.op_def)
         self.definition.__signature__ = signature_of(op.op_def)
+
+    register_autograd = Definition.register_autograd
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         return self.function(*args, **keywords)
@@ -45,7 +48,7 @@ class TorchOp(CustomOpDef):
         A program calls the op of a gradient kernel directly, so it is outdated along with that.
         """
         if self.definition.is_outdated:
-            definition.retire_outdated()
+            retire_outdated()
         key = f"{self.name} {self.serial} {id(self.op.derivative.kernel_op)}", for_handle
         if key not in self.stand_ins:
             self.stand_ins.setdefault(key, compiling.stand_in(self, *key))
@@ -66,7 +69,7 @@ class TorchOp(CustomOpDef):
         call, inputs = self.schema.read(args)
         if (gpu := cuda.gpu_of(inputs)) and cuda.has_kernel(call):
             return call.binding.outputs.pack(cuda.compute(call, inputs, gpu))
-        outputs = compute_on_host(call, inputs)
+        outputs = list(map(from_array, call.compute(list(map(to_array, inputs)))))
         if elsewhere := [tensor.device for tensor in inputs if not tensor.is_cpu]:
             outputs = [output.to(elsewhere[0]) for output in outputs]
         return call.binding.outputs.pack(outputs)

@@ -6,13 +6,14 @@ import functools
 import itertools
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch.library import CustomOpDef
 
 from opforge.bridges.torch import names, private, state
-from opforge.errors import OpLookupError
+from opforge.bridges.torch.private import has_kernel, python_kernels
+from opforge.errors import OpLookupError, RegistrationError
 from opforge.support.forks import new_lock
 
 NAMESPACE = "opforge"
@@ -68,11 +69,16 @@ class Definition(CustomOpDef):
         target = self._target()
         return self.is_lasting and (target is None or not names.is_current(target.op))
 
+    def register_autograd(self, *args: Any, **options: Any) -> NoReturn:
+        raise RegistrationError(
+            "PyTorch's register_autograd would be ignored, since an op has the same derivative "
+            "everywhere. Use @op.gradient or @op.gradient_kernel"
+        ).blame(self._op_name)
+
     def has_other_kernels(self) -> bool:
         """Whether anybody has registered a kernel that a call on plain CPU tensors would reach."""
-        return not private.python_kernels.isdisjoint(self._on_the_way) or bool(
-            private.has_kernel(self._qualified_name, _CPU)
-        )
+        from_python = not self._on_the_way.isdisjoint(python_kernels)
+        return from_python or has_kernel(self._qualified_name, _CPU)
 
     def retire(self) -> None:
         """Give up the lasting name. The overload that had it goes on to run the same op."""
@@ -105,7 +111,7 @@ class Definition(CustomOpDef):
         self.name, self._qualified_name = name, f"{NAMESPACE}::{name}"
         self.overload: Any = getattr(_namespace(), name).default
         self._on_the_way = {f"{NAMESPACE}/{name}/{key}" for key in _KEYS_ON_THE_WAY}
-        private.python_kernels.difference_update(self._on_the_way)  # so that an override shows
+        python_kernels.difference_update(self._on_the_way)  # so that an override shows
         _by_name[name] = self
 
     def _kernel(self, method: str) -> Callable[..., Any]:
@@ -122,17 +128,6 @@ def retire_outdated() -> None:
         for definition in list(_by_name.values()):
             if definition.is_outdated:
                 definition.retire()
-
-
-def find(overload: Any) -> Any:
-    """The TorchOp behind the target of a node in an exported program, or None.
-
-    `found.schema.read(node.args)` then gives the binding, for args that have a `dtype`.
-    """
-    if getattr(overload, "namespace", None) != NAMESPACE:
-        return None
-    definition = _by_name.get(overload.name().partition("::")[2])
-    return definition and definition.target()
 
 
 def _namespace() -> Any:

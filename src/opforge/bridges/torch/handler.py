@@ -12,7 +12,6 @@ from opforge.bridges.handler import FrameworkHandler
 from opforge.bridges.torch import cuda, definition, direct, onnx_export, private
 from opforge.bridges.torch.custom_op import TorchOp
 from opforge.bridges.torch.tensors import are_traced, from_array, own_type, to_array, torch_type
-from opforge.core import results
 from opforge.core.call import BoundCall
 from opforge.core.handlers import KeyFunction, Prepared
 from opforge.core.op import Op
@@ -39,30 +38,19 @@ class _TorchHandler(FrameworkHandler):
     def prepare(self, call: BoundCall, inputs: Sequence[Any]) -> Prepared:
         if torch.compiler.is_dynamo_compiling():  # it got here after a graph break
             return torch.compiler.disable(self.prepare)(call, inputs)  # type: ignore[no-any-return]
-        binding, in_full = call.binding, super().prepare(call, inputs)
-        if binding.ref_inputs or binding.value_inputs or not all(map(direct.is_plain, inputs)):
-            return private.never_compiled(lambda *args: in_full(*args))
-        for dtype in binding.output_types:
+        for dtype in call.binding.output_types:
             self.check_type(dtype)
-        native = self.native(call.op, call.label)
-        overload, name = native.overload, results.namer(binding.op_def)
-        attrs = native.schema.write(call, inputs)[len(binding.inputs.args) :]
-
-        @private.never_compiled
-        def dispatch(*args: Any) -> Any:
-            if onnx_export.is_active():  # a model's constants stay plain tensors meanwhile
-                return in_full(*args)
-            result = overload(*args, *attrs)
-            return name(result) if name else result
-
-        return direct.prepare(native, call, inputs, dispatch)
+        dispatch = private.never_compiled(super().prepare(call, inputs))
+        if call.binding.ref_inputs or not all(map(direct.is_plain, inputs)):
+            return dispatch
+        return direct.prepare(self.native(call.op, call.label), call, inputs, dispatch)
 
     def launch(self, call: BoundCall, inputs: list[Any]) -> Sequence[Any]:
         if gpu := cuda.gpu_of(inputs):
             cuda.require_one_device(call, inputs, gpu)
         for position, value in enumerate(inputs):
             if not isinstance(value, torch.Tensor):
-                inputs[position] = from_array(value, call.binding.input_types[position])
+                inputs[position] = from_array(value)
                 if gpu and position not in call.binding.host_inputs:
                     inputs[position] = inputs[position].to(gpu)
         if onnx_export.is_active():

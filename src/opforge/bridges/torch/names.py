@@ -5,10 +5,10 @@ So a name follows from the declarations alone, and never from the order in which
 
 from __future__ import annotations
 
+import gc
 import re
 import secrets
 
-from opforge.core import pickling
 from opforge.core.op import Op, live_ops
 from opforge.core.registry import DEFAULT
 from opforge.plugins import is_standard
@@ -17,9 +17,16 @@ from opforge.plugins import is_standard
 def lasting_name(op: Op, label: str) -> str | None:
     """The name that the op has in every process. None if it could as well be another op's."""
     root = root_of(op)
-    if not is_current(root) or any(_home(other) == _home(root) for other in _namesakes(root)):
-        return None
     home = _home(root)
+
+    def is_shared() -> bool:
+        return any(_home(other) == home for other in _namesakes(root))
+
+    # A cell that is run again may make a new registry too, and leave the old one as garbage.
+    if root.origin.is_top_level and is_shared():
+        gc.collect()
+    if not is_current(root) or is_shared():
+        return None
     return _plain_name(op, label) + (f"__in_{_escaped(home)}" if home else "")
 
 
@@ -37,12 +44,7 @@ def temporary_name(op_name: str) -> str:
 def is_current(op: Op) -> bool:
     """Whether the op has not been declared again."""
     root = root_of(op)
-    registry = root._registry
-    if registry is None:
-        return True
-    # A cell that is run again may make a new registry too.
-    has_run_again = root.origin.is_top_level and not pickling.is_latest(root)
-    return registry._holds(root) and (registry is DEFAULT or not has_run_again)
+    return root._registry is None or root._registry._holds(root)
 
 
 def root_of(op: Op) -> Op:

@@ -6,6 +6,7 @@ This module does not import PyTorch, since handles must be marked for its compil
 from __future__ import annotations
 
 import functools
+import operator
 import pkgutil
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
@@ -20,12 +21,12 @@ _NAMES = {
     "at_one_level": "torch._functorch.utils:enable_single_level_autograd_function",
     # Forward mode is off inside a `jvp` rule, and an outer `jvp` would then get zeros.
     "set_forward_mode": "torch.autograd.forward_ad:_set_fwd_grad_enabled",
-    # Nothing public tells whether a transform, a mode or the profiler is waiting for a call.
+    # Nothing public tells whether a transform, a mode or the like is waiting for a call.
     "is_transforming": "torch._C:_are_functorch_transforms_active",
-    "keys_of_thread": "torch._C:_dispatch_tls_local_include_set",
-    "keys_of_tensor": "torch._C:_dispatch_keys",
+    "count_dispatch_modes": "torch._C:_len_torch_dispatch_stack",
+    "is_tracing": "torch._C:_is_tracing",
     "is_profiling": "torch._C._autograd:_profiler_enabled",
-    "forward_ad": "torch.autograd:forward_ad",
+    "is_autocasting": "torch._C:_is_any_autocast_enabled",
     # Nor which kernels somebody has registered for an op, from C++ or from Python.
     "has_kernel": "torch._C:_dispatch_has_kernel_for_dispatch_key",
     "has_entry": "torch._C:_dispatch_has_kernel",
@@ -88,8 +89,8 @@ def stand_in_of(instance: Any) -> Any:
     return getattr(instance, "__original_fn")
 
 
-def is_forward_mode_open() -> bool:
-    return bool(_get("forward_ad")._current_level >= 0)
+forward_level = operator.attrgetter("_current_level")
+"""Of `forward_ad`: negative outside `dual_level`. Asking each tensor would cost far more."""
 
 
 def is_recomputing() -> bool:

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 
 from opforge.bridges.torch import private
-from opforge.core.call import BoundCall
 from opforge.data import dtypes
-from opforge.data.arrays import Array
+from opforge.data.arrays import Array, dtype_of
 from opforge.data.dtypes import DType
 from opforge.errors import ValidationError
 
 _NUMPY_KINDS = ("bool", "int", "float", "complex")
+_FROM_ML_DTYPES = 2  # what NumPy calls a user-defined dtype
 ALIGNMENT = 16  # what compiled code assumes of an op's outputs
 
 # PyTorch's types of fewer than 8 bits are placeholders, or are packed in pairs.
@@ -57,21 +57,16 @@ def to_array(tensor: torch.Tensor) -> Array:
     return array
 
 
-def from_array(array: Array, dtype: DType) -> torch.Tensor:
+def from_array(array: Array) -> torch.Tensor:
     """A contiguous tensor, as the fake kernel promises. It takes over the array's memory."""
-    theirs = torch_type(dtype)
     if array.base is not None or not array.flags.c_contiguous:
         is_usable = array.flags.c_contiguous and min(array.strides, default=0) >= 0
         if not is_usable or array.ctypes.data % ALIGNMENT:
             array = array.copy()
-    if theirs in _CARRIERS:
-        return torch.from_numpy(array.view(f"i{theirs.itemsize}")).view(theirs)
+    if array.dtype.isbuiltin == _FROM_ML_DTYPES:
+        carrier = torch.from_numpy(array.view(f"i{array.itemsize}"))
+        return carrier.view(torch_type(dtype_of(array)))
     return torch.from_numpy(array)
-
-
-def compute_on_host(call: BoundCall, inputs: Iterable[torch.Tensor]) -> list[torch.Tensor]:
-    arrays = call.compute(list(map(to_array, inputs)))
-    return list(map(from_array, arrays, call.binding.output_types))
 
 
 def are_traced(tensors: Iterable[torch.Tensor]) -> bool:

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import timeit
 import tracemalloc
 
 import numpy as np
@@ -14,6 +13,7 @@ import onnx
 import onnx.reference
 import tensorflow as tf
 import torch
+from _timing import race, report, start
 from google.protobuf import json_format
 from tensorflow.core.framework import op_def_pb2
 from tensorflow.python.client import pywrap_tf_session
@@ -35,21 +35,6 @@ for name, attrs, inputs, outputs in rows:
     op.op_def
 print((time.perf_counter() - start) / len(rows))
 """
-
-
-def race(*contenders, number=1, rounds=5):
-    """The least seconds per call of each. They take turns, so that noise falls on all alike."""
-    timers = [timeit.Timer(contender, setup=gc.enable) for contender in contenders]
-    times = [[timer.timeit(number) / number for timer in timers] for _ in range(rounds)]
-    return [min(column) for column in zip(*times, strict=True)]
-
-
-def report(work, ours, theirs, target, unit="µs", scale=1e6):
-    ratio = ours / theirs
-    print(
-        f"{work:54} {ours * scale:8.2f} {theirs * scale:8.2f} {unit:3} "
-        f"ratio {ratio:.3f}  target {target:.3f}  {'met' if ratio <= target else 'SHORT'}"
-    )
 
 
 def kernel(a, b, *, op):
@@ -83,7 +68,7 @@ def eager_calls():
     assert all(call().tolist() == [9, 4] for call in contenders.values())
     *ours, peer = race(*contenders.values(), number=1000, rounds=40)
     for work, seconds in zip(contenders, ours, strict=False):
-        report(f"{work} / custom_op", seconds, peer, 1 / 8)
+        report(f"{work} / custom_op", seconds, peer)
 
 
 def chain(length):
@@ -112,14 +97,14 @@ def onnx_chain(length):
 
 def graphs():
     ours, theirs = race(lambda: chain(CHAIN), lambda: tensorflow_chain(CHAIN), rounds=3)
-    report("Adding a node / tf.raw_ops", ours / CHAIN, theirs / CHAIN, 1 / 20)
+    report("Adding a node / tf.raw_ops", ours / CHAIN, theirs / CHAIN)
     gc.collect()
 
     x, evaluator = np.float32([3, 2]), onnx_chain(CHAIN)
     run = runner(CHAIN, x)
     assert run().tolist() == evaluator.run(None, {"v0": x})[0].tolist()
     ours, theirs = race(run, lambda: evaluator.run(None, {"v0": x}), rounds=15)
-    report("Running a node / onnx.reference", ours / CHAIN, theirs / CHAIN, 1 / 10)
+    report("Running a node / onnx.reference", ours / CHAIN, theirs / CHAIN)
 
 
 def runner(length, x, optimise=False):
@@ -131,10 +116,10 @@ def runner(length, x, optimise=False):
 
 def long_chains():
     long, short = race(lambda: chain(10 * CHAIN), lambda: [chain(CHAIN) for _ in range(10)])
-    report("Adding a node, 100,000 / 10,000", long / 10 / CHAIN, short / 10 / CHAIN, 1.5)
+    report("Adding a node, 100,000 / 10,000", long / 10 / CHAIN, short / 10 / CHAIN)
     x = np.float32([3, 2])
     long, short = race(runner(10 * CHAIN, x), runner(CHAIN, x))
-    report("Running a node, 100,000 / 10,000", long / 10 / CHAIN, short / CHAIN, 1.5)
+    report("Running a node, 100,000 / 10,000", long / 10 / CHAIN, short / CHAIN)
     long, short = race(
         lambda: runner(10 * CHAIN, x, optimise=True)(),
         lambda: [runner(CHAIN, x, optimise=True)() for _ in range(10)],
@@ -144,15 +129,12 @@ def long_chains():
         "Building, optimising and running, 100,000 / 10,000",
         long / 10 / CHAIN,
         short / 10 / CHAIN,
-        1.5,
     )
     tracemalloc.start()
     runner(10 * CHAIN, x, optimise=True)()
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    report(
-        "Peak memory for a node, built and run / 2 KiB", peak / 10 / CHAIN, 2048, 1, "KiB", 2**-10
-    )
+    report("Peak memory for a node, built and run / 2 KiB", peak / 10 / CHAIN, 2048, "KiB", 2**-10)
 
 
 def imports():
@@ -164,7 +146,7 @@ def imports():
             return lambda: subprocess.run([*python, f"import {module}"], check=True)
 
         ours, theirs, bare = race(*map(importing, ("opforge", "numpy", "sys")), rounds=15)
-    report("import opforge / import numpy", ours - bare, theirs - bare, 2, "ms", 1e3)
+    report("import opforge / import numpy", ours - bare, theirs - bare, "ms", 1e3)
 
 
 def declarations():
@@ -180,17 +162,14 @@ def declarations():
     for attempt in range(5):
         command = [sys.executable, "-c", DECLARE_ALL]
         ours.append(float(subprocess.check_output(command, input=json.dumps(rows), text=True)))
-        start = time.perf_counter()
+        began = time.perf_counter()
         for number in range(200):
             torch_op(f"op_{attempt}_{number}")
-        theirs.append((time.perf_counter() - start) / 200)
-    report(f"Declaring an op, over {len(rows)} / custom_op", min(ours), min(theirs), 1 / 2)
+        theirs.append((time.perf_counter() - began) / 200)
+    report(f"Declaring an op, over {len(rows)} / custom_op", min(ours), min(theirs))
 
 
 if __name__ == "__main__":
-    # The peers' own objects would slow every collection, whoever set it off.
-    gc.collect()
-    gc.freeze()
-    print(f"{'Work / peer':54} {'opforge':>8} {'peer':>8}")
+    start()
     for benchmark in (eager_calls, graphs, long_chains, imports, declarations):
         benchmark()

@@ -14,7 +14,7 @@ READ_ONLY = np.broadcast_to(A, A.shape)
 INPUTS = [
     *(A, A[0], A.astype(">f4"), A.astype("int32"), READ_ONLY, np.ma.array(A), A.view(np.recarray)),
     *(of.Tensor(A), of.Tensor([1, 2]), np.float32(2), np.int32(2), np.array(2.0, "float32")),
-    *(2, 2**40, -1, 2.0, 2.5, -0.0, True, 1j, "a", b"a", None, range(2)),
+    *(2, 2**40, -1, 2.0, 2.5, -0.0, True, 1j, "a", b"a", None, range(0), range(2)),
     *([1, 2], [1, 2.5], [1, 2**40], [True, False], [[1, 2], [3]], [], [[]], (1, 2), [A[0], A[1]]),
     *([np.float32(1), 2], [np.float32(1), np.float32(2)], np.array(["a"]), np.array([1], object)),
 ]
@@ -48,7 +48,7 @@ def with_a_ref():
 
 @pytest.mark.parametrize("make", [second_of_two, last_of_a_list, with_a_ref])
 def test_earlier_calls_change_nothing(make):
-    (op, arrange), pairs = make(), list(itertools.product([A, of.Tensor([1, 2]), 2], INPUTS))
+    (op, arrange), pairs = make(), list(itertools.product([A, of.Tensor([1, 2]), 2, []], INPUTS))
     fresh = [outcome(make()[0], *arrange(*pair)) for pair in pairs]
     assert [outcome(op, *arrange(*pair)) for pair in pairs] == fresh
     assert [outcome(op, *arrange(*pair)) for pair in reversed(pairs)] == fresh[::-1]

@@ -55,9 +55,7 @@ class _DataHandler(Handler):
             return type
         if issubclass(cls, Tensor):
             return lambda tensor: (key_of(tensor._array),)
-        if issubclass(cls, list | tuple):
-            return _key_of_list
-        return _key_of_array
+        return _key_of_list if cls in (list, tuple) else _key_of_other
 
     def dtype_of(self, value: Any) -> DType:
         is_numbers = type(value) is np.ndarray and not value.dtype.hasobject
@@ -75,8 +73,14 @@ class _DataHandler(Handler):
         return array
 
 
-def _key_of_array(array: Any) -> Any:
-    return type(array), library_of(array), getattr(array, "dtype", None)
+def _key_of_other(value: Any) -> Any:
+    library = library_of(value)
+    is_literal = library is None and isinstance(value, list | tuple | range)
+    return (
+        type(value),
+        library,
+        _key_of_list(value) if is_literal else getattr(value, "dtype", None),
+    )
 
 
 def _key_of_list(items: Sequence[Any]) -> Hashable:

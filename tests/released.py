@@ -116,10 +116,12 @@ def _members(cls):
         {
             name
             for base in ours
-            for name, member in vars(base).items()
+            for name in vars(base)
             if not (name.startswith("_") or name.endswith("_"))
             or (
-                name.startswith("__") and inspect.isfunction(member) and name[2:-2] not in _PLUMBING
+                name.startswith("__")
+                and inspect.isfunction(getattr(cls, name, None))
+                and name[2:-2] not in _PLUMBING
             )
         }
     )

@@ -77,7 +77,7 @@ def held_locks():
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-@pytest.mark.parametrize("work", ["declare", "call", "grad", "gradients", "run", "decompose"])
+@pytest.mark.parametrize("work", ["declare", "build", "call", "grad", "gradients", "run", "decompose"])
 def test_ctrl_c_leaves_no_lock_held_and_no_scope_open(work):
     registry = of.Registry()
     op, parts = declared(), unary()
@@ -86,6 +86,7 @@ def test_ctrl_c_leaves_no_lock_held_and_no_scope_open(work):
     sizes = itertools.count(1)
     actions = {
         "declare": lambda: declared(registry) is registry.ops.my,
+        "build": lambda: graph_of(op),
         "call": lambda: op(np.ones(next(sizes), np.float32)),
         "grad": lambda: of.grad(op)(ONES),
         "gradients": lambda: of.gradients(y, graph.value("x")),

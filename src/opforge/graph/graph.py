@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from opforge.core.call import BoundCall, Call
@@ -35,6 +37,28 @@ class Added(NamedTuple):
     node: Node
     outputs: Sequence[Value]
     """What the caller gets, which a subclass may give in place of the node's own."""
+
+
+class _SureExit:
+    """Ctrl-C can strike as a `with` block starts or ends, and leave its graph open for good.
+
+    The block holds the bound `__exit__` meanwhile, so the graph is left when that is dropped.
+    """
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self._function = function
+
+    def __get__(self, graph: Graph | None, owner: type) -> Callable[..., None]:
+        if graph is None:
+            return self._function
+        bound, outer = functools.partial(self._function, graph), active_scope.get()
+
+        def leave_if_open() -> None:
+            if (scope := active_scope.get()) and scope.graph is graph and scope.outer is outer:
+                active_scope.set(outer)
+
+        weakref.finalize(bound, leave_if_open)
+        return bound
 
 
 class Graph:
@@ -181,14 +205,10 @@ class Graph:
         self._nodes[name] = node
 
     def __enter__(self) -> Self:
-        outer = active_scope.get()
-        try:
-            active_scope.set(self.scope()._replace(outer=outer))
-            return self
-        except BaseException:  # Ctrl-C, after which `__exit__` is not called
-            active_scope.set(outer)
-            raise
+        active_scope.set(self.scope()._replace(outer=active_scope.get()))
+        return self
 
+    @_SureExit
     def __exit__(self, *exception: object) -> None:
         scope = active_scope.get()
         active_scope.set(scope.outer if scope else None)

@@ -22,9 +22,11 @@ def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
     try:
         variable.set(value)
         yield
+    except GeneratorExit:  # Ctrl-C can leave this suspended until the block is long over
+        before = before if variable.get() is value else variable.get()
+        raise
     finally:
-        if variable.get() is value:  # after Ctrl-C this may run late, when the block is long over
-            variable.set(before)
+        variable.set(before)
 
 
 def contained(function: Callable[P, T]) -> Callable[P, T]:

@@ -45,6 +45,9 @@ class AttrDef:
         limits = self.int_type.limits
         return Bounds(Bound(">=", int(limits.min)), Bound("<=", min(int(limits.max), 2**63 - 1)))
 
+    def is_default(self, value: Any) -> bool:
+        return self.has_default and values.fingerprint(value) == values.fingerprint(self.default)
+
     def convert(self, value: Any) -> Any:
         """Check a value against this declaration, and return it in its immutable form."""
         subject = f"attr {self.name}"

@@ -126,7 +126,7 @@ def _message(fields: Mapping[str, Reader], *required: str, is_open: bool = False
 
 
 _dim = _message({"size": _int, "name": _text})
-_ELEMENTS: dict[values.AttrKind, Reader] = {
+ELEMENTS: dict[values.AttrKind, Reader] = {
     "string": _scalar("a string in base64", _parse_bytes),
     "int": _int,
     "float": _scalar("a float", _parse_float),
@@ -135,13 +135,13 @@ _ELEMENTS: dict[values.AttrKind, Reader] = {
     "shape": _message({"dim": _list(_dim), "unknown_rank": _bool}),
     "func": _message({"name": _name, "attr": _map(lambda data, path: read_value(data, path))}),
 }
-_ELEMENTS["tensor"] = _message(
+ELEMENTS["tensor"] = _message(
     {
         "dtype": _type,
-        "tensor_shape": _ELEMENTS["shape"],
+        "tensor_shape": ELEMENTS["shape"],
         "version_number": _int,
         **{
-            field: _ELEMENTS[kind] if field in tensor_proto.RAW_FIELDS else _list(_ELEMENTS[kind])
+            field: ELEMENTS[kind] if field in tensor_proto.RAW_FIELDS else _list(ELEMENTS[kind])
             for field, kind in tensor_proto.FIELD_KINDS.items()
         },
     },
@@ -149,8 +149,8 @@ _ELEMENTS["tensor"] = _message(
 )
 read_value: Reader = _message(
     {
-        **{field: _ELEMENTS[kind] for field, kind in VALUE_KINDS.items()},
-        "list": _message({field: _list(_ELEMENTS[kind]) for field, kind in VALUE_KINDS.items()}),
+        **{field: ELEMENTS[kind] for field, kind in VALUE_KINDS.items()},
+        "list": _message({field: _list(ELEMENTS[kind]) for field, kind in VALUE_KINDS.items()}),
     }
 )
 
@@ -201,8 +201,3 @@ read_op = _message(
     "name",
     is_open=True,
 )
-
-
-def read_limit(kind: values.AttrKind, data: Any, path: Path) -> Any:
-    """A bound's type depends on that of its attr."""
-    return _ELEMENTS[kind](data, path)

@@ -109,12 +109,12 @@ def _bounds_to_dict(bounds: Bounds) -> Json:
 
 
 def _bounds_from_dict(name: str, kind: AttrKind, data: Mapping[str, Any]) -> Bounds:
+    """A bound's type depends on that of its attr."""
+    read = dict_schema.ELEMENTS["int" if kind == "int" else "float"]
     sides: dict[str, Bound] = {}
     for comparison, limit in data.items():
         _require(comparison[0] not in sides, f"attr {name} has two bounds on one side")
-        subject = f"a bound of attr {name}"
-        limit = dict_schema.read_limit("int" if kind == "int" else "float", limit, (subject,))
-        sides[comparison[0]] = Bound(comparison, limit)
+        sides[comparison[0]] = Bound(comparison, read(limit, (f"a bound of attr {name}",)))
     return Bounds(sides.get(">"), sides.get("<"))
 
 

@@ -15,7 +15,7 @@ from opforge.defs.arg_def import ArgDef
 from opforge.defs.attr_def import AttrDef
 from opforge.defs.layout import Layout
 from opforge.defs.references import check_references
-from opforge.errors import FormatError, SpecError, ValidationError
+from opforge.errors import FormatError, SpecError, ValidationError, blaming
 from opforge.support.messages import brief, listing, suggest
 
 
@@ -113,14 +113,12 @@ class OpDef:
 
     def resolve(self, attrs: Mapping[str, Any]) -> Resolved:
         """Fill in defaults, validate every attr, and work out the types of inputs and outputs."""
-        try:
+        with blaming(self.name):
             given = {name: self.attr(name).convert(value) for name, value in attrs.items()}
             values = {attr.name: given.get(attr.name, attr.default) for attr in self.attrs}
             self.require(name for name, value in values.items() if value is None)
             input_types, inputs = _spread(self.inputs, values)
             output_types, outputs = _spread(self.outputs, values)
-        except ValidationError as error:
-            raise error.blame(self.name) from None
         return Resolved(MappingProxyType(values), input_types, output_types, inputs, outputs)
 
     def require(self, missing: Iterable[str]) -> None:
@@ -130,10 +128,6 @@ class OpDef:
     def to_dict(self) -> dict[str, Any]:
         """TensorFlow's OpDef in protobuf's JSON form, with our additions under "opforge"."""
         summary, _, description = self.doc.partition("\n\n")
-        additions = {
-            "is_batched": self.is_batched,
-            "not_differentiable": list(self.not_differentiable),
-        }
         return dicts.without_empty(
             name=self.name,
             input_arg=[dicts.arg_to_dict(arg, self.is_list(arg)) for arg in self.inputs],
@@ -143,7 +137,9 @@ class OpDef:
             description=description,
             deprecation=self.deprecation and self.deprecation._asdict(),
             **{flag: getattr(self, flag) for flag in dict_schema.FLAGS},
-            opforge=dicts.without_empty(**additions),
+            opforge=dicts.without_empty(
+                is_batched=self.is_batched, not_differentiable=list(self.not_differentiable)
+            ),
         )
 
     @staticmethod
@@ -174,6 +170,5 @@ class OpDef:
 
 def _spread(args: tuple[ArgDef, ...], attrs: Mapping[str, Any]) -> tuple[tuple[DType, ...], Layout]:
     types = [arg.types(attrs) for arg in args]
-    flat = [dtype for item in types for dtype in (item if isinstance(item, tuple) else (item,))]
-    lengths = [len(item) if isinstance(item, tuple) else None for item in types]
-    return tuple(flat), Layout(args, tuple(lengths))
+    layout = Layout(args, tuple([len(item) if isinstance(item, tuple) else None for item in types]))
+    return tuple(layout.spread(types)), layout

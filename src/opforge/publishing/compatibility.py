@@ -65,7 +65,7 @@ def _attr_changes(old: AttrDef, new: AttrDef | None) -> Iterator[str]:
         yield f"{subject} was narrowed from {shorten(old.constraint)} to {shorten(new.constraint)}"
     if old.has_default and not new.has_default:
         yield f"{subject} lost its default of {_default(old)}"
-    elif old.has_default and fingerprint(old.default) != fingerprint(new.default):
+    elif old.has_default and not new.is_default(old.default):
         yield f"{subject} changed its default from {_default(old)} to {_default(new)}"
 
 

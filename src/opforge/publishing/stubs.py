@@ -81,15 +81,15 @@ def module_stub(module: ModuleType) -> str:
     # A stub exports what it imports only through `__all__`.
     exports = f"__all__ = {list(values.get('__all__', sorted(public)))!r}"
     names = "\n".join(f"{name}: {annotation}" for name, annotation in types.items())
-    return "\n\n".join(filter(None, [_PRELUDE, exports, *classes.sources, names, rest])) + "\n"
+    parts = _PRELUDE, exports, *classes.sources.values(), names, rest
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
 class _Classes:
     """Writes a class for each op, registry and namespace, once."""
 
     def __init__(self) -> None:
-        self.sources: list[str] = []
-        self._taken: set[str] = set()
+        self.sources: dict[str, str] = {}
         self._names: dict[object, str] = {}
 
     def type_of(self, value: object) -> str:
@@ -134,10 +134,9 @@ class _Classes:
 
     def _add(self, stem: str, base: str, *body: str) -> str:
         name = f"_{stem}"
-        while name in self._taken:
+        while name in self.sources:
             name += "_"
-        self._taken.add(name)
-        self.sources.append(f"class {name}({base}):\n" + textwrap.indent("\n".join(body), "    "))
+        self.sources[name] = f"class {name}({base}):\n" + textwrap.indent("\n".join(body), "    ")
         return name
 
 

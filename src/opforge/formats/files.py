@@ -15,9 +15,10 @@ from opforge.data.libraries import NO_DEVICE, device_scope
 from opforge.errors import FormatError, RegistrationError, ValidationError
 from opforge.formats.atomic import replacing
 from opforge.formats.lookalikes import refuse_lookalike
+from opforge.formats.ordering import needed_by
 from opforge.formats.request import DEFAULT_MAX_BYTES, Request, as_list
 from opforge.graph.graph import Graph
-from opforge.graph.node import Node, Value, ancestors
+from opforge.graph.node import Node, Value
 from opforge.graph.placing import place_loaded
 from opforge.support.messages import brief, listing, printable
 from opforge.support.scope import contained
@@ -82,7 +83,7 @@ def save_graph(graph: Graph, path: PathLike, *, outputs: Any = None) -> None:
     path, nodes = _as_path(path), list(graph.nodes)
     named = None if outputs is None else dict(_find(graph, item) for item in as_list(outputs))
     if named is not None:
-        nodes = ancestors(map(graph.own_node, named.values()), _parents)
+        nodes = needed_by(map(graph.own_node, named.values()))
     with naming(path):
         content = _on_cpu(_format(path).dump, path, nodes, named)
     with replacing(path) as file:
@@ -159,7 +160,3 @@ def _find(graph: Graph, item: Any) -> tuple[str, Value | Node]:
         return item.name, item
     has_no_value = item in graph and not graph.node(item).outputs
     return item, graph.node(item) if has_no_value else graph.value(item)
-
-
-def _parents(node: Node) -> list[Node]:
-    return [*(value.node for value in node.inputs), *node.control_inputs]

@@ -9,8 +9,6 @@ from copy import copy
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from opforge.core.op import Op
 from opforge.data.dtypes import DType
 from opforge.data.shapes import UNKNOWN
@@ -20,6 +18,7 @@ from opforge.formats.graphdef import marks
 from opforge.formats.graphdef.cutting import needed_nodes
 from opforge.formats.graphdef.stored import Port, StoredGraph, StoredNode
 from opforge.formats.graphdef.survey import Survey
+from opforge.formats.graphdef.values import single
 from opforge.formats.missing import missing_ops_error
 from opforge.formats.ordering import in_order
 from opforge.formats.request import Budget, Cut, Request
@@ -219,6 +218,5 @@ def _within_bounds(value: Any, attr: AttrDef) -> Any:
         return tuple(_within_bounds(item, attr) for item in value)
     if not isinstance(value, float) or attr.bounds.admits(value):
         return value
-    with np.errstate(over="ignore"):
-        near = [bound.limit for bound in attr.bounds if float(np.float32(bound.limit)) == value]
+    near = [bound.limit for bound in attr.bounds if single(bound.limit) == value]
     return near[0] if near else value

@@ -75,7 +75,7 @@ def _read_element(field: str, item: Any, notes: Iterator[str]) -> Any:
         case "f":
             # A note that no longer fits was left behind by someone who edited the value.
             exact = float(next(notes, "") or item)
-            return exact if _single(exact) == item else item
+            return exact if single(exact) == item else item
         case "type":
             return read_dtype(item)
         case "shape":
@@ -105,13 +105,13 @@ def _notes(value: Any) -> Iterator[str]:
         case Func():
             yield from _notes(tuple(item for _, item in sorted(value.attrs, key=lambda x: x[0])))
         case float():
-            yield "" if _single(value) == value or np.isnan(value) else repr(value)
+            yield "" if single(value) == value or np.isnan(value) else repr(value)
         case np.ndarray() if value.dtype.hasobject:
             letters = "".join(_STR if isinstance(item, str) else _BYTES for item in value.flat)
             yield letters.rstrip(letters[-1]) + letters[-1] if _STR in letters else ""
 
 
-def _single(number: float) -> float:
+def single(number: float) -> float:
     with np.errstate(over="ignore"):
         return float(np.float32(number))
 
@@ -121,7 +121,7 @@ def _scalar(field: str, item: Any) -> Any:
         case "s":
             return to_bytes(item)
         case "f":
-            return _single(item)
+            return single(item)
         case "type":
             return write_dtype(item)
     return item

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from opforge.data.libraries import CPU
-from opforge.defs.values import fingerprint
 from opforge.errors import FormatError
 from opforge.formats.graphdef import marks, protos
 from opforge.formats.graphdef.protos import Message
@@ -67,11 +66,7 @@ def _write_node(
 
 
 def _marks(node: Node, stored_name: str, module: str | None) -> dict[str, Any]:
-    defaults = [
-        attr.name
-        for attr in node.op.op_def.attrs
-        if attr.has_default and fingerprint(node.attrs[attr.name]) == fingerprint(attr.default)
-    ]
+    defaults = [a.name for a in node.op.op_def.attrs if a.is_default(node.attrs[a.name])]
     return {
         marks.NAME: node.name != stored_name and node.name,
         marks.MODULE: module,

@@ -23,9 +23,8 @@ from opforge.support.messages import brief, listing, plural
 
 class Prepared(base.BackendRep):
     def __init__(self, model: Model, registry: Registry | None) -> None:
-        self._session = Session(
-            to_graph(model, Request.of(None, None, registry, DEFAULT_MAX_BYTES))
-        )
+        request = Request.of(None, None, registry, DEFAULT_MAX_BYTES)
+        self._session = Session(to_graph(model, request))
         self._inputs = [name for name in model.inputs if name not in model.initializers]
         self._outputs = list(model.outputs)
         self._result = base.namedtupledict("Outputs", self._outputs)

@@ -14,7 +14,6 @@ from opforge.core.registry import Registry
 from opforge.data.shapes import Shape
 from opforge.defs.layout import Layout
 from opforge.defs.op_def import OpDef
-from opforge.defs.values import fingerprint
 from opforge.errors import FormatError, ValidationError
 from opforge.formats.missing import find_op, module_of
 from opforge.formats.onnx import attributes
@@ -66,7 +65,7 @@ def describe(op: Op, binding: Binding, label: str) -> tuple[list[AttributeProto]
         if attr.name in op_def.inferred_attrs:
             is_implied = attr.name not in in_lists
         else:
-            is_implied = attr.has_default and fingerprint(value) == fingerprint(attr.default)
+            is_implied = attr.is_default(value)
         if not is_implied:
             written += attributes.from_attr(attr, value)
     notes = {MODULE: module_of(op), LABEL: label}

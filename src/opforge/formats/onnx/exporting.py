@@ -12,18 +12,19 @@ from opforge.binding import functions
 from opforge.data.arrays import Array
 from opforge.dispatch.outputs import flatten
 from opforge.errors import FormatError, OpForgeError
-from opforge.formats.missing import module_of
+from opforge.formats.missing import MissingOp, module_of
 from opforge.formats.onnx import custom, tensors
 from opforge.formats.onnx.converters import EXPORTERS, Exporter
 from opforge.formats.onnx.functions import MAX_DEPTH
 from opforge.formats.onnx.naming import Names
 from opforge.formats.onnx.schemas import register_schema
 from opforge.formats.onnx.writer import OPSET, Wire, Writer
+from opforge.formats.ordering import needed_by
 from opforge.graph.building import constant, placeholder
 from opforge.graph.builtins import Const, Placeholder
 from opforge.graph.graph import Graph
-from opforge.graph.node import Node, Value, ancestors
-from opforge.support.messages import brief, listing, plural
+from opforge.graph.node import Node, Value
+from opforge.support.messages import brief, plural
 
 FUNCTION_DOMAIN = "opforge.functions"
 
@@ -110,7 +111,6 @@ class Translator:
     def _function(self, node: Node, passed: Sequence[bool]) -> FunctionProto:
         """The decomposition, traced for this node's attrs, dtypes and shapes."""
         assert node.op.decomposed
-        input_names = [name for name, _ in node.binding.inputs.slots()]
         with Graph():
             inputs = [
                 placeholder(x.dtype, x.shape) if is_passed else constant(x.constant)
@@ -123,12 +123,11 @@ class Translator:
                 raise FormatError(
                     f"{node.op.decomposed} gives shape {output.shape}, not {declared.shape}"
                 )
-        roots = [value.node for value in (*inputs, *outputs)]
-        writer = self.write(ancestors(roots, _parents))
-        rows = zip(input_names, inputs, passed, strict=True)
+        writer = self.write(needed_by(value.node for value in (*inputs, *outputs)))
+        rows = zip(node.binding.inputs.names, inputs, passed, strict=True)
         parameters = {name: writer._wire(x) for name, x, is_passed in rows if is_passed}
         names = Names(parameters)
-        output_names = [names.fresh(name) for name, _ in node.binding.outputs.slots()]
+        output_names = [names.fresh(name) for name in node.binding.outputs.names]
         body = writer._finish(parameters, dict(zip(output_names, outputs, strict=True)))
         constants = [helper.make_node("Constant", [], [t.name], value=t) for t in body.constants]
         return FunctionProto(
@@ -157,10 +156,6 @@ def _export(exporter: Exporter, writer: Writer, node: Node) -> list[Wire | None]
     return [None if x is None else writer._wire(x) for x in flatten(result, node.binding.outputs)]
 
 
-def _parents(node: Node) -> list[Node]:
-    return [*(value.node for value in node.inputs), *node.control_inputs]
-
-
 def _subject(node: Node) -> str:
     return f"{node.op.name} (node {brief(node.name)})"
 
@@ -173,10 +168,7 @@ def _refuse_unknown(nodes: Sequence[Node]) -> None:
         if not (op in EXPORTERS or op.decomposed or module_of(op) or op in (Const, Placeholder)):
             uses[op.name].append(node.name)
     if uses:
-        lines = [
-            f"\n    {name} ({plural(len(at), 'node')}: {listing(map(brief, at[:20]), 100)})"
-            for name, at in sorted(uses.items())
-        ]
+        lines = [f"\n    {MissingOp(name, uses[name])}" for name in sorted(uses)]
         raise FormatError(
             f"the graph uses {plural(len(uses), 'op')} with no counterpart in ONNX:"
             f"{''.join(lines)}\nCut each off with outputs, or see opforge.formats.onnx.exporter."

@@ -46,10 +46,9 @@ class FoldingGraph(Graph):
         self, call: BoundCall, inputs: Sequence[Any], device: Library | None = None
     ) -> Added:
         added = super().add_bound(call, inputs, device)
-        results = self._fold(added.node) if self._is_folding else None
-        return (
-            added if results is None else added._replace(outputs=list(map(self.constant, results)))
-        )
+        if self._is_folding and (results := self._fold(added.node)) is not None:
+            return Added(added.node, list(map(self.constant, results)))
+        return added
 
     def added_since(self, count: int) -> Iterator[Node]:
         """The nodes after the first `count`, last first."""
@@ -67,9 +66,8 @@ class FoldingGraph(Graph):
         inputs = [value.constant for value in node.inputs if value.constant is not None]
         if not inputs or len(inputs) < len(node.inputs):
             return None
-        if node.op.op_def.is_stateful or not is_standard(
-            node.op.origin
-        ):  # loading runs no user's kernel
+        # Loading runs no user's kernel.
+        if node.op.op_def.is_stateful or not is_standard(node.op.origin):
             return None
         if not all(value.shape.is_known for value in node.outputs):
             return None

@@ -52,11 +52,9 @@ def _bind(
         raise FormatError(f"its input {inputs.index(None)} is left out, but an op needs them all")
     label = custom.metadata(step.proto, custom.LABEL) or ""
     call = custom.call_of(op, inputs, values, label)
+    binding = call.bind([x.dtype for x in inputs if x is not None]).binding
     # Trailing outputs may be left out, but no list can be far longer than the file says.
-    listed, count = (
-        len(step.outputs),
-        len(call.bind([x.dtype for x in inputs if x is not None]).binding.output_types),
-    )
+    listed, count = len(step.outputs), binding.outputs.count
     if not listed <= count <= listed + _MAX_UNLISTED:
         raise FormatError(f"it has {plural(listed, 'output')}, but the op has {count}")
     return handlers.run(call)

@@ -117,10 +117,9 @@ class _Loader:
                 self.values[name] = placeholder(*tensors.read_type(declared))
             elif cut.shape is None and name in self._model.initializers:
                 self.values[name] = placeholder(cut.dtype, [*self._model.initializers[name].dims])
-            elif cut.shape is None and declared:
-                self.values[name] = placeholder(cut.dtype, tensors.read_shape(declared))
             else:
-                self.values[name] = placeholder(cut.dtype, cut.shape)
+                shape = self._declared_shape(name) if cut.shape is None else cut.shape
+                self.values[name] = placeholder(cut.dtype, shape)
 
     def add_step(self, step: Step) -> None:
         start = len(self.graph)

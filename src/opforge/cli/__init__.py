@@ -32,7 +32,11 @@ def _print_version(ctx: click.Context, option: click.Parameter, is_given: bool) 
         ctx.exit()
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    commands=[list_ops, show, check, docs, stubs, snapshot, compat, run, inspect, draw],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.option(
     "--version",
     is_flag=True,
@@ -43,15 +47,3 @@ def _print_version(ctx: click.Context, option: click.Parameter, is_given: bool) 
 )
 def main() -> None:
     """Browse, check, document and run tensor ops."""
-
-
-main.add_command(list_ops)
-main.add_command(show)
-main.add_command(check)
-main.add_command(docs)
-main.add_command(stubs)
-main.add_command(snapshot)
-main.add_command(compat)
-main.add_command(run)
-main.add_command(inspect)
-main.add_command(draw)

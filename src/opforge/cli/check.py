@@ -16,8 +16,8 @@ from opforge.core.op import Op
 from opforge.errors import OpForgeError
 from opforge.support.messages import brief, plural, suggest
 from opforge.testing import reproduction
-from opforge.testing.checking import examine
-from opforge.testing.report import Failure, Report
+from opforge.testing.checking import check_op
+from opforge.testing.report import CheckError, Failure, Report
 
 
 @click.command()
@@ -73,7 +73,9 @@ def _examine_all(ops: list[Op], seed: int, all_frameworks: bool) -> list[Report]
 def _examine(op: Op, seed: int, all_frameworks: bool) -> Report:
     """An op whose declaration or samples are broken fails, and the others are still checked."""
     try:
-        return examine(op, seed=seed, all_frameworks=all_frameworks)
+        return check_op(op, seed=seed, all_frameworks=all_frameworks)
+    except CheckError as error:
+        return error.report
     except OpForgeError as error:
         failure = Failure("declaration", str(error), reproduction.recheck(op, None, seed, ""))
         return Report(op.name, 0, (), (failure,), ())

@@ -55,6 +55,12 @@ def declared_types(attr: AttrDef, kernel: Kernel | None = None) -> list[DType]:
     return sorted(usable, key=lambda dtype: dtype is not first)
 
 
+def serves(kernel: Kernel, setting: Mapping[str, Any]) -> bool:
+    """Whether the kernel's constraints allow these values, which need not be for every attr."""
+    choices = kernel.options.constraints.choices
+    return all(value in choices.get(name, [value]) for name, value in setting.items())
+
+
 def type_settings(op: Op, fixed: Iterable[str] = ()) -> list[dict[str, Any]]:
     """Values for the type attrs, such that each kernel meets each of its dtypes."""
     attrs = [attr for attr in op.op_def.attrs if attr.kind == "type" and attr.name not in fixed]

@@ -48,11 +48,11 @@ class Case(NamedTuple):
 
     @property
     def input_names(self) -> list[str]:
-        return [name for name, _ in self.binding.inputs.slots()]
+        return list(self.binding.inputs.names)
 
     @property
     def result_names(self) -> list[str]:
-        outputs = [f"output {name}" for name, _ in self.binding.outputs.slots()]
+        outputs = [f"output {name}" for name in self.binding.outputs.names]
         return outputs + [f"Ref input {self.input_names[i]}" for i in self.binding.ref_inputs]
 
     @property

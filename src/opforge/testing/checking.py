@@ -28,7 +28,7 @@ from opforge.testing.kernels import check_kernels_agree, check_layouts, start_tr
 from opforge.testing.laws import check_batched, check_commutative
 from opforge.testing.precision import check_dtypes_agree
 from opforge.testing.reference import Reference
-from opforge.testing.report import CRASH, CheckError, Failure, Fault, Report, place_raised
+from opforge.testing.report import CRASH, CheckError, Failure, Fault, Report, raised_at
 from opforge.testing.samples import cases_from, read_samples
 from opforge.testing.trial import Check
 
@@ -71,21 +71,6 @@ def check_op(
     True
     """
     __tracebackhide__ = True  # pytest then shows the report, and not this function
-    report = examine(op, samples, reference, seed, all_frameworks)
-    if not report.ok:
-        raise CheckError(report)
-    return report
-
-
-@contained
-def examine(
-    op: Op | str,
-    samples: Any = None,
-    reference: Callable[..., Any] | None = None,
-    seed: int = 0,
-    all_frameworks: bool = False,
-) -> Report:
-    """Like `check_op`, but faults are only reported."""
     if not isinstance(op, Op | str):
         raise ValidationError(f"check_op takes an op or its name, not {brief(op)}")
     if not (is_integer(seed) and seed >= 0):
@@ -93,23 +78,14 @@ def examine(
     op = get_op(op) if isinstance(op, str) else op
     if not op.kernels:
         load_plugins()  # the handle may have been imported without its kernels
-    active_scope.set(None)
-    # Edge cases make NumPy warn, and a test suite may turn warnings into errors.
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        try:
-            return _Examination(op, reference, int(seed), all_frameworks).run(samples)
-        except ValidationError as error:
-            error.blame(op.name)
-            raise
-        except SystemExit as error:  # a test run that ended here would seem to have passed
-            message = f"the op's code raised {error!r}{_raised_at(error)}"
-            failure = Failure(CRASH, message, reproduction.recheck(op, None, seed, CRASH))
-            return Report(op.name, 0, (), (failure,), ())
-
-
-def _raised_at(error: BaseException) -> str:
-    place = place_raised(error)
-    return f"\nRaised at {place}" if place else ""
+    try:
+        report = _Examination(op, reference, int(seed), all_frameworks).run(samples)
+    except ValidationError as error:
+        error.blame(op.name)
+        raise
+    if not report.ok:
+        raise CheckError(report)
+    return report
 
 
 class _Examination:
@@ -127,7 +103,19 @@ class _Examination:
         self._notes: dict[str, None] = {}
         self._faults: dict[object, tuple[Fault, Case | None]] = {}
 
+    @contained
     def run(self, samples: Any) -> Report:
+        active_scope.set(None)
+        # Edge cases make NumPy warn, and a test suite may turn warnings into errors.
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            try:
+                return self._check_all(samples)
+            except SystemExit as error:  # a test run that ended here would seem to have passed
+                message = f"the op's code raised {error!r}{raised_at(error)}"
+                call = reproduction.recheck(self._op, None, self._seed, CRASH)
+                return Report(self._op.name, 0, (), (Failure(CRASH, message, call),), ())
+
+    def _check_all(self, samples: Any) -> Report:
         op, coverage = self._op, self._coverage
         generator = Generator(op, self._seed)
         cases: Iterable[Case] = generator
@@ -187,7 +175,7 @@ class _Examination:
             self._faults[key] = fault, case
 
     def _failure(self, fault: Fault, case: Case | None) -> Failure:
-        message = f"{fault}{_raised_at(fault)}"
+        message = f"{fault}{raised_at(fault)}"
         if case and case.inputs:
             inputs = zip(case.input_names, case.binding.input_types, case.inputs, strict=True)
             shown = [f"{name}: {dtype}{list(array.shape)}" for name, dtype, array in inputs]

@@ -12,7 +12,7 @@ from opforge.defs.attr_def import AttrDef
 from opforge.defs.printing import format_value
 from opforge.dispatch.kernel import Kernel
 from opforge.support.messages import listing
-from opforge.testing.attr_values import declared_types
+from opforge.testing.attr_values import declared_types, serves
 from opforge.testing.case import Case, Route
 
 
@@ -50,8 +50,7 @@ class Coverage:
     def _has_kernel(self, attr: AttrDef, value: Any) -> bool:
         if self._op.decomposed:
             return True
-        constraints = (kernel.options.constraints for kernel in self._op.kernels)
-        return any(value in each.choices.get(attr.name, [value]) for each in constraints)
+        return any(serves(kernel, {attr.name: value}) for kernel in self._op.kernels)
 
 
 def _describe(attr: AttrDef, values: list[Any]) -> str:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from opforge.data.libraries import CPU
-from opforge.graph.building import constant
-from opforge.graph.node import Value
 from opforge.support.messages import shorten
 from opforge.testing.graphs import KNOWN_SHAPES, Staged
 from opforge.testing.report import Fault
@@ -19,8 +17,7 @@ def check_decomposition(trial: Trial) -> None:
     staged = Staged(case, trial.route, KNOWN_SHAPES)
     try:
         with staged.graph:
-            outputs = decomposition.apply(case.binding, staged.inputs)
-            found = staged.run([x if isinstance(x, Value) else constant(x) for x in outputs])
+            found = staged.run(decomposition.apply(case.binding, staged.inputs))
     except Exception as error:
         detail = f"{type(error).__name__}: {shorten(str(error), 600)}"
         raise Fault("decomposition", f"{decomposition} fails in a graph: {detail}") from error

@@ -11,11 +11,11 @@ import numpy as np
 
 from opforge.core.op import Op
 from opforge.data.shapes import Size
-from opforge.dispatch.kernel import Kernel
 from opforge.errors import ValidationError
 from opforge.testing.attr_values import (
     edge_settings,
     probe_settings,
+    serves,
     type_settings,
     usual_values,
 )
@@ -58,7 +58,7 @@ class Generator:
         if not types:
             return
         edges, plans = edge_settings(op, self._attrs)[1:], list(recipes(op.op_def))
-        firsts = [next((t for t in types if _serves(k, t)), types[0]) for k in op.kernels]
+        firsts = [next((t for t in types if serves(k, t)), types[0]) for k in op.kernels]
         firsts = firsts or types[:1]  # a decomposition may be all that the op has
         main, others = [t for t in types if t in firsts], [t for t in types if t not in firsts]
 
@@ -161,11 +161,6 @@ def smaller_cases(case: Case) -> Iterator[Case]:
             except ValidationError:
                 continue
             yield case.with_inputs([array.copy() for array in inputs])
-
-
-def _serves(kernel: Kernel, types: Attrs) -> bool:
-    choices = kernel.options.constraints.choices
-    return all(dtype in choices.get(name, [dtype]) for name, dtype in types.items())
 
 
 def _require_small(shapes: Iterable[Sequence[Size]]) -> None:

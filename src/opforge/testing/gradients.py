@@ -14,8 +14,6 @@ from opforge.data import arrays
 from opforge.data.arrays import Array
 from opforge.data.tensor import unwrap
 from opforge.errors import DispatchError
-from opforge.graph.building import constant
-from opforge.graph.node import Value
 from opforge.testing import kernels
 from opforge.testing.case import Case, Route, routes_for
 from opforge.testing.comparing import disagreement, is_inexact, largest, widened
@@ -238,13 +236,11 @@ def _check_in_graph(trial: Trial, point: Point, eager: list[Array]) -> None:
                 inputs, outputs = staged.inputs, staged.node.outputs
                 with staged.graph:
                     built = point.vjp(inputs, outputs, weights, point.needs)
-                    values = [built[position] for position in point.positions]
-                    values = [x if isinstance(x, Value) else constant(x) for x in values]
         except Fault:
             if knowledge == KNOWN_SHAPES:
                 raise
             trial.note(f"some gradients cannot be built for inputs with {knowledge}")
             return
         with _blaming(setting):
-            found = staged.run(values)
+            found = staged.run([built[position] for position in point.positions])
         point.expect(found, eager, f"{setting} disagrees with the eager one")

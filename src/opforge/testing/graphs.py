@@ -57,8 +57,11 @@ class Staged:
                 self._feeds[value] = data
         return value
 
-    def run(self, values: Sequence[Value]) -> list[Array]:
-        results = Session(self.graph).run(list(values), self._feeds, targets=[self.node])
+    def run(self, outputs: Sequence[Any]) -> list[Array]:
+        """A rule or a decomposition may give data in place of a value."""
+        with self.graph:
+            values = [x if isinstance(x, Value) else constant(x) for x in outputs]
+        results = Session(self.graph).run(values, self._feeds, targets=[self.node])
         return [np.asarray(self._device.to_numpy(result)) for result in results]
 
 

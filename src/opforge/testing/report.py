@@ -26,8 +26,8 @@ class Fault(Exception):
         self.check, self.kernel = check, kernel
 
 
-def place_raised(error: BaseException) -> str | None:
-    """The line of the user's code that first raised, and not one of a library that it called."""
+def raised_at(error: BaseException) -> str:
+    """A line to append that names where the user's code raised, and not a library it called."""
     while error.__cause__:
         error = error.__cause__
     lines = [
@@ -36,10 +36,10 @@ def place_raised(error: BaseException) -> str | None:
         if not frame.f_globals.get("__name__", "").startswith("opforge.")
     ]
     if not lines:
-        return None
+        return ""
     file, number = [line for line in lines if line[0] == lines[0][0]][-1]
     source = shorten(linecache.getline(file, number).strip(), 200)
-    return f"{os.path.basename(file)}:{number}" + (f": {source}" if source else "")
+    return f"\nRaised at {os.path.basename(file)}:{number}" + (f": {source}" if source else "")
 
 
 class Failure(NamedTuple):

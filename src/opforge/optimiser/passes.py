@@ -25,7 +25,7 @@ def optimise(request: Request, nodes: Sequence[Node], passes: Collection[str]) -
     if any(node.binding.ref_inputs for node in nodes):
         return None
     table = rewrites.registered()
-    workspace = Workspace(nodes, *request)
+    workspace = Workspace(nodes, request)
     for name in REWRITING_PASSES:
         if name in passes:
             _run_pass(name, workspace, table)

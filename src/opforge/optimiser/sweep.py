@@ -100,9 +100,9 @@ class Sweep:
         for index, item in enumerate(result if isinstance(result, list | tuple) else [result]):
             value = self._constant(item) if isinstance(item, np.ndarray | np.generic) else item
             if not (index < len(node.outputs) and _fits(value, node.outputs[index])):
-                raise RegistrationError(
-                    f"{rule} returned {brief(value)}, which cannot replace output {index}"
-                ).blame(node.op.name, node.name, node.made_at)
+                problem = f"{rule} returned {brief(value)}, which cannot replace output {index}"
+                with node.blamed():
+                    raise RegistrationError(problem)
             values.append(value)
         return values
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from opforge.core.call import BoundCall
@@ -15,7 +15,7 @@ from opforge.errors import DispatchError, ValidationError
 from opforge.graph.builtins import Const, Placeholder
 from opforge.graph.graph import Added, Graph
 from opforge.graph.node import Node, Value
-from opforge.optimiser.request import Twin
+from opforge.optimiser.request import Request, Twin
 from opforge.plugins import is_standard
 from opforge.support.messages import brief
 
@@ -27,13 +27,7 @@ class Workspace(Graph):
     so it is enough that a node which others wait for is kept, as if it were fetched.
     """
 
-    def __init__(
-        self,
-        nodes: Sequence[Node],
-        fetches: Sequence[Value],
-        targets: Iterable[Node],
-        fed: Sequence[Value],
-    ) -> None:
+    def __init__(self, nodes: Sequence[Node], request: Request) -> None:
         super().__init__()
         self.readers: Counter[Value] = Counter()
         self.closed: set[Node] = set()
@@ -47,11 +41,12 @@ class Workspace(Graph):
         """For a made value that equals one of the user's, that one."""
         self._verdicts: dict[Hashable, bool] = {}
 
-        copies = {value: self._placeholder(value) for value in fed}
+        copies = {value: self._placeholder(value) for value in request.fed}
         self.fed = list(copies.values())
         self.order = [self._copy(node, copies) for node in nodes]
-        self.fetches = [copies[value] for value in fetches]
-        awaited = {*targets, *(control for node in nodes for control in node.control_inputs)}
+        self.fetches = [copies[value] for value in request.fetches]
+        controls = [control for node in nodes for control in node.control_inputs]
+        awaited = {*request.targets, *controls}
         pairs = zip(nodes, self.order, strict=True)
         self._awaited = [v for node, copy in pairs if node in awaited for v in copy.outputs[:1]]
         self.readers.update(self.fetches + self._awaited)

@@ -83,7 +83,7 @@ PLUMBING = {
     "KernelContext": "__init__",
     "Node": "__init__ aliases blamed copy is_pinned placement position",
     "Op": "__init__ binder decomposed gradient_rule kernel_table launcher memo parent select",
-    "OpDef": "attrs_by_name input_layout is_list require",
+    "OpDef": "attrs_by_name flat_inputs has_effects input_layout is_list require",
     "OpForgeError": "blame blame_unless_blamed",
     "Value": "__init__",
     "Writer": "__init__",

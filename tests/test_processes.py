@@ -77,7 +77,9 @@ def held_locks():
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-@pytest.mark.parametrize("work", ["declare", "build", "call", "grad", "gradients", "run", "decompose"])
+@pytest.mark.parametrize(
+    "work", ["declare", "build", "call", "grad", "gradients", "run", "decompose"]
+)
 def test_ctrl_c_leaves_no_lock_held_and_no_scope_open(work):
     registry = of.Registry()
     op, parts = declared(), unary()

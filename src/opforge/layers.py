@@ -16,7 +16,7 @@ from opforge.defs.naming import attr_name_fault, op_name_fault, parameter_name
 from opforge.defs.op_def import OpDef
 from opforge.defs.values import AttrKind
 from opforge.dispatch.class_kernels import OpKernel
-from opforge.errors import ValidationError
+from opforge.errors import ValidationError, blaming
 from opforge.support.location import user_origin
 from opforge.support.messages import brief, plural
 
@@ -46,7 +46,7 @@ class Operator:
 
     def _update(self, current: dict[str, Any], changes: dict[str, Any]) -> None:
         op, attrs = self._op, dict(current)
-        try:
+        with blaming(op.name):
             for keyword, value in changes.items():
                 attr = self._attr(keyword)
                 attrs[attr.name] = attr.convert(value)
@@ -54,8 +54,6 @@ class Operator:
             for check in op.binder.attr_checks:
                 if set(check.keywords) <= set(map(parameter_name, attrs)):
                     check.check_attrs(attrs)
-        except ValidationError as error:
-            raise error.blame(op.name) from None
         object.__setattr__(self, "_attrs", attrs)
 
     def _attr(self, keyword: str) -> AttrDef:

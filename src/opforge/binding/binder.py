@@ -55,7 +55,7 @@ class Binding:
         self.attrs, self.input_types, self.output_types, self.inputs, self.outputs = resolved
         self.is_shared = is_shared
         """Whether equal calls get this same object, so that it is worth keeping as a key."""
-        args = [arg for _, arg in self.inputs.slots()]
+        args = [arg for _, arg in self.inputs.slots]
         wanted = {name for rule in rules for name in rule.value_inputs}
         self.value_inputs = tuple(i for i, arg in enumerate(args) if arg.name in wanted)
         """The positions of the inputs whose values the output shapes depend on."""
@@ -96,7 +96,7 @@ class Binding:
             for position, shape in enumerate(rule.apply(self._resolved, inputs, by_position)):
                 if not shape.is_compatible_with(shapes[position]):
                     raise ValidationError(
-                        f"{rule.source} gives output {self.outputs.slots()[position][0]} "
+                        f"{rule.source} gives output {self.outputs.names[position]} "
                         f"the shape {shape}, but its pattern gives {shapes[position]}"
                     )
                 shapes[position] = shapes[position].merge(shape)

@@ -33,7 +33,7 @@ def resolve(
 ) -> Resolved:
     """Complete the given attrs from the inputs, then check the inputs against them all."""
     layout = Layout(op_def.inputs, lengths)
-    inputs = [(name, type_) for (name, _), type_ in zip(layout.slots(), types, strict=True)]
+    inputs = list(zip(layout.names, types, strict=True))
     attrs, sources = dict(given), dict.fromkeys(given, "it was given")
     for name, value, source in _inferred(op_def, layout, inputs, given.keys()):
         if name not in attrs:
@@ -53,7 +53,7 @@ def resolve(
                 f"input {arg.name} has {plural(length or 0, 'tensor')}, "
                 f"but must have {wanted}{because(arg.number_attr or arg.type_attr)}"
             )
-    for (name, arg), type_, dtype in zip(layout.slots(), types, resolved.input_types, strict=True):
+    for (name, arg), type_, dtype in zip(layout.slots, types, resolved.input_types, strict=True):
         if isinstance(type_, DType) and type_ is not dtype:
             raise ValidationError(
                 f"input {name} is {type_}, but must be {dtype}{because(arg.type_attr)}. "

@@ -14,11 +14,11 @@ from opforge.errors import ValidationError
 def match_patterns(resolved: Resolved, shapes: Sequence[Shape]) -> list[Shape]:
     """The shape of each output, as far as patterns tell it."""
     match = _Match(resolved)
-    for (name, arg), shape in zip(resolved.inputs.slots(), shapes, strict=True):
+    for (name, arg), shape in zip(resolved.inputs.slots, shapes, strict=True):
         if arg.pattern is not None:
             match.add(name, arg.pattern, shape)
     batch = match.batch()
-    return [match.output(name, arg, batch) for name, arg in resolved.outputs.slots()]
+    return [match.output(name, arg, batch) for name, arg in resolved.outputs.slots]
 
 
 class _Match:

@@ -24,7 +24,7 @@ def maps_in_one_call(call: BoundCall, axes: Sequence[int | None]) -> bool:
     binding = call.binding
     if not binding.op_def.is_batched or binding.ref_inputs or call.has_effects:
         return False
-    pairs = zip(binding.inputs.slots(), axes, strict=True)
+    pairs = zip(binding.inputs.slots, axes, strict=True)
     return all(arg.has_batch for (_, arg), axis in pairs if axis is not None)
 
 
@@ -45,7 +45,7 @@ def fold(
     """The inputs of the one call, and the axis of each output that is then the mapped one."""
     dims = element_dims(inputs, axes)
     call.output_shapes(dims)  # or the mapped axis could pass for one that is missing
-    slots = call.binding.inputs.slots()
+    slots = call.binding.inputs.slots
     batches = [batch_axes(arg, len(shape)) for (_, arg), shape in zip(slots, dims, strict=True)]
     rank = max(map(len, batches))
     folded = list(inputs)
@@ -54,4 +54,4 @@ def fold(
             # Batches line up from the right, so a short one is padded after the mapped axis.
             padding = (slice(None),) * (batch.start + 1) + (None,) * (rank - len(batch))
             folded[position] = move_axis(inputs[position], axis, batch.start)[padding]
-    return folded, [batch_axes(arg, 0).start for _, arg in call.binding.outputs.slots()]
+    return folded, [batch_axes(arg, 0).start for _, arg in call.binding.outputs.slots]

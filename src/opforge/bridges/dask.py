@@ -58,7 +58,7 @@ class _DaskHandler(FrameworkHandler):
                 raise unknown_shape(call, position, shape, "a Dask array needs a rank")
         results = _run_by_chunk(call, inputs)
         outputs = []
-        for position, (_, arg) in enumerate(binding.outputs.slots()):
+        for position, (_, arg) in enumerate(binding.outputs.slots):
             shape, dtype = shapes[position], binding.output_types[position].numpy
             batch = batch_axes(arg, len(shape)) if binding.op_def.is_batched else range(0)
             index = _index("output", len(shape), batch)
@@ -90,7 +90,7 @@ def _run_by_chunk(call: BoundCall, inputs: Sequence[Any]) -> Any:
     arguments: list[Any] = []
     rank = 0
     sharing: dict[int, list[tuple[str, Any, int]]] = {}
-    for (name, arg), array in zip(binding.inputs.slots(), inputs, strict=True):
+    for (name, arg), array in zip(binding.inputs.slots, inputs, strict=True):
         batch = batch_axes(arg, array.ndim) if binding.op_def.is_batched else range(0)
         if not binding.op_def.is_batched and array.npartitions > 1:
             raise ValidationError(

@@ -90,7 +90,7 @@ def _infer(*inputs: Any, kernel: _Kernel) -> tuple[list[Any], Any]:
 
 def _varying_axes(call: BoundCall, inputs: Sequence[Any], mesh: Any) -> frozenset[Any]:
     """The axes of the mesh along which the outputs may differ from one device to the next."""
-    for (name, _), x in zip(call.binding.inputs.slots(), inputs, strict=True):
+    for name, x in zip(call.binding.inputs.names, inputs, strict=True):
         if x.manual_axis_type.unreduced:
             raise ValidationError(
                 f"input {name} is unreduced, so each device has only a term of it. "

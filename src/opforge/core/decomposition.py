@@ -64,8 +64,8 @@ class Decomposition:
             outputs = flatten(result, binding.outputs)
         except ValidationError as error:
             raise ValidationError(f"{self} returned {error}") from None
-        slots = binding.outputs.slots()
-        for (name, _), output, dtype in zip(slots, outputs, binding.output_types, strict=True):
+        names = binding.outputs.names
+        for name, output, dtype in zip(names, outputs, binding.output_types, strict=True):
             if output is None or dtype_of(output) is not dtype:
                 found = "nothing" if output is None else f"{dtype_of(output)}{shape_of(output)}"
                 raise ValidationError(

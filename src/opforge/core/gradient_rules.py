@@ -63,7 +63,7 @@ class GradientRule:
             raise ValidationError(f"{self} returned {error}") from None
         for position, is_needed in enumerate(inputs.spread(ctx.needs_gradient)):
             if is_needed and gradients[position] is None:
-                name, arg = inputs.slots()[position]
+                name, arg = inputs.slots[position]
                 raise ValidationError(
                     f"{self} returned None for input {name}. If that is to count as a "
                     f"constant, declare .not_differentiable({arg.name!r})"
@@ -76,7 +76,7 @@ class GradientRule:
 
 def may_be_broadcast(layout: Layout, position: int) -> bool:
     """Whether an input may be stretched along leading axes to match the others."""
-    _, arg = layout.slots()[position]
+    _, arg = layout.slots[position]
     return (arg.pattern or ())[:1] == (BATCH,) and layout.batched_count > 1
 
 

@@ -120,19 +120,16 @@ class Op(Builder):
         """
         origin, op_def = user_origin(), self.op_def
         names = {parameter_name(attr.name): attr.name for attr in op_def.attrs}
-        if not isinstance(where, Mapping | None):
-            raise RegistrationError(f"where is a dict of attrs, not {brief(where)}").blame(
-                self.name
-            )
-        where = {**(where or {}), **{names.get(key, key): constraints[key] for key in constraints}}
-        with lock, blaming(self.name):
+        with blaming(self.name):
+            if not isinstance(where, Mapping | None):
+                raise RegistrationError(f"where is a dict of attrs, not {brief(where)}")
+            where = {**(where or {}), **{names.get(k, k): constraints[k] for k in constraints}}
             options = KernelOptions.read(op_def, device, label, priority, where, host_outputs)
 
         def register(function: F) -> F:
             with lock, blaming(self.name):
-                self._table = self.kernel_table.with_kernel(
-                    Kernel.of(op_def, function, options, origin), replace
-                )
+                kernel = Kernel.of(op_def, function, options, origin)
+                self._table = self.kernel_table.with_kernel(kernel, replace)
             return function
 
         return register if function is None else register(function)

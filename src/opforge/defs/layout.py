@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from opforge.defs.arg_def import ArgDef
+from opforge.errors import ValidationError
 from opforge.support.caching import cached_property
+from opforge.support.messages import plural
 
 
 class Layout:
@@ -51,23 +53,24 @@ class Layout:
             return [result]
         return self.spread([result] if len(self.args) == 1 else result) if self.args else []
 
+    def require_count(self, count: int) -> None:
+        if count != self.count:
+            raise ValidationError(f"it has {plural(count, 'input')}, but needs {self.count}")
+
+    @cached_property
     def slots(self) -> list[tuple[str, ArgDef]]:
         """For each tensor, its name in messages (`x`, `values[2]`) and its arg."""
-        return self._slots
-
-    @cached_property
-    def names(self) -> list[str]:
-        return [name for name, _ in self._slots]
-
-    @cached_property
-    def batched_count(self) -> int:
-        """How many of the tensors have `...` in their patterns."""
-        return sum(arg.has_batch for _, arg in self._slots)
-
-    @cached_property
-    def _slots(self) -> list[tuple[str, ArgDef]]:
         return [
             (arg.name if length is None else f"{arg.name}[{index}]", arg)
             for arg, length in zip(self.args, self.lengths, strict=True)
             for index in range(1 if length is None else length)
         ]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [name for name, _ in self.slots]
+
+    @cached_property
+    def batched_count(self) -> int:
+        """How many of the tensors have `...` in their patterns."""
+        return sum(arg.has_batch for _, arg in self.slots)

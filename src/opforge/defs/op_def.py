@@ -89,13 +89,14 @@ class OpDef:
 
     def input_layout(self, groups: Sequence[Any]) -> Layout:
         """That of a call whose first arguments are these, with a list for a list arg."""
-        if self._flat_inputs:
-            return self._flat_inputs
+        if self.flat_inputs:
+            return self.flat_inputs
         pairs = zip(self.inputs, groups, strict=False)
         return Layout(self.inputs, tuple([len(x) if self.is_list(a) else None for a, x in pairs]))
 
     @cached_property
-    def _flat_inputs(self) -> Layout | None:
+    def flat_inputs(self) -> Layout | None:
+        """The layout of every call, if no input is a list."""
         has_lists = any(map(self.is_list, self.inputs))
         return None if has_lists else Layout(self.inputs, (None,) * len(self.inputs))
 

@@ -61,7 +61,7 @@ class Contract:
         beside = (x for x, place in zip(inputs, self.input_devices, strict=True) if place is home)
         copies = home.detach(outputs, beside)
         if sharing == "refs":
-            for position, (_, arg) in enumerate(binding.outputs.slots()):
+            for position, (_, arg) in enumerate(binding.outputs.slots):
                 if arg.is_ref and any(outputs[position] is inputs[i] for i in binding.ref_inputs):
                     copies[position] = outputs[position]
         return binding.outputs.pack(copies)

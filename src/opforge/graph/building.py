@@ -11,8 +11,8 @@ from opforge.data.dtypes import DTypeLike
 from opforge.data.libraries import CPU, Library, device_scope, get_device, library_of
 from opforge.data.shapes import ShapeLike
 from opforge.data.tensor import Tensor, unwrap
-from opforge.errors import OpForgeError, ValidationError
-from opforge.graph.builtins import Const, Placeholder
+from opforge.errors import ValidationError, blaming
+from opforge.graph.builtins import Const, Placeholder, const_call
 from opforge.graph.graph import Graph, Scope, check_name
 from opforge.graph.node import Node, Value
 from opforge.support.scope import active_scope, setting
@@ -21,16 +21,13 @@ from opforge.support.scope import active_scope, setting
 def constant(value: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Any:
     """A graph value that holds a copy of `value`, on its device. Outside any graph, a Tensor."""
     scope = active_scope.get()
-    try:
+    with blaming(Const.name, name):
         tensor = Tensor(value, dtype)
-    except OpForgeError as error:
-        raise error.blame(Const.name, name) from None
     if scope is None:
         return tensor
     device = library_of(unwrap(tensor)) or CPU
-    attrs = {"value": device.to_numpy(tensor.data), "dtype": tensor.dtype}
     place = None if device is CPU or device_scope.get().device else device
-    return _source(scope.graph, Call(Const, (), (), attrs, name), place)
+    return _source(scope.graph, const_call(device.to_numpy(tensor.data), name), place)
 
 
 def placeholder(
@@ -73,8 +70,5 @@ def control_dependencies(dependencies: Iterable[Any]) -> Iterator[None]:
 
 
 def _source(graph: Graph, call: Call, device: Library | None) -> Value:
-    try:
-        value: Value = graph.add(call, device).outputs[0]
-    except OpForgeError as error:
-        raise error.blame(call.op.name, call.name) from None
-    return value
+    with blaming(call.op.name, call.name):
+        return graph.add(call, device).outputs[0]

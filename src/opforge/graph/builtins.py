@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from opforge.core.call import Call
 from opforge.core.op import Op, register_op
 from opforge.core.registry import STANDARD_OPS
 from opforge.data import arrays
@@ -44,6 +45,11 @@ Tensor([1, 2], dtype=int32)""",
     AttrDef("dtype", "type"),
 ).shape_fn(_const_shape)
 Const.kernel(const)
+
+
+def const_call(array: Array, name: str | None = None) -> Call:
+    return Call(Const, (), (), {"value": array, "dtype": arrays.dtype_of(array)}, name)
+
 
 Placeholder = _declare(
     "Placeholder",

@@ -12,7 +12,6 @@ from opforge.core.call import BoundCall, Call
 from opforge.core.handlers import choose
 from opforge.core.op import Op
 from opforge.data.libraries import Library, get_device
-from opforge.defs.layout import Layout
 from opforge.errors import NodeLookupError, ValidationError, blaming
 from opforge.graph import drawing
 from opforge.graph.node import Node, Value
@@ -125,7 +124,9 @@ class Graph:
         """Add a node as files store one: with flat inputs, its full name and no scope."""
         with blaming(op.name, name):
             scope = Scope(self, "", tuple(map(self.own_node, control_inputs)))
-            call = Call(op, inputs, _list_lengths(op, len(inputs), attrs), attrs, name, label)
+            layout = op.op_def.flat_inputs or op.op_def.resolve(attrs).inputs
+            layout.require_count(len(inputs))
+            call = Call(op, inputs, layout.lengths, attrs, name, label)
             place = get_device(device) if device else None
             bound = choose(inputs).bind(call)
             return self._add(bound, inputs, scope, made_at or user_location(), place)
@@ -275,14 +276,3 @@ def check_name(name: object) -> None:
         raise ValidationError(f"a name is a printable string, not {brief(name)}")
     if name.startswith("^") or _OUTPUT_NAME.fullmatch(name):
         raise ValidationError("a name cannot start with '^', or end in ':' and a number")
-
-
-def _list_lengths(op: Op, count: int, attrs: Mapping[str, Any]) -> tuple[int | None, ...]:
-    op_def = op.op_def
-    lengths: tuple[int | None, ...] = (None,) * len(op_def.inputs)
-    if any(map(op_def.is_list, op_def.inputs)):
-        lengths = op_def.resolve(attrs).inputs.lengths
-    needed = Layout(op_def.inputs, lengths).count
-    if count != needed:
-        raise ValidationError(f"it has {plural(count, 'input')}, but needs {needed}")
-    return lengths

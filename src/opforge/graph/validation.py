@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from opforge.core import operands
 from opforge.core.call import BoundCall
-from opforge.data import arrays
 from opforge.data.arrays import Array
 from opforge.data.libraries import CPU, Library
 from opforge.errors import ValidationError
-from opforge.graph.builtins import Const
+from opforge.graph.builtins import Const, const_call
 from opforge.graph.node import Node, Value
 from opforge.graph.placing import requested_device
 from opforge.support.location import Location
@@ -54,5 +53,5 @@ def make_node(
 
 
 def _constant(array: Array, device: Library, made_at: Location) -> Node:
-    binding = Const.binder.bind((), (), {"value": array, "dtype": arrays.dtype_of(array)})
+    binding = const_call(array).bind(()).binding
     return Node(Const, binding, (), binding.output_shapes(()), device, made_at)

@@ -7,11 +7,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from opforge.core.call import Call
 from opforge.core.op import Op
-from opforge.data import arrays
 from opforge.errors import RegistrationError, ValidationError
-from opforge.graph.builtins import Const
+from opforge.graph.builtins import const_call
 from opforge.graph.node import Node, Value
 from opforge.optimiser.workspace import Workspace
 from opforge.support.messages import brief
@@ -108,9 +106,7 @@ class Sweep:
 
     def _constant(self, data: Any) -> Value:
         array = np.asarray(data, order="C")  # so that a transposed weight is laid out only once
-        call = Call(Const, (), (), {"value": array, "dtype": arrays.dtype_of(array)})
-        value: Value = self._workspace.add(call).outputs[0]
-        return value
+        return self._workspace.add(const_call(array)).outputs[0]
 
     def _replace(self, node: Node, values: Sequence[Value], drafts: Sequence[Node]) -> None:
         workspace = self._workspace

@@ -41,7 +41,7 @@ def pattern_changes(old: OpDef, new: OpDef, defaults: Mapping[str, Any]) -> list
         sampler = _Sampler(trial, longest + 1, constants)
         attrs = {attr.name: sampler.attr(attr) for attr in old.attrs if attr.type == "int"}
         before, after = _resolve(old, attrs, {}), _resolve(new, attrs, defaults)
-        slots = before.inputs.slots()
+        slots = before.inputs.slots
         shapes = [sampler.shape(arg.pattern, attrs) for _, arg in slots]
         for subject, problem in _differences(before, after, shapes):
             if subject not in found:
@@ -79,7 +79,7 @@ def _differences(
     except ValidationError as error:
         yield "the shape patterns were tightened", str(error)
         return
-    for (_, arg), was, now in zip(before.outputs.slots(), old_outputs, new_outputs, strict=True):
+    for (_, arg), was, now in zip(before.outputs.slots, old_outputs, new_outputs, strict=True):
         if not was.is_compatible_with(now):  # to say more or less about one shape is no change
             yield f"output {arg.name} changed its shape", f"it was {was} and is now {now}"
 

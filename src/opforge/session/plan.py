@@ -160,7 +160,7 @@ def _run_of(slots: list[int]) -> slice:
 
 def _launch_on_refs(launcher: Launcher, launch: Function, *args: Any) -> Any:
     layout = launcher.binding.inputs
-    for (name, arg), array in zip(layout.slots(), layout.spread(args), strict=True):
+    for (name, arg), array in zip(layout.slots, layout.spread(args), strict=True):
         if arg.is_ref and not array.flags.writeable:
             raise ValidationError(f"input {name} is a Ref, but its feed is read-only")
     return launch(*args)

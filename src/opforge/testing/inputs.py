@@ -104,7 +104,7 @@ def make_shapes(binding: Binding, recipe: Recipe, guess: Guess) -> list[tuple[in
     sizes |= {**recipe.sizes, **{k: v for k, v in binding.attrs.items() if type(v) is int}}
     stretched, smaller = recipe.stretched or (None, ())
     shapes, batched = [], 0
-    for position, (_, arg) in enumerate(binding.inputs.slots()):
+    for position, (_, arg) in enumerate(binding.inputs.slots):
         shape = list(guess.unpatterned(position, recipe.batch) if arg.pattern is None else ())
         for dim in arg.pattern or ():
             if dim == BATCH:

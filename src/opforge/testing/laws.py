@@ -23,7 +23,7 @@ def check_batched(trial: Trial) -> None:
     case, binding = trial.case, trial.case.binding
     if not (binding.op_def.is_batched and trial.is_repeatable):
         return
-    patterns = [arg.pattern or () for _, arg in binding.inputs.slots()]
+    patterns = [arg.pattern or () for _, arg in binding.inputs.slots]
     batch = np.broadcast_shapes(
         *(x.shape[_batch_axes(x, p)] for x, p in zip(case.inputs, patterns, strict=True))
     )
@@ -44,7 +44,7 @@ def _check_position(trial: Trial, alone: Case, position: list[int]) -> None:
         return
     except Fault as fault:
         raise Fault("batched", f"{claim} fails alone: {fault}") from fault
-    patterns = [arg.pattern or () for _, arg in alone.binding.outputs.slots()]
+    patterns = [arg.pattern or () for _, arg in alone.binding.outputs.slots]
     parts = [_part(trial.expected[i], pattern, position) for i, pattern in enumerate(patterns)]
     # A size that depends on the data may depend on all of it.
     kept = [

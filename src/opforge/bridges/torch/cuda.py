@@ -28,7 +28,7 @@ def require_one_device(call: BoundCall, inputs: Sequence[Any], gpu: torch.device
     binding = call.binding
     placed = {
         x.device: name
-        for position, ((name, _), x) in enumerate(zip(binding.inputs.slots(), inputs, strict=True))
+        for position, (name, x) in enumerate(zip(binding.inputs.names, inputs, strict=True))
         if isinstance(x, torch.Tensor)
         and not (x.is_cpu and (x.ndim == 0 or position in binding.host_inputs))
     }

@@ -20,7 +20,7 @@ NAMESPACE = "opforge"
 
 _CPU = torch.DispatchKey.CPU
 _KEYS_ON_THE_WAY = (
-    *("", "Autograd", "AutogradCPU", "ADInplaceOrView", "BackendSelect", "CPU"),
+    *("AutocastCPU", "Autograd", "AutogradCPU", "ADInplaceOrView", "BackendSelect", "CPU"),
     *("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional"),
 )
 

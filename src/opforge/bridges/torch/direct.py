@@ -11,17 +11,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.jit import is_tracing
 from torch.overrides import has_torch_function
 
 from opforge.bridges.torch.autograd import may_be_in_forward_mode
 from opforge.bridges.torch.custom_op import TorchOp
-from opforge.bridges.torch.private import (
-    count_dispatch_modes,
-    is_autocasting,
-    is_profiling,
-    is_tracing,
-    never_compiled,
-)
+from opforge.bridges.torch.private import count_dispatch_modes, is_profiling, never_compiled
 from opforge.bridges.torch.tensors import from_array, own_type, to_array
 from opforge.core import results
 from opforge.core.call import BoundCall
@@ -63,8 +58,7 @@ def prepare(
             or may_be_in_forward_mode()  # or in any transform of `torch.func`
             or is_tracing()
             or is_profiling()
-            or is_autocasting()
-            or has_other_kernels()
+            or has_other_kernels()  # an autocast rule is one too
         ):
             try:
                 return compute(*args)

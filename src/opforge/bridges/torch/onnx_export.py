@@ -9,7 +9,7 @@ import torch
 
 from opforge.bridges.torch import fakes
 from opforge.core.call import BoundCall
-from opforge.errors import FormatError, require
+from opforge.errors import blaming, require
 
 
 def is_active() -> bool:
@@ -18,10 +18,8 @@ def is_active() -> bool:
 
 def custom_node(call: BoundCall, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     custom = require("opforge.formats.onnx.custom", "onnx")
-    try:
+    with blaming(call.op.name):
         attrs, metadata = custom.describe_plainly(call.op, call.binding, call.label)
-    except FormatError as error:
-        raise error.blame(call.op.name) from None
     outputs = fakes.outputs_of(call, inputs, [tuple(tensor.shape) for tensor in inputs])
     results: Any = torch.onnx.ops.symbolic_multi_out(
         f"{custom.DOMAIN}::{call.op.name}",

@@ -24,9 +24,7 @@ _NAMES = {
     # Nothing public tells whether a transform, a mode or the like is waiting for a call.
     "is_transforming": "torch._C:_are_functorch_transforms_active",
     "count_dispatch_modes": "torch._C:_len_torch_dispatch_stack",
-    "is_tracing": "torch._C:_is_tracing",
     "is_profiling": "torch._C._autograd:_profiler_enabled",
-    "is_autocasting": "torch._C:_is_any_autocast_enabled",
     # Nor which kernels somebody has registered for an op, from C++ or from Python.
     "has_kernel": "torch._C:_dispatch_has_kernel_for_dispatch_key",
     "has_entry": "torch._C:_dispatch_has_kernel",

@@ -14,10 +14,10 @@ from opforge.core.registry import Registry
 from opforge.data.shapes import Shape
 from opforge.defs.layout import Layout
 from opforge.defs.op_def import OpDef
-from opforge.errors import FormatError, ValidationError
+from opforge.errors import FormatError
 from opforge.formats.missing import find_op, module_of
 from opforge.formats.onnx import attributes
-from opforge.support.messages import brief, plural
+from opforge.support.messages import brief
 
 DOMAIN = "opforge"
 VERSION = 1
@@ -101,7 +101,5 @@ def _lengths(op_def: OpDef, count: int, attrs: Mapping[str, Any]) -> tuple[int |
     left = count - sum(known.get(key, 0) if key else 1 for key in keys)
     share = max(left, 0) // max(len(unknown), 1)
     lengths = tuple(known.get(key, share) if key else None for key in keys)
-    needed = Layout(op_def.inputs, lengths).count
-    if needed != count:
-        raise ValidationError(f"it has {plural(count, 'input')}, but needs {needed}")
+    Layout(op_def.inputs, lengths).require_count(count)
     return lengths

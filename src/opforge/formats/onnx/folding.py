@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from opforge.core.call import BoundCall, Call
+from opforge.core.call import BoundCall
 from opforge.data import arrays
 from opforge.data.arrays import Array
 from opforge.data.libraries import Library
 from opforge.defs.values import fingerprint
 from opforge.errors import DispatchError, KernelError
 from opforge.formats.onnx import tensors
-from opforge.graph.builtins import Const
+from opforge.graph.builtins import const_call
 from opforge.graph.graph import Added, Graph
 from opforge.graph.node import Node, Value
 from opforge.plugins import is_standard
@@ -39,8 +39,7 @@ class FoldingGraph(Graph):
         """So that a weight which many nodes share is laid out once."""
 
     def constant(self, array: Array) -> Value:
-        attrs = {"value": array, "dtype": arrays.dtype_of(array)}
-        return self.add(Call(Const, (), (), attrs)).outputs[0]
+        return self.add(const_call(array)).outputs[0]
 
     def add_bound(
         self, call: BoundCall, inputs: Sequence[Any], device: Library | None = None

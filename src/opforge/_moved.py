@@ -21,12 +21,13 @@ MOVED = {
     **_moves("opforge.runtime", "opforge.core", "decomposition gradient_rules op pickling"),
     **_moves("opforge.runtime", "opforge.graph", "building builtins drawing graph node placing"),
     **_moves("opforge.runtime", "opforge.session", "session"),
+    "opforge.bridges.frameworks": "opforge.bridges.stored",
     "opforge.devices": "opforge.data.libraries",
     "opforge.extras": "opforge.errors",
     "opforge.runtime": "opforge.core",
-    "opforge.runtime.arguments": "opforge.core.results",
+    "opforge.runtime.arguments": "opforge.bridges.stored",
     "opforge.runtime.builder": "opforge.core.declaring",
-    "opforge.runtime.frontends": "opforge.core.handlers",
+    "opforge.runtime.frontends": "opforge.bridges.stored",
 }
 
 

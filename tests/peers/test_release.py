@@ -1,12 +1,18 @@
-"""The part of tests/release that needs ONNX or PyTorch."""
+"""The part of tests/release that needs ONNX or a framework."""
 
+import pickle
+import sys
+
+import cloudpickle
+import jax
 import numpy as np
 import pytest
+import tensorflow as tf
 import torch
 
 import opforge as of
 import released
-from opforge.bridges import to_torch
+from opforge.bridges import to_jax, to_tensorflow, to_torch
 
 pytestmark = pytest.mark.filterwarnings("ignore:The given buffer is not writable")
 
@@ -46,3 +52,22 @@ def test_an_exported_program(ops):
     halved, total = program(x, w)
     assert (halved.tolist(), total.item()) == ([6, 48], 10 + 3 + 2 + 17)
     assert torch.autograd.grad(halved.sum(), w)[0].tolist() == [10, 5]
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="they hold bytecode of Python 3.11")
+def test_cloudpickled_functions_of_ops(ops):
+    pickles = pickle.loads((released.FIRST / "cloudpickles.pkl").read_bytes())
+    functions = {name: pickle.loads(data) for name, data in pickles.items()}
+    x, w = np.float32([1, 2]), np.float32([1, 10])
+    assert jax.jit(lambda x: functions["jax"](x, w, 3))(x).tolist() == [103, 160]
+    assert tf.function(functions["tensorflow"])(x, w).numpy().tolist() == [2, 40]
+    assert functions["using"]([x], "max").total.item() == 2 + 3 + 2 + 7
+    with pytest.raises(of.ValidationError, match="no attr or input 'fator'"):
+        functions["jax"](x, w, fator=3)
+
+
+@pytest.mark.parametrize("pickler", [pickle, cloudpickle])
+@pytest.mark.parametrize("make", [to_jax, to_tensorflow, to_torch, of.Op.using])
+def test_they_are_now_pickled_without_code(ops, make, pickler):
+    function = make(ops.Scale, label="plus 100")
+    assert pickle.loads(pickler.dumps(function)) is function

@@ -1,1 +1,1 @@
-collect_ignore_glob = ["*/stored_ops.py", "*/write_files.py"]
+collect_ignore_glob = ["*/stored_ops.py", "*/write_*.py"]

@@ -14,7 +14,7 @@ from opforge.binding.inference import InputType
 from opforge.binding.signature import docstring_of, signature_of
 from opforge.core import operands, results
 from opforge.core.call import BoundCall, Call
-from opforge.core.calling import make_function
+from opforge.core.calling import Variant, make_function
 from opforge.core.handlers import Handler, Prepared, handler_of, is_data
 from opforge.core.op import Op
 from opforge.core.operands import Operand
@@ -53,7 +53,7 @@ class FrameworkHandler(Handler):
     def native(self, op: Op, label: str) -> Callable[..., Any]:
         """The same function each time, since a framework recompiles when it meets a new one."""
         if (self, label) not in op.memo:
-            function = make_function(op, label, self)
+            function = Variant.of(make_function(op, label, self), self.native, op, label)
             function.__doc__ = docstring_of(op.op_def)
             vars(function)["__signature__"] = signature_of(op.op_def)
             op.memo.setdefault((self, label), function)
@@ -108,6 +108,9 @@ class FrameworkHandler(Handler):
             return package(self.launch(call._replace(constants=tuple(constants)), inputs))
 
         return process
+
+    def __reduce__(self) -> str:
+        return "HANDLER"
 
     def _read_attr(self, name: str, value: Any) -> Any:
         if handler_of(value) is not self:

@@ -300,3 +300,7 @@ class _JaxHandler(FrameworkHandler):
 
 
 HANDLER = _JaxHandler()
+
+
+class _JaxBridge:
+    """Cloudpickles of release 0.1 hold one, and never use it."""

@@ -6,6 +6,7 @@ of them, looks up what was prepared for that key, and calls it.
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -83,6 +84,22 @@ def make_function(op: Op, label: str, handler: Handler | None = None) -> Functio
     function.__name__ = function.__qualname__ = op.name
     vars(function)["autograph_info__"] = None  # or tf.function would try to rewrite it
     return function
+
+
+class Variant(functools.partial[Any]):
+    """Such a function in a user's hands. It is pickled as the call that gave it, not as code."""
+
+    origin: tuple[Function, tuple[Any, ...]]
+    autograph_info__ = None
+
+    @staticmethod
+    def of(function: Function, maker: Function, *args: Any) -> Variant:
+        variant = Variant(function)
+        vars(variant).update(origin=(maker, args), __name__=function.__name__)
+        return variant
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.origin
 
 
 def _attr_key(attr: AttrDef) -> str:

@@ -74,13 +74,13 @@ class _DataHandler(Handler):
 
 
 def _key_of_other(value: Any) -> Any:
-    library = library_of(value)
-    is_literal = library is None and isinstance(value, list | tuple | range)
-    return (
-        type(value),
-        library,
-        _key_of_list(value) if is_literal else getattr(value, "dtype", None),
-    )
+    if library := library_of(value):
+        return type(value), library, value.dtype
+    if isinstance(value, list | tuple | range):
+        return type(value), _key_of_list(value)
+    if isinstance(value, (np.generic, *_SCALARS)):
+        return type(value)
+    raise TypeError("only a handler that converts this value knows what it holds")
 
 
 def _key_of_list(items: Sequence[Any]) -> Hashable:

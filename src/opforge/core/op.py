@@ -12,7 +12,7 @@ from attrs import evolve
 from opforge.binding.binder import Binding
 from opforge.binding.signature import docstring_of, signature_of
 from opforge.core import gradient_rules, pickling
-from opforge.core.calling import make_function
+from opforge.core.calling import Variant, make_function
 from opforge.core.declaring import Builder, lock
 from opforge.core.decomposition import Decomposition
 from opforge.core.derivative import Derivative
@@ -65,7 +65,7 @@ class Op(Builder):
         self, start: str | OpDef, origin: Origin, registry: Registry | None, replace: bool = False
     ) -> None:
         self._table: KernelTable | None = None
-        self._functions: dict[str, Callable[..., Any]] = {}
+        self._functions: dict[str, Variant] = {}
         setattr(self, "__call__", self._first_call)  # noqa: B010 (mypy sees a method)
         self.derivative = Derivative(self)
         self.parent: Op | None = None
@@ -93,7 +93,7 @@ class Op(Builder):
                 raise RegistrationError(f"a label is a string, not {brief(label)}").blame(self.name)
             with lock, blaming(self.name):
                 self._table = self.kernel_table  # the function reads it directly
-                self._functions[label] = make_function(self, label)
+                self._functions[label] = Variant.of(make_function(self, label), self.using, label)
         return self._functions[label]
 
     @overload
@@ -240,7 +240,8 @@ class Op(Builder):
         return self.kernel_table.launcher(kernel, binding, device)
 
     def _first_call(self, /, *args: Any, **keywords: Any) -> Any:
-        setattr(self, "__call__", self.using(""))  # noqa: B010
+        self.using("")
+        setattr(self, "__call__", self._functions[""].func)  # noqa: B010
         return self(*args, **keywords)
 
     def _derive(self, origin: Origin) -> Op:

@@ -9,7 +9,7 @@ from opforge.binding.binder import Binding
 from opforge.data.libraries import CPU, Library
 from opforge.dispatch.kernel import Kernel
 from opforge.dispatch.outputs import Contract, Sharing
-from opforge.dispatch.unrolling import Arg, unrolled
+from opforge.dispatch.unrolling import LONG, Arg, unrolled
 from opforge.support.codegen import Function
 from opforge.support.scope import outside_graphs
 
@@ -52,7 +52,15 @@ class Launcher:
         for arg, length, read in zip(layout.args, layout.lengths, readers, strict=True):
             place = CPU if length == 0 else self.input_devices[first]
             decides_shapes = length != 0 and first in binding.value_inputs
-            args.append(Arg(length, bool(read), arg.is_ref, decides_shapes, place is CPU))
+            args.append(
+                Arg(
+                    length and min(length, LONG),
+                    bool(read),
+                    arg.is_ref,
+                    decides_shapes,
+                    place is CPU,
+                )
+            )
             protectors.append(place.read_only)
             first += 1 if length is None else length
         dtypes = [t.numpy for t in binding.output_types if t.kind not in ("string", "opaque")]

@@ -43,8 +43,8 @@ def prepare(kernel, contract, sharing, readers, protectors, dtypes, finish):
     return launch
 """
 
-_MAX_UNROLLED = 8
-"""A longer list is looped over, so that the time to write its function stays small."""
+LONG = 9
+"""Lists of this length or more are looped over, so one short function serves them all."""
 _NOTHING = object()
 
 
@@ -63,7 +63,7 @@ def unrolled(args: tuple[Arg, ...], outputs: int | None, detaches: bool) -> Call
     for i, arg in enumerate(args):
         if arg.has_reader:
             read.append(f"x{i} = read{i}(x{i})")
-        if arg.length is not None and arg.length > _MAX_UNROLLED:
+        if arg.length == LONG:
             key.append("None" if arg.decides_shapes else f"tuple([x.shape for x in x{i}])")
             views.append(f"list(x{i})" if arg.is_ref else f"list(map(protect{i}, x{i}))")
             outputs = None if arg.is_ref else outputs

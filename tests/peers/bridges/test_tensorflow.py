@@ -230,3 +230,10 @@ def test_a_gradient_kernel_has_no_forward_mode(wrap):
     op = rms_norm("kernel")
     with raises(Exception, "RmsNorm has no forward-mode derivative"):  # AutoGraph wraps it
         wrap(forward(lambda x: op(x, W)))(tf.constant(X))
+
+
+def test_a_shape_as_data_takes_its_dtype_from_its_own_items():
+    op = declare(attrs=["T: type"], inputs=["x: T", "y: float"], outputs=["z: T"])
+    op.kernel(lambda x, y: x)
+    assert op(tf.TensorShape([]), tf.ones(1)).dtype == tf.float32
+    assert op(tf.TensorShape([2**24 + 1]), tf.ones(1)).numpy().tolist() == [2**24 + 1]

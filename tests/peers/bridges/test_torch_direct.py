@@ -57,6 +57,19 @@ def test_the_profiler_sees_the_call(op):
     assert to_torch(op).overload.name() in [event.name for event in profile.function_events]
 
 
+def test_a_profiler_of_all_threads_sees_the_call(op):
+    config = torch.profiler._ExperimentalConfig(profile_all_threads=True)
+    with torch.profiler.profile(experimental_config=config) as profile:
+        op(ONE)
+    assert to_torch(op).overload.name() in [event.name for event in profile.events()]
+
+
+def test_a_tensor_that_outlived_functionalize_keeps_its_values(op):
+    kept = []
+    torch.func.functionalize(lambda x: kept.append(x * 3) or x)(torch.ones(64))
+    assert torch.equal(op(kept[0]), kept[0] + kept[0])
+
+
 def test_an_autocast_rule_applies(op):
     torch.library.register_autocast(to_torch(op).overload, "cpu", torch.float16)
     with torch.autocast("cpu"):

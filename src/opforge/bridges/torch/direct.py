@@ -5,18 +5,24 @@ The trip through it costs several times as much as a small op.
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch.autograd import profiler
 from torch.jit import is_tracing
 from torch.overrides import has_torch_function
 
 from opforge.bridges.torch.autograd import may_be_in_forward_mode
 from opforge.bridges.torch.custom_op import TorchOp
-from opforge.bridges.torch.private import count_dispatch_modes, is_profiling, never_compiled
+from opforge.bridges.torch.private import (
+    count_dispatch_modes,
+    is_functional,
+    is_profiling,
+    is_profiling_thread,
+    never_compiled,
+)
 from opforge.bridges.torch.tensors import from_array, own_type, to_array
 from opforge.core import results
 from opforge.core.call import BoundCall
@@ -26,11 +32,14 @@ from opforge.errors import DispatchError, OpForgeError
 from opforge.support.codegen import Function
 
 PLAIN_TYPES = frozenset({torch.Tensor, torch.nn.Parameter})
-key_of = operator.attrgetter("dtype", "is_cpu", "requires_grad")
+
+
+def key_of(tensor: torch.Tensor) -> Hashable:
+    return tensor.dtype, tensor.is_cpu, tensor.requires_grad, is_functional(tensor)
 
 
 def is_plain(value: Any) -> bool:
-    return type(value) in PLAIN_TYPES and value.is_cpu
+    return type(value) in PLAIN_TYPES and value.is_cpu and not is_functional(value)
 
 
 def prepare(
@@ -57,7 +66,8 @@ def prepare(
             or has_torch_function(args)
             or may_be_in_forward_mode()  # or in any transform of `torch.func`
             or is_tracing()
-            or is_profiling()
+            or is_profiling(profiler)
+            or is_profiling_thread()
             or has_other_kernels()  # an autocast rule is one too
         ):
             try:

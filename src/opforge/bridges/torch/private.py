@@ -24,7 +24,9 @@ _NAMES = {
     # Nothing public tells whether a transform, a mode or the like is waiting for a call.
     "is_transforming": "torch._C:_are_functorch_transforms_active",
     "count_dispatch_modes": "torch._C:_len_torch_dispatch_stack",
-    "is_profiling": "torch._C._autograd:_profiler_enabled",
+    "is_profiling_thread": "torch._C._autograd:_profiler_enabled",
+    # Nor whether a tensor has outlived `functionalize`. Its `numpy()` then reads stray memory.
+    "is_functional": "torch:_is_functional_tensor",
     # Nor which kernels somebody has registered for an op, from C++ or from Python.
     "has_kernel": "torch._C:_dispatch_has_kernel_for_dispatch_key",
     "has_entry": "torch._C:_dispatch_has_kernel",
@@ -89,6 +91,9 @@ def stand_in_of(instance: Any) -> Any:
 
 forward_level = operator.attrgetter("_current_level")
 """Of `forward_ad`: negative outside `dual_level`. Asking each tensor would cost far more."""
+
+is_profiling = operator.attrgetter("_is_profiler_enabled")
+"""Of `torch.autograd.profiler`. It also holds while a profiler follows all threads."""
 
 
 def is_recomputing() -> bool:

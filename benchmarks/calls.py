@@ -1,5 +1,7 @@
 """The calls that people make, on 2 x 2 float32 inputs and with every check on, against PyTorch."""
 
+import itertools
+
 import numpy as np
 import torch
 from _timing import race, report, start
@@ -58,6 +60,11 @@ def eager_calls():
         "concat_v2([a, a], 0)": (lambda: ops.concat_v2([A, A], 0), np.concatenate([A, A])),
     }
     against("custom_op", lambda: peer(torch_tensor), calls)
+
+    stamp = declare("Stamp", ["x: T[...]"], ["y: T[...]"], lambda x, *, step: x + x, "step: int")
+    steps = itertools.count()
+    never_repeated = {"A new attr value in each call": (lambda: stamp(A, next(steps)), A + A)}
+    against("custom_op", lambda: peer(torch_tensor), never_repeated)
 
 
 def torch_calls():

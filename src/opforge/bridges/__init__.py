@@ -44,7 +44,8 @@ def _native(framework: str, kind: str, op: Op, label: str) -> Callable[..., Any]
     if not isinstance(op, Op):
         raise ValidationError(f"to_{framework} takes an op, not {brief(op)}")
     op.using(label)  # checks the declaration and the label
-    require(framework, extra=framework)
+    if not sys.modules.get(framework):  # every call of a compiled function comes by here
+        require(framework, extra=framework)
     handler: Any = handlers.load(kind)
     native: Callable[..., Any] = handler.native(op, label)
     return native

@@ -11,7 +11,7 @@ from opforge.data.arrays import Array
 from opforge.data.libraries import CPU, Library
 from opforge.data.shapes import Shape
 from opforge.dispatch.launcher import Launcher
-from opforge.errors import DispatchError, blaming
+from opforge.errors import DispatchError, OpForgeError, blaming
 
 if TYPE_CHECKING:
     from opforge.core.op import Op
@@ -68,5 +68,8 @@ class BoundCall(NamedTuple):
 
     def compute(self, arrays: Sequence[Any], device: Library = CPU) -> list[Any]:
         """Run the kernel. The results share no memory with `arrays`."""
-        with blaming(self.op.name):
+        try:
             return self.launcher(arrays, device).run(arrays)
+        except OpForgeError as error:  # `blaming` costs as much as a small kernel
+            error.blame(self.op.name)
+            raise

@@ -5,6 +5,7 @@ What a handler prepares serves every later call whose inputs have the same keys.
 
 from __future__ import annotations
 
+import functools
 import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
@@ -78,6 +79,7 @@ class Handler(ABC):
         return gradient
 
 
+@functools.cache
 def load(kind: str) -> Handler:
     handler: Handler = importlib.import_module(kind).HANDLER
     return handler

@@ -22,7 +22,8 @@ from opforge.core.handlers import constant_value
 from opforge.errors import ValidationError
 
 _Keys, _Key = torch.DispatchKeySet, torch.DispatchKey
-_PLAIN_CPU = (_Keys(_Key.AutogradCPU) | _Keys(_Key.CPU)).raw_repr()
+_CPU = _Keys(_Key.CPU)
+_PLAIN_CPU = (_Keys(_Key.AutogradCPU) | _CPU).raw_repr()
 
 
 def record(overload: Any, schema: Schema, keys: Any, args: Sequence[Any]) -> Any:
@@ -32,13 +33,14 @@ def record(overload: Any, schema: Schema, keys: Any, args: Sequence[Any]) -> Any
     if varying and call.binding.ref_inputs:
         _check_refs(call, varying)
     # A kernel may use autograd itself, so that is switched off only for a mode or a transform.
-    is_plain = keys.raw_repr() == _PLAIN_CPU
-    if not is_plain:
+    if keys.raw_repr() == _PLAIN_CPU:
+        result = overload.redispatch(_CPU, *args)
+    else:
         _require_dense(call, inputs)
-    with nullcontext() if is_plain else private.below_autograd():
-        result = overload.redispatch(keys & private.after_autograd, *args)
+        with private.below_autograd():
+            result = overload.redispatch(keys & private.after_autograd, *args)
     binding = call.binding
-    if not any(map(binding.differentiable_inputs.__getitem__, varying)):
+    if not (varying and any(map(binding.differentiable_inputs.__getitem__, varying))):
         return result
     with private.at_one_level() if is_transforming() else nullcontext():
         return binding.outputs.pack(_attach((call, binding.outputs.unpack(result)), *inputs))

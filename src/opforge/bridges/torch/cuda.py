@@ -20,7 +20,10 @@ from opforge.support.messages import listing
 
 def gpu_of(inputs: Sequence[Any]) -> torch.device | None:
     """The GPU that a call's tensors are on, if any."""
-    return next((x.device for x in inputs if isinstance(x, torch.Tensor) and x.is_cuda), None)
+    for x in inputs:
+        if isinstance(x, torch.Tensor) and x.is_cuda:
+            return x.device
+    return None
 
 
 def require_one_device(call: BoundCall, inputs: Sequence[Any], gpu: torch.device) -> None:

@@ -104,7 +104,14 @@ ALIASES = """\
 | `Size` | an int, or None for a size that is unknown |
 | `ShapeLike` | a Shape, a list of `Size`s, or None for an unknown rank |
 | `Sizes` | an int or a list of ints |
-| `F` | the function that is being decorated |"""
+| `F` | the function that is being decorated |
+| `AttrDef` | a declared attr, with its `name`, `kind`, `is_list` and `default` |
+| `Resolved` | the `attrs`, `input_types` and `output_types` of a call |
+| `Kernel` | a registered kernel, with its `implementation`, `options` and `origin` |
+| `Route` | a `kernel` and the `device` that it runs on |
+| `Case` | a test call: its `op` and its `inputs` |
+| `Failure` | the name of a `check`, a `message` and a `reproduction` |
+| `DEFAULT_MAX_BYTES` | 2 GiB |"""
 
 
 def load() -> griffe.Object | griffe.Alias:

@@ -32,6 +32,7 @@ class Builder:
         self, start: str | OpDef, origin: Origin, registry: Registry | None, replace: bool = False
     ) -> None:
         self.name = start.name if isinstance(start, OpDef) else start
+        """As it was declared, with its namespace if it has one."""
         if fault := op_name_fault(self.name):
             raise SpecError(f"op {brief(self.name)} at {origin}: {fault}")
         self.origin = origin

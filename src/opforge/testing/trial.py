@@ -14,9 +14,10 @@ from opforge.testing.report import Fault
 
 
 class Trial(NamedTuple):
-    """One test call, of `case.op` on `case.inputs`, and what the op's kernels gave for it."""
+    """One test call, and what the op's kernels gave for it."""
 
     case: Case
+    """The call. Its inputs are in one flat row, and a check must not change them."""
     results: dict[Route, list[Array]]
     """For each kernel that could serve the case, its outputs and then its Ref inputs."""
     seed: int

@@ -37,10 +37,11 @@ class Rows(NamedTuple):
     run: int
 
 
-def _tile(height: int, width: int) -> Any:
+def _tile(height: int, width: int, carries: bool = True) -> Any:
     """The product of `height` rows and `width` vectors of a panel's columns.
 
     The registers take up to `MAX_TERMS` terms at a time, and are then carried into `sums`.
+    A product with no more terms than that is quicker without `carries`.
     """
 
     @primitive(types.none, None, None, None, types.int64, None, types.int64)
@@ -58,7 +59,7 @@ def _tile(height: int, width: int) -> Any:
         places = {(r, v): at(sums, builder.mul(step, INT64(r)), v * LANES) for r, v in cells}
         cursors = [cgutils.alloca_once_value(builder, pointer) for pointer in (panel, ahead)]
         next_carry = cgutils.alloca_once_value(builder, at(panel, MAX_TERMS * PANEL))
-        for place in places.values():
+        for place in places.values() if carries else ():
             vectors.store(builder, place, FLOATS(None))
         with cgutils.for_range(builder, runs) as outer:
             base = at(data, builder.load(at(offsets, outer.index)))
@@ -67,7 +68,7 @@ def _tile(height: int, width: int) -> Any:
                 panel, ahead = map(builder.load, cursors)
                 is_due = builder.icmp_unsigned("==", panel, builder.load(next_carry))
                 with builder.if_then(is_due, likely=False):
-                    for cell in cells:
+                    for cell in cells if carries else ():
                         _carry(builder, totals[cell], places[cell])
                     builder.store(at(panel, MAX_TERMS * PANEL), next_carry)
                 rights = [vectors.load(builder, at(panel, v * LANES)) for v in range(width)]
@@ -79,7 +80,8 @@ def _tile(height: int, width: int) -> Any:
                 builder.store(at(panel, PANEL), cursors[0])
                 builder.store(at(ahead, pace), cursors[1])
         for cell, place in places.items():
-            whole = builder.fadd(vectors.load(builder, place), builder.load(totals[cell]))
+            rest = builder.load(totals[cell])
+            whole = builder.fadd(vectors.load(builder, place), rest) if carries else rest
             vectors.store(builder, place, whole)
 
     return tile
@@ -104,6 +106,7 @@ def _prefetch(builder: Any, pointer: Any) -> None:
 
 
 _full, _narrow, _short = _tile(ROWS, _VECTORS), _tile(ROWS, 1), _tile(2, _VECTORS)
+_shallow = _tile(ROWS, _VECTORS, carries=False)
 
 
 @subroutine
@@ -128,5 +131,7 @@ def multiply(
         some = Rows(data, starts + first, offsets, runs, run)
         if _VECTORS > 1 and columns <= LANES:
             _narrow(some, panel, sums, step, ahead, pace)
+        elif size <= MAX_TERMS:
+            _shallow(some, panel + column, sums + column, step, ahead, pace)
         else:
             _full(some, panel + column, sums + column, step, ahead, pace)

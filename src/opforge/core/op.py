@@ -240,7 +240,7 @@ class Op(Builder):
         return self.kernel_table.launcher(kernel, binding, device)
 
     def _first_call(self, /, *args: Any, **keywords: Any) -> Any:
-        self.using("")
+        self.using("")  # makes the function
         setattr(self, "__call__", self._functions[""].func)  # noqa: B010
         return self(*args, **keywords)
 

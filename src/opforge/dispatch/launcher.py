@@ -52,15 +52,8 @@ class Launcher:
         for arg, length, read in zip(layout.args, layout.lengths, readers, strict=True):
             place = CPU if length == 0 else self.input_devices[first]
             decides_shapes = length != 0 and first in binding.value_inputs
-            args.append(
-                Arg(
-                    length and min(length, LONG),
-                    bool(read),
-                    arg.is_ref,
-                    decides_shapes,
-                    place is CPU,
-                )
-            )
+            capped = length and min(length, LONG)
+            args.append(Arg(capped, bool(read), arg.is_ref, decides_shapes, place is CPU))
             protectors.append(place.read_only)
             first += 1 if length is None else length
         dtypes = [t.numpy for t in binding.output_types if t.kind not in ("string", "opaque")]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from opforge import _moved
 from opforge import bridges as bridges
 from opforge.bridges.torch.private import trace_instances_as as _trace_instances_as
+from opforge.core.calling import Variant as _Variant
 from opforge.core.gradient_rules import GradientContext
 from opforge.core.handlers import constant_value, dtype_of, shape_of
 from opforge.core.op import Op, register_op
@@ -38,6 +39,7 @@ sys.meta_path.insert(0, _moved.OldNames())
 
 # A compiled function may be the first to call an op, before any bridge is loaded.
 _trace_instances_as(Op, bridges.stand_in_for)
+_trace_instances_as(_Variant, lambda f: None if f.handler else bridges.stand_in_for(f.op, f.label))
 
 # The upper layers are imported at first use, which keeps `import opforge` quick.
 _DEFERRED = {

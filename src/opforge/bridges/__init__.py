@@ -51,7 +51,7 @@ def _native(framework: str, kind: str, op: Op, label: str) -> Callable[..., Any]
     return native
 
 
-def stand_in_for(op: Op) -> Callable[..., Any] | None:
+def stand_in_for(op: Op, label: str = "") -> Callable[..., Any] | None:
     """What `torch.compile` traces in place of a handle. Other tools may ask too."""
-    native: Any = "torch" in sys.modules and to_torch(op)
+    native: Any = "torch" in sys.modules and to_torch(op, label=label)
     return native.stand_in(for_handle=True) if native else None

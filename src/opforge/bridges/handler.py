@@ -11,10 +11,10 @@ import numpy as np
 
 from opforge.binding.binder import Binding
 from opforge.binding.inference import InputType
-from opforge.binding.signature import docstring_of, signature_of
+from opforge.binding.signature import docstring_of
 from opforge.core import operands, results
 from opforge.core.call import BoundCall, Call
-from opforge.core.calling import Variant, make_function
+from opforge.core.calling import Variant
 from opforge.core.handlers import Handler, Prepared, handler_of, is_data
 from opforge.core.op import Op
 from opforge.core.operands import Operand
@@ -53,9 +53,8 @@ class FrameworkHandler(Handler):
     def native(self, op: Op, label: str) -> Callable[..., Any]:
         """The same function each time, since a framework recompiles when it meets a new one."""
         if (self, label) not in op.memo:
-            function = Variant.of(make_function(op, label, self), self.native, op, label)
+            function = Variant(op, label, self)
             function.__doc__ = docstring_of(op.op_def)
-            vars(function)["__signature__"] = signature_of(op.op_def)
             op.memo.setdefault((self, label), function)
         return op.memo[self, label]  # type: ignore[no-any-return]
 

@@ -6,9 +6,9 @@ of them, looks up what was prepared for that key, and calls it.
 
 from __future__ import annotations
 
-import functools
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
+from inspect import Signature
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -86,20 +86,26 @@ def make_function(op: Op, label: str, handler: Handler | None = None) -> Functio
     return function
 
 
-class Variant(functools.partial[Any]):
-    """Such a function in a user's hands. It is pickled as the call that gave it, not as code."""
+class Variant:
+    """An op with its label or its handler fixed, as `op.using` and `to_jax` give it."""
 
-    origin: tuple[Function, tuple[Any, ...]]
+    __slots__ = ("__call__", "__dict__", "__weakref__")  # a method would cost a frame
+    __call__: Function
     autograph_info__ = None
 
-    @staticmethod
-    def of(function: Function, maker: Function, *args: Any) -> Variant:
-        variant = Variant(function)
-        vars(variant).update(origin=(maker, args), __name__=function.__name__)
-        return variant
+    def __init__(self, op: Op, label: str, handler: Any = None) -> None:
+        self.op, self.label, self.handler = op, label, handler
+        self.__call__ = make_function(op, label, handler)
+        self.__name__ = self.__qualname__ = op.name
+
+    @property
+    def __signature__(self) -> Signature:
+        return signature_of(self.op.op_def)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.origin
+        if self.handler:
+            return self.handler.native, (self.op, self.label)
+        return self.op.using, (self.label,)
 
 
 def _attr_key(attr: AttrDef) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast, overload
 from weakref import WeakValueDictionary
 
 from attrs import evolve
@@ -12,7 +12,7 @@ from attrs import evolve
 from opforge.binding.binder import Binding
 from opforge.binding.signature import docstring_of, signature_of
 from opforge.core import gradient_rules, pickling
-from opforge.core.calling import Variant, make_function
+from opforge.core.calling import Variant
 from opforge.core.declaring import Builder, lock
 from opforge.core.decomposition import Decomposition
 from opforge.core.derivative import Derivative
@@ -93,7 +93,7 @@ class Op(Builder):
                 raise RegistrationError(f"a label is a string, not {brief(label)}").blame(self.name)
             with lock, blaming(self.name):
                 self._table = self.kernel_table  # the function reads it directly
-                self._functions[label] = Variant.of(make_function(self, label), self.using, label)
+                self._functions[label] = Variant(self, label)
         return self._functions[label]
 
     @overload
@@ -240,8 +240,7 @@ class Op(Builder):
         return self.kernel_table.launcher(kernel, binding, device)
 
     def _first_call(self, /, *args: Any, **keywords: Any) -> Any:
-        self.using("")  # makes the function
-        setattr(self, "__call__", self._functions[""].func)  # noqa: B010
+        setattr(self, "__call__", cast(Variant, self.using("")).__call__)  # noqa: B010
         return self(*args, **keywords)
 
     def _derive(self, origin: Origin) -> Op:

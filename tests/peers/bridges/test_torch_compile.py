@@ -200,3 +200,13 @@ def test_forward_mode_inside_a_compiled_function(backend):
         assert_close(torch_compile(function, backend=backend)(x), x.exp() + 1)
     second = torch_compile(hessian(lambda x: (op(x) + x * x).sum()), backend=backend)(x)
     assert_close(second, torch.diag(x.exp() + 2))
+
+
+def test_a_labelled_op_compiles_with_its_own_kernel():
+    op = pointwise(lambda x: x + 1)
+    op.kernel(lambda x: x + 10, label="ten")
+    ten, x = op.using("ten"), torch.zeros(2)
+    both = torch.compile(lambda x: ten(op(x)), fullgraph=True, backend="aot_eager")
+    assert both(x).tolist() == [11, 11]
+    assert torch.compile(ten, backend="aot_eager")(x).tolist() == [10, 10]
+    assert torch.compile(lambda: ten([1.0]), backend="aot_eager")().tolist() == [11]

@@ -67,11 +67,10 @@ class TorchOp(CustomOpDef):
 
     def compute(self, *args: Any) -> Any:
         call, inputs = self.schema.read(args)
-        elsewhere = [tensor.device for tensor in inputs if not tensor.is_cpu]
-        if elsewhere and (gpu := cuda.gpu_of(inputs)) and cuda.has_kernel(call):
+        if (gpu := cuda.gpu_of(inputs)) and cuda.has_kernel(call):
             return call.binding.outputs.pack(cuda.compute(call, inputs, gpu))
         outputs = list(map(from_array, call.compute(list(map(to_array, inputs)))))
-        if elsewhere:
+        if elsewhere := [tensor.device for tensor in inputs if not tensor.is_cpu]:
             outputs = [output.to(elsewhere[0]) for output in outputs]
         return call.binding.outputs.pack(outputs)
 

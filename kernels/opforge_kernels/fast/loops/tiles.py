@@ -58,19 +58,21 @@ def _tile(height: int, width: int, carries: bool = True) -> Any:
         totals = {cell: cgutils.alloca_once_value(builder, FLOATS(None)) for cell in cells}
         places = {(r, v): at(sums, builder.mul(step, INT64(r)), v * LANES) for r, v in cells}
         cursors = [cgutils.alloca_once_value(builder, pointer) for pointer in (panel, ahead)]
-        next_carry = cgutils.alloca_once_value(builder, at(panel, MAX_TERMS * PANEL))
-        for place in places.values() if carries else ():
-            vectors.store(builder, place, FLOATS(None))
+        if carries:
+            next_carry = cgutils.alloca_once_value(builder, at(panel, MAX_TERMS * PANEL))
+            for place in places.values():
+                vectors.store(builder, place, FLOATS(None))
         with cgutils.for_range(builder, runs) as outer:
             base = at(data, builder.load(at(offsets, outer.index)))
             lefts = [at(base, builder.load(at(starts, r))) for r in range(height)]
             with cgutils.for_range(builder, run) as inner:
                 panel, ahead = map(builder.load, cursors)
-                is_due = builder.icmp_unsigned("==", panel, builder.load(next_carry))
-                with builder.if_then(is_due, likely=False):
-                    for cell in cells if carries else ():
-                        _carry(builder, totals[cell], places[cell])
-                    builder.store(at(panel, MAX_TERMS * PANEL), next_carry)
+                if carries:
+                    is_due = builder.icmp_unsigned("==", panel, builder.load(next_carry))
+                    with builder.if_then(is_due, likely=False):
+                        for cell in cells:
+                            _carry(builder, totals[cell], places[cell])
+                        builder.store(at(panel, MAX_TERMS * PANEL), next_carry)
                 rights = [vectors.load(builder, at(panel, v * LANES)) for v in range(width)]
                 for r, v in cells:
                     left = vectors.broadcast(builder, builder.load(at(lefts[r], inner.index)))

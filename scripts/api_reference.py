@@ -35,7 +35,7 @@ TASKS = [
     Task(
         "Kernels and devices",
         "kernels cuda",
-        "OpKernel KernelContext register_device register_operator",
+        "OpKernel KernelContext Handle register_device register_operator",
     ),
     Task("Tensors and dtypes", "tensor", "Tensor DType as_dtype dtype_of shape_of constant_value"),
     Task("Layers", "tensor", "Operator Layer create_layer"),
@@ -81,10 +81,14 @@ PLUMBING = {
     "Fault": "is_direct",
     "Graph": "add add_alias add_bound add_node claim_prefix own_node scope",
     "KernelContext": "__init__",
-    "Node": "__init__ aliases blamed copy is_pinned placement position",
+    "Node": "__init__ aliases blamed copy is_pinned placement position stored_inputs",
     "Op": "__init__ binder decomposed gradient_rule kernel_table launcher memo parent select",
-    "OpDef": "attrs_by_name flat_inputs has_effects input_layout is_list require",
+    "OpDef": (
+        "attrs_by_name data_sizes flat_inputs has_effects input_layout is_list nullable_attrs "
+        "require stored_layout without_docs"
+    ),
     "OpForgeError": "blame blame_unless_blamed",
+    "Shape": "has_names",
     "Value": "__init__",
     "Writer": "__init__",
 }
@@ -102,7 +106,8 @@ ALIASES = """\
 | `Array` | a NumPy array |
 | `DTypeLike` | anything that [`of.as_dtype`](#ofas_dtype) takes |
 | `Size` | an int, or None for a size that is unknown |
-| `ShapeLike` | a Shape, a list of `Size`s, or None for an unknown rank |
+| `NamedSize` | a `Size`, or the name of an unknown one |
+| `ShapeLike` | a Shape, a list of `NamedSize`s, or None for an unknown rank |
 | `Sizes` | an int or a list of ints |
 | `F` | the function that is being decorated |
 | `AttrDef` | a declared attr, with its `name`, `kind`, `is_list` and `default` |

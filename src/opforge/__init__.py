@@ -13,6 +13,7 @@ from opforge.core.handlers import constant_value, dtype_of, shape_of
 from opforge.core.op import Op, register_op
 from opforge.core.registry import Registry, get_op, ops
 from opforge.data.dtypes import DType, as_dtype
+from opforge.data.handles import Handle
 from opforge.data.libraries import register_device
 from opforge.data.operators import register_operator
 from opforge.data.shapes import Shape
@@ -78,6 +79,7 @@ __all__ = [
     "FormatError",
     "GradientContext",
     "Graph",
+    "Handle",
     "KernelContext",
     "KernelError",
     "Layer",

@@ -85,10 +85,10 @@ def test_a_shape_function_sees_constants_and_real_values():
         op(np.array(4, np.int32))
 
 
-@pytest.mark.parametrize("shape", [None, [None]])
-def test_a_shape_function_that_needs_sizes_waits_for_them(shape):
+@pytest.mark.parametrize(("shape", "known"), [(None, None), ([None, 3], [None, 6])])
+def test_a_shape_function_that_needs_sizes_waits_for_them(shape, known):
     op = shaped("", "").shape_fn(lambda x: [2 * size for size in x])
-    assert (infer(op, shape), infer(op, [2])) == (of.Shape(None), [4])
+    assert (infer(op, shape), infer(op, [2])) == (of.Shape(known), [4])
 
 
 @pytest.mark.parametrize(

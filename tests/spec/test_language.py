@@ -105,7 +105,7 @@ def test_bad_attrs(spec, message):
         (["name: int", "name_: int"], [], [], "both 'name_' in Python"),
         ([], ["x: float[n]"], ["y: float[m]"], "no input or int attr gives the size 'm'"),
         ([], ["x: float[n]"], ["y: float[...]"], "no input has '...'"),
-        ([], ["x: float[2 * n]"], [], "only an output's sizes may be calculated"),
+        ([], ["x: float[2 * n]"], [], "must stand alone in the pattern of some input"),
         (["k: float"], ["x: float[k]"], [], "a size is an int"),
     ],
 )

@@ -1,7 +1,9 @@
 import json
 import pickle
+import re
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
@@ -11,7 +13,7 @@ from opforge.data import dtypes
 from opforge.defs.arg_def import ArgDef
 from opforge.defs.attr_def import AttrDef
 from opforge.defs.bounds import Bound, Bounds
-from opforge.defs.patterns import OPERATORS, Arithmetic
+from opforge.defs.patterns import OPERATORS, Arithmetic, evaluate, names_in
 from opforge.defs.values import Func, convert, to_text
 from opforge.spec import parse_arg, parse_attr
 
@@ -54,7 +56,9 @@ def attr_defs(draw):
         least = draw(st.integers(0, 2))
         fields["length"] = Bounds(Bound(">=", least) if least else None)
         elements = st.lists(elements, min_size=least, max_size=3).map(tuple)
-    return AttrDef(draw(names), kind, is_list, default=draw(st.none() | elements), **fields)
+    default = draw(st.none() | elements)
+    fields["is_optional"] = default is None and draw(st.booleans())
+    return AttrDef(draw(names), kind, is_list, default=default, **fields)
 
 
 sizes = st.recursive(
@@ -75,12 +79,13 @@ arg_defs = st.builds(
     st.none() | st.just("N"),
     st.booleans(),
     st.none() | patterns,
+    is_optional=st.booleans(),
 )
 
 WORDS = """a T : = { } [ ] ( ) < > >= <= , ; * + - // % ... _ list Ref int float bool string type
 shape tensor func int32 numbertype DT_HALF dtype tensor_shape dim size int_val half_val
 string_val name attr tensor_content unknown_rank true nan -inf 0 1 -1 1.5 1e999 0x1f
-99999999999999999999 'x' '\\777' ' "
+99999999999999999999 ? None min max _k optional Optional | 'x' '\\777' ' "
 """
 STARTS = ["", "a:", "a: int", "a: list(float) =", "a: shape = {", "a: tensor = { dtype:", "a: T["]
 near_specs = st.builds(
@@ -110,6 +115,33 @@ def test_attrs_survive_printing_json_and_pickle(attr):
 @given(arg_defs)
 def test_args_survive_printing(arg):
     assert parse_arg(str(arg)) == arg
+
+
+@given(patterns, st.booleans(), st.text(max_size=5))
+def test_args_survive_json_and_pickle(pattern, is_optional, doc):
+    sizes = ArgDef(
+        "sizes", dtypes.FLOAT32, pattern=("...", *sorted(set(names_in(*pattern)) - {"..."}))
+    )
+    arg = ArgDef("x", dtypes.FLOAT32, pattern=pattern, is_optional=is_optional, doc=doc)
+    output = ArgDef(
+        "y", dtypes.FLOAT32, pattern=(*pattern, "_k", Arithmetic("_k", "+", 1)), doc=doc
+    )
+    op_def = of.OpDef("My", (), (arg, sizes), (output,))
+    assert of.OpDef.from_dict(json.loads(json.dumps(op_def.to_dict()))) == op_def
+    assert pickle.loads(pickle.dumps(op_def)) == op_def
+
+
+@given(sizes, st.data())
+def test_a_size_has_the_value_that_python_gives_its_text(size, data):
+    text = re.sub(r"\b(?!min|max)[a-z]\w*", r"n_\g<0>", str(size))
+    values = {name: data.draw(st.integers(0, 9)) for name in names_in(size)}
+    try:
+        expected = eval(text, {f"n_{name}": value for name, value in values.items()})
+    except ZeroDivisionError:
+        with pytest.raises(of.ValidationError, match="divides by zero"):
+            evaluate(size, values)
+    else:
+        assert evaluate(size, values) == expected
 
 
 @settings(max_examples=600)

@@ -12,7 +12,8 @@ from opforge.binding.inference import InputType
 from opforge.binding.matching import match_patterns
 from opforge.binding.rules import Rule
 from opforge.data.arrays import Array
-from opforge.data.shapes import Shape, Size
+from opforge.data.shapes import NamedSize, Shape
+from opforge.defs.layout import Lengths
 from opforge.defs.op_def import OpDef, Resolved
 from opforge.defs.values import fingerprint
 from opforge.errors import ValidationError
@@ -22,8 +23,9 @@ MAX_KEY_BYTES = 1024
 """A larger array is not made part of a cache key, where it would stay alive."""
 
 _INEXACT = "float", "complex"
+_SCALAR = Shape(())
 
-Dims: TypeAlias = tuple[Size, ...] | None
+Dims: TypeAlias = tuple[NamedSize, ...] | None
 
 
 class Binding:
@@ -36,6 +38,7 @@ class Binding:
         "attrs",
         "differentiable_inputs",
         "differentiable_outputs",
+        "has_handles",
         "host_inputs",
         "input_types",
         "inputs",
@@ -67,31 +70,44 @@ class Binding:
             for arg, dtype in zip(args, self.input_types, strict=True)
         )
         self.differentiable_outputs = tuple(dtype.kind in _INEXACT for dtype in self.output_types)
-        self.is_complex = any(t.kind == "complex" for t in self.input_types + self.output_types)
+        kinds = {dtype.kind for dtype in self.input_types + self.output_types}
+        self.is_complex, self.has_handles = "complex" in kinds, "opaque" in kinds
         self._shapes: dict[Hashable, tuple[Shape, ...]] = {}
 
     def output_shapes(
-        self, dims: tuple[Dims, ...], values: Sequence[Array | None] = ()
+        self,
+        dims: tuple[Dims, ...],
+        values: Sequence[Array | None] = (),
+        data_sizes: tuple[NamedSize, ...] = (),
     ) -> tuple[Shape, ...]:
-        """Check the inputs' shapes and infer the outputs'. `values` follows `value_inputs`."""
+        """Check the inputs' shapes and infer the outputs'.
+
+        `values` follows `value_inputs`. `data_sizes` follows that of the OpDef, if they are known.
+        """
         try:
-            key = (dims, fingerprint(values, MAX_KEY_BYTES)) if values else dims
+            is_plain = not (values or data_sizes)
+            key = dims if is_plain else (dims, fingerprint(values, MAX_KEY_BYTES), data_sizes)
             shapes = self._shapes.get(key)
-        except TypeError:  # a large value, or a symbolic size
-            return self._infer(dims, values)
+        except TypeError:  # a large value, or one of PyTorch's symbols
+            return self._infer(dims, values, data_sizes)
         if shapes is None:
-            shapes = remember(self._shapes, key, self._infer(dims, values))
+            shapes = remember(self._shapes, key, self._infer(dims, values, data_sizes))
         return shapes
 
-    def shapes_from(self, arrays: Sequence[Any]) -> tuple[Shape, ...]:
+    def shapes_from(
+        self, arrays: Sequence[Any], data_sizes: tuple[NamedSize, ...] = ()
+    ) -> tuple[Shape, ...]:
         """`output_shapes` for real arrays. Values are not fetched from another device."""
         values = [arrays[i] if type(arrays[i]) is np.ndarray else None for i in self.value_inputs]
-        return self.output_shapes(tuple([tuple(array.shape) for array in arrays]), values)
+        return self.output_shapes(tuple([tuple(x.shape) for x in arrays]), values, data_sizes)
 
-    def _infer(self, dims: tuple[Dims, ...], values: Sequence[Array | None]) -> tuple[Shape, ...]:
+    def _infer(
+        self, dims: tuple[Dims, ...], values: Sequence[Array | None], sizes: Sequence[NamedSize]
+    ) -> tuple[Shape, ...]:
         inputs = list(map(Shape, dims))
         by_position = dict(zip(self.value_inputs, values or [None] * len(dims), strict=False))
-        shapes = match_patterns(self._resolved, inputs)
+        data_sizes = dict(zip(self.op_def.data_sizes, sizes, strict=False))
+        shapes = match_patterns(self._resolved, inputs, data_sizes)
         for rule in self._rules:
             for position, shape in enumerate(rule.apply(self._resolved, inputs, by_position)):
                 if not shape.is_compatible_with(shapes[position]):
@@ -100,7 +116,8 @@ class Binding:
                         f"the shape {shape}, but its pattern gives {shapes[position]}"
                     )
                 shapes[position] = shapes[position].merge(shape)
-        return tuple(shapes)
+        pairs = zip(shapes, self.output_types, strict=True)
+        return tuple([_SCALAR if x.rank is None and t.kind == "opaque" else x for x, t in pairs])
 
 
 class Binder:
@@ -121,7 +138,7 @@ class Binder:
     def bind(
         self,
         types: tuple[InputType, ...],
-        lengths: tuple[int | None, ...],
+        lengths: Lengths,
         attrs: Mapping[str, Any],
     ) -> Binding:
         """`types` has an item for each tensor, and `lengths` for each arg, as in a Layout."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 from opforge.data import literals
 from opforge.data.dtypes import DType, Kind
 from opforge.defs.attr_def import AttrDef
-from opforge.defs.layout import Layout
+from opforge.defs.layout import Layout, Lengths
 from opforge.defs.op_def import OpDef, Resolved
 from opforge.errors import ValidationError
 from opforge.support.messages import plural
@@ -28,11 +28,12 @@ _Input: TypeAlias = tuple[str, InputType]
 def resolve(
     op_def: OpDef,
     types: Sequence[InputType],
-    lengths: tuple[int | None, ...],
+    lengths: Lengths,
     given: Mapping[str, Any],
 ) -> Resolved:
     """Complete the given attrs from the inputs, then check the inputs against them all."""
     layout = Layout(op_def.inputs, lengths)
+    given = {k: x for k, x in given.items() if x is not None or k not in op_def.nullable_attrs}
     inputs = list(zip(layout.names, types, strict=True))
     attrs, sources = dict(given), dict.fromkeys(given, "it was given")
     for name, value, source in _inferred(op_def, layout, inputs, given.keys()):
@@ -42,7 +43,7 @@ def resolve(
                 op_def.attr(name).convert(value)
             except ValidationError as error:
                 raise ValidationError(f"{error} ({sources[name]})") from None
-    resolved = op_def.resolve(attrs)
+    resolved = op_def.resolve(attrs, layout.absent)
 
     def because(name: str | None) -> str:
         return f", like attr {name} ({sources.get(name, 'its default')})" if name else ""
@@ -68,6 +69,8 @@ def _inferred(
     """Each attr that the inputs decide, with its value and the input that shows it."""
     rows: defaultdict[str, list[tuple[str, list[_Input]]]] = defaultdict(list)
     for arg, group in zip(op_def.inputs, layout.group(inputs), strict=True):
+        if group is None:
+            continue
         if arg.number_attr:
             yield arg.number_attr, len(group), arg.name
         if arg.type_attr and arg.type_attr not in given:

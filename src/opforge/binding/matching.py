@@ -2,71 +2,110 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from opforge.data.shapes import UNKNOWN, Shape, Size
+from opforge.data import symbols
+from opforge.data.shapes import UNKNOWN, NamedSize, Shape
 from opforge.defs.arg_def import ArgDef
 from opforge.defs.op_def import Resolved
-from opforge.defs.patterns import ANY_SIZE, BATCH, Dim, Pattern, evaluate, format_pattern, names_in
+from opforge.defs.patterns import (
+    ANY_SIZE,
+    BATCH,
+    Arithmetic,
+    Dim,
+    Pattern,
+    evaluate,
+    format_pattern,
+    names_in,
+)
 from opforge.errors import ValidationError
 
 
-def match_patterns(resolved: Resolved, shapes: Sequence[Shape]) -> list[Shape]:
-    """The shape of each output, as far as patterns tell it."""
-    match = _Match(resolved)
+def match_patterns(
+    resolved: Resolved, shapes: Sequence[Shape], data_sizes: Mapping[str, NamedSize] = {}
+) -> list[Shape]:
+    """The shape of each output, as far as patterns tell it. `data_sizes` may say what `_k` is."""
+    match = _Match({**resolved.attrs, **data_sizes})
     for (name, arg), shape in zip(resolved.inputs.slots, shapes, strict=True):
         if arg.pattern is not None:
             match.add(name, arg.pattern, shape)
+    match.check_calculated()
     batch = match.batch()
     return [match.output(name, arg, batch) for name, arg in resolved.outputs.slots]
+
+
+def sizes_shown(args: Sequence[ArgDef], shapes: Sequence[Sequence[int]]) -> dict[Dim, int]:
+    """The size at which each dim of these patterns first appears. The ranks must fit."""
+    shown: dict[Dim, int] = {}
+    for arg, shape in zip(args, shapes, strict=True):
+        if arg.pattern is not None:
+            shown = dict(_aligned(arg.pattern, shape)[::-1]) | shown
+    return shown
+
+
+def _aligned(pattern: Pattern, sizes: Sequence[Any]) -> list[tuple[Dim, Any]]:
+    """Each dim but `...`, with its size."""
+    split = pattern.index(BATCH) if BATCH in pattern else len(pattern)
+    tail = pattern[split + 1 :]
+    return list(
+        zip(pattern[:split] + tail, [*sizes[:split], *sizes[len(sizes) - len(tail) :]], strict=True)
+    )
 
 
 class _Match:
     """What the inputs seen so far say about each name."""
 
-    def __init__(self, resolved: Resolved) -> None:
-        self._sizes = {name: value for name, value in resolved.attrs.items() if type(value) is int}
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        self._sizes = {name: value for name, value in given.items() if value is not None}
+        """An int attr or a size. A string is the name of a size that is not known yet."""
         self._sources = dict.fromkeys(self._sizes, "as an attr")
+        self._named: dict[str, Any] = {}
+        """The sizes that such names have turned out to have."""
         self._batches: dict[str, Shape] = {}
+        self._calculated: list[tuple[str, Shape, Arithmetic, Any]] = []
 
     def add(self, name: str, pattern: Pattern, shape: Shape) -> None:
-        dims = [dim for dim in pattern if dim != BATCH]
-        has_batch = len(dims) < len(pattern)
-        if shape.dims is None:
+        has_batch = BATCH in pattern
+        if shape.named_dims is None:
             if has_batch:
                 self._batches[name] = UNKNOWN
             return
-        sizes, extra = list(shape), len(shape) - len(dims)
+        extra = len(shape) - len(pattern) + has_batch
         if extra < 0 or (extra and not has_batch):
-            rank = f"rank {len(dims)}{' or more' if has_batch else ''}"
+            rank = f"rank {len(pattern) - has_batch}{' or more' if has_batch else ''}"
             raise ValidationError(
                 f"input {name} has shape {shape}, but must be {format_pattern(pattern)}, of {rank}"
             )
         if has_batch:
-            axes = slice(pattern.index(BATCH), pattern.index(BATCH) + extra)
-            self._batches[name] = shape[axes]
-            del sizes[axes]
-        for dim, size in zip(dims, sizes, strict=True):
-            if isinstance(dim, int) and size not in (dim, None):
+            self._batches[name] = shape[pattern.index(BATCH) : pattern.index(BATCH) + extra]
+        for dim, size in _aligned(pattern, shape.named_dims):
+            if size is None or dim == ANY_SIZE:
+                continue
+            if isinstance(dim, Arithmetic):
+                self._calculated.append((name, shape, dim, size))
+            elif isinstance(dim, str):
+                self._bind(dim, size, name)
+            elif not self._unify(dim, size):
                 raise ValidationError(
                     f"input {name} has shape {shape}, but must be {format_pattern(pattern)}"
                 )
-            if isinstance(dim, str) and dim != ANY_SIZE and size is not None:
-                self._bind(dim, size, name)
 
-    def _bind(self, dim: str, size: int, name: str) -> None:
-        known, source = (
-            self._sizes.setdefault(dim, size),
-            self._sources.setdefault(dim, f"in {name}"),
-        )
-        if known != size:
-            raise ValidationError(f"{dim} is {known} {source} but {size} in {name}")
+    def check_calculated(self) -> None:
+        """They come last, since a later input may give their names."""
+        for name, shape, dim, size in self._calculated:
+            wanted = evaluate(dim, self._known())
+            if wanted is not None and not self._unify(wanted, size):
+                raise ValidationError(
+                    f"input {name} has shape {shape}, but its size {dim} must be {wanted}"
+                    f"{self._with_values(dim)}"
+                )
 
     def batch(self) -> Shape:
         try:
             return Shape(()).broadcast(*self._batches.values())
         except ValidationError:
-            distinct = {shape: name for name, shape in reversed(self._batches.items())}
+            distinct = {str(shape): name for name, shape in reversed(self._batches.items())}
             parts = [f"{shape} in {name}" for shape, name in reversed(distinct.items())]
             raise ValidationError(
                 f"'...' is {' and '.join(parts[:8])}, which do not broadcast"
@@ -80,11 +119,38 @@ class _Match:
             shape += batch if dim == BATCH else [self._size(name, dim)]
         return shape
 
-    def _size(self, name: str, dim: Dim) -> Size:
-        size = evaluate(dim, self._sizes)
-        if size is not None and size < 0:
-            values = ", ".join(
-                f"{word}={self._sizes[word]}" for word in dict.fromkeys(names_in(dim))
+    def _bind(self, dim: str, size: NamedSize, name: str) -> None:
+        known, source = (
+            self._sizes.setdefault(dim, size),
+            self._sources.setdefault(dim, f"in {name}"),
+        )
+        if known is not size and not self._unify(known, size):
+            first, second = map(self._value, (known, size))
+            raise ValidationError(f"{dim} is {first} {source} but {second} in {name}")
+
+    def _unify(self, a: Any, b: Any) -> bool:
+        """Whether two sizes can be equal. A name that meets a number stands for it from then on."""
+        a, b = self._value(a), self._value(b)
+        if type(a) is not str and type(b) is not str:
+            return bool(a == b)
+        if type(a) is not type(b):
+            self._named.update({a: b} if type(a) is str else {b: a})
+        return True
+
+    def _value(self, size: Any) -> Any:
+        return self._named.get(size, size) if type(size) is str else size
+
+    def _known(self) -> dict[str, Any]:
+        return {k: self._value(x) for k, x in self._sizes.items()} if self._named else self._sizes
+
+    def _size(self, name: str, dim: Dim) -> NamedSize:
+        size: Any = evaluate(dim, self._known())
+        if symbols.is_negative(size):
+            raise ValidationError(
+                f"output {name} would have a negative size: {dim}{self._with_values(dim)}"
             )
-            raise ValidationError(f"output {name} would have a negative size: {dim} with {values}")
-        return size
+        return size  # type: ignore[no-any-return]
+
+    def _with_values(self, dim: Dim) -> str:
+        values = [f"{word}={self._known()[word]}" for word in dict.fromkeys(names_in(dim))]
+        return f" with {', '.join(values)}" if values else ""

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from attrs import frozen
 
 from opforge.binding import functions
+from opforge.data import symbols
 from opforge.data.arrays import Array
 from opforge.data.shapes import UNKNOWN, Shape, UnknownRankError
-from opforge.defs.layout import Layout
+from opforge.data.stand_ins import Run, StandIn, Untouchable, explore
+from opforge.defs.layout import ABSENT, Layout
 from opforge.defs.op_def import OpDef, Resolved
 from opforge.errors import ValidationError
 from opforge.support.location import Location
@@ -19,7 +20,10 @@ from opforge.support.messages import brief, plural
 from opforge.support.scope import outside_graphs
 
 _VALUE = "_value"
-_UNDECIDED = object()
+
+
+class _Crash(ValidationError):
+    """A rule raised something other than a refusal."""
 
 
 class RuleSource(NamedTuple):
@@ -56,28 +60,61 @@ class Rule:
         return self.source.is_check and not self.takes_shapes and not self.value_inputs
 
     def check_attrs(self, attrs: Mapping[str, Any]) -> None:
-        self._judge(self._call((), functions.as_keywords(attrs, self.keywords), is_known=True))
+        self._judge(self._call((), functions.as_keywords(attrs, self.keywords)))
 
     def apply(
         self, resolved: Resolved, shapes: Sequence[Shape], values: Mapping[int, Array | None]
     ) -> list[Shape]:
-        """What the rule says of each output's shape. `values` is by position among the inputs."""
-        try:
-            return self._apply(resolved, shapes, values)
-        except ValidationError:
-            # `a[0] == b[0]` fails for None and 3, but the real size may well be 3.
-            for guess in _guesses(shapes, resolved.attrs):
-                with suppress(ValidationError):
-                    self._apply(resolved, guess, values, may_defer=False)
-                    return [UNKNOWN] * len(resolved.output_types)
-            raise
+        """What the rule says of each output's shape. `values` is by position among the inputs.
 
-    def _apply(
-        self,
-        resolved: Resolved,
-        shapes: Sequence[Shape],
-        values: Mapping[int, Array | None],
-        may_defer: bool = True,
+        The function gets None for what is unknown. Where that makes it fail, or loses the name of
+        a size, it is run on stand-ins too.
+        """
+        try:
+            found = self._run(resolved, [Shape(shape.dims) for shape in shapes], values)
+        except ValidationError as error:
+            is_known = all(map(_has_sizes, shapes)) and all(x is not None for x in values.values())
+            if is_known or _is_misspelling(error):
+                raise
+            return self._despite(error, resolved, shapes, values)
+        if any(shape.has_names for shape in shapes) and not self.source.is_check:
+            return self._with_names(found, resolved, shapes, values)
+        return found
+
+    def _despite(self, error: ValidationError, resolved: Resolved, *inputs: Any) -> list[Shape]:
+        """Raise if the call is wrong however its unknown sizes turn out."""
+        outcomes = self._outcomes(resolved, *inputs)
+        if outcomes is None or any(_is_other_crash(outcome, error) for outcome in outcomes):
+            return [UNKNOWN] * resolved.outputs.count
+        if results := [outcome for outcome in outcomes if isinstance(outcome, list)]:
+            return list(map(_in_common, zip(*results, strict=True)))
+        raise outcomes[0] if isinstance(error, _Crash) else error
+
+    def _with_names(self, found: list[Shape], resolved: Resolved, *inputs: Any) -> list[Shape]:
+        outcomes = None if all(x.is_known for x in found) else self._outcomes(resolved, *inputs)
+        if outcomes is None or any(isinstance(outcome, _Crash) for outcome in outcomes):
+            return found
+        results = [outcome for outcome in outcomes if isinstance(outcome, list)]
+        named = map(_in_common, zip(*results, strict=True)) if results else found
+        pairs = zip(found, named, strict=True)
+        return [a.merge(b) if a.is_compatible_with(b) else a for a, b in pairs]
+
+    def _outcomes(
+        self, resolved: Resolved, shapes: Sequence[Shape], values: Mapping[int, Array | None]
+    ) -> list[Any] | None:
+        """The shapes or the error for each way in which the sizes can turn out. See `explore`."""
+
+        def outcome(run: Run) -> list[Shape] | ValidationError:
+            data = {i: Untouchable(run) if x is None else x for i, x in values.items()}
+            try:
+                return self._run(resolved, [_standing_in(run, shape) for shape in shapes], data)
+            except ValidationError as error:
+                return error
+
+        return explore(outcome)
+
+    def _run(
+        self, resolved: Resolved, shapes: Sequence[Any], values: Mapping[int, Any]
     ) -> list[Shape]:
         layout = resolved.inputs
         keywords = functions.as_keywords(resolved.attrs, self.keywords)
@@ -85,28 +122,25 @@ class Rule:
         for arg, value in zip(layout.args, grouped, strict=True):
             if arg.name in self.value_inputs:
                 keywords[arg.name + _VALUE] = value
-        is_known = all(s.is_known for s in shapes) and all(v is not None for v in values.values())
-        arguments = layout.group(shapes) if self.takes_shapes else ()
-        result = self._call(arguments, keywords, is_known or not may_defer)
-        if self.source.is_check or result is _UNDECIDED:
+        result = self._call(layout.group(shapes) if self.takes_shapes else (), keywords)
+        if self.source.is_check:
             self._judge(result)
-            return [UNKNOWN] * len(resolved.output_types)
+            return [UNKNOWN] * resolved.outputs.count
         try:
             return _read_shapes(result, resolved.outputs)
         except ValidationError as error:
             raise ValidationError(f"{self.source} returned {brief(result)}: {error}") from None
 
-    def _call(self, shapes: Sequence[Any], keywords: dict[str, Any], is_known: bool) -> Any:
+    def _call(self, shapes: Sequence[Any], keywords: dict[str, Any]) -> Any:
         try:
             return outside_graphs(self.source.function, *shapes, **keywords)
         except Exception as error:
-            # A function that trips over None is asked again when the real shapes are there.
-            tripped = type(error) in (TypeError, AttributeError, UnknownRankError)
-            if tripped and not is_known:
-                return _UNDECIDED
-            if isinstance(error, ValueError | AssertionError) and str(error):
-                raise ValidationError(str(error)) from error
-            raise ValidationError(f"{self.source} raised {error!r}") from error
+            if (
+                not isinstance(error, ValueError | AssertionError)
+                or type(error) is UnknownRankError
+            ):
+                raise _Crash(f"{self.source} raised {error!r}") from error
+            raise ValidationError(str(error) or f"{self.source} raised {error!r}") from error
 
     def _judge(self, verdict: object) -> None:
         if isinstance(verdict, str):
@@ -115,19 +149,37 @@ class Rule:
             raise ValidationError(f"{self.source} does not hold")
 
 
-def _guesses(shapes: Sequence[Shape], attrs: Mapping[str, Any]) -> Iterator[list[Shape]]:
-    """A few ways in which what is unknown about the shapes might turn out."""
-    if all(shape.is_known for shape in shapes):
-        return
-    seen = [*(size for shape in shapes for size in shape.dims or ()), *attrs.values(), 1, 2, 3, 4]
-    sizes = list(dict.fromkeys(size for size in seen if type(size) is int and size >= 0))[:12]
-    for rank in range(6 if UNKNOWN in shapes else 1):
-        ranked = [shape.with_rank(rank) if shape.rank is None else shape for shape in shapes]
-        for guess in sizes:
-            yield [Shape(guess if size is None else size for size in shape) for shape in ranked]
-    if UNKNOWN in shapes:
-        for model in dict.fromkeys(shape for shape in shapes[:12] if shape.is_known):
-            yield [model if shape.rank is None else shape for shape in shapes]
+def _has_sizes(shape: Shape) -> bool:
+    return shape.is_known and not any(map(symbols.is_jaxs, shape))
+
+
+def _is_misspelling(error: ValidationError) -> bool:
+    """Such as `x.rnak`. It is not one if the attribute was looked for on None."""
+    return isinstance(error.__cause__, AttributeError) and error.__cause__.obj is not None
+
+
+def _is_other_crash(outcome: object, error: ValidationError) -> bool:
+    """That may be down to the stand-ins, so it proves nothing."""
+    return isinstance(outcome, _Crash) and outcome.args != error.args
+
+
+def _standing_in(run: Run, shape: Shape) -> Any:
+    if shape.named_dims is None:
+        return Untouchable(run)
+    sizes: list[Any] = [
+        size if type(size) is int or symbols.is_torchs(size) else StandIn(run, size)
+        for size in shape.named_dims
+    ]
+    return Shape(sizes)
+
+
+def _in_common(shapes: Sequence[Shape]) -> Shape:
+    """What holds for an output whichever of these shapes it has."""
+    if len({shape.rank for shape in shapes}) > 1 or shapes[0].rank is None:
+        return UNKNOWN
+    rows: list[Any] = [shape.named_dims for shape in shapes]
+    plain = [[size.size if type(size) is StandIn else size for size in row] for row in rows]
+    return Shape(x[0] if x.count(x[0]) == len(x) else None for x in zip(*plain, strict=True))
 
 
 def _read_shapes(result: Any, outputs: Layout) -> list[Shape]:
@@ -143,6 +195,8 @@ def _read_shapes(result: Any, outputs: Layout) -> list[Shape]:
     for arg, length, part in zip(outputs.args, outputs.lengths, parts, strict=True):
         if length is None:
             shapes.append(Shape(part))
+        elif length == ABSENT:
+            continue
         elif part is None or _is_sequence(part, length):
             shapes += map(Shape, part or [None] * length)
         else:

@@ -10,6 +10,7 @@ from opforge.binding.inference import InputType
 from opforge.data.arrays import Array
 from opforge.data.libraries import CPU, Library
 from opforge.data.shapes import Shape
+from opforge.defs.layout import Lengths
 from opforge.dispatch.launcher import Launcher
 from opforge.errors import DispatchError, OpForgeError, blaming
 
@@ -20,9 +21,8 @@ if TYPE_CHECKING:
 class Call(NamedTuple):
     op: Op
     inputs: Sequence[Any]
-    """In one flat row, with list args spread out."""
-    lengths: tuple[int | None, ...]
-    """For each arg, how many of the inputs it holds, or None if it is not a list."""
+    """In one flat row, as a Layout has it."""
+    lengths: Lengths
     attrs: Mapping[str, Any]
     """As the caller gave them: not yet checked, and without defaults."""
     name: str | None = None
@@ -51,9 +51,9 @@ class BoundCall(NamedTuple):
         """Whether a compiler must not drop, merge or reorder the call."""
         return self.binding.op_def.has_effects
 
-    def output_shapes(self, dims: Sequence[Dims]) -> tuple[Shape, ...]:
+    def output_shapes(self, dims: Sequence[Dims], data_sizes: Any = ()) -> tuple[Shape, ...]:
         with blaming(self.op.name):
-            return self.binding.output_shapes(tuple(dims), self.constants)
+            return self.binding.output_shapes(tuple(dims), self.constants, data_sizes)
 
     def require_kernel(self) -> None:
         with blaming(self.op.name):

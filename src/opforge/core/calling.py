@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from opforge.binding.binder import MAX_KEY_BYTES
-from opforge.binding.signature import inferred_attrs, positional_attrs, signature_of
+from opforge.binding.signature import MISSING, inferred_attrs, positional_attrs, signature_of
 from opforge.core import handlers
 from opforge.core.call import Call
 from opforge.core.handlers import KEYS, Handler, Prepared
 from opforge.data.tensor import Tensor
+from opforge.defs.arg_def import ArgDef
 from opforge.defs.attr_def import AttrDef
 from opforge.defs.layout import Layout
 from opforge.defs.naming import parameter_name
@@ -31,8 +32,6 @@ from opforge.support.scope import active_scope
 
 if TYPE_CHECKING:
     from opforge.core.op import Op
-
-MISSING: Any = object()
 
 # Parameters begin with a letter, so every other name here begins with an underscore.
 _TEMPLATE = """
@@ -65,14 +64,13 @@ def make_function(op: Op, label: str, handler: Handler | None = None) -> Functio
     inputs = [parameter_name(arg.name) for arg in op_def.inputs]
     given = [parameter_name(attr.name) for attr in positional_attrs(op_def)]
     inferred = [parameter_name(attr.name) for attr in inferred_attrs(op_def)]
-    keys = [
-        f"_key_of_list({name})" if op_def.is_list(arg) else _INPUT_KEY.format(name)
-        for name, arg in zip(inputs, op_def.inputs, strict=True)
-    ]
+    keys = [_input_key(arg, op_def.is_list(arg)) for arg in op_def.inputs]
+    optional = {parameter_name(arg.name) for arg in op_def.inputs if arg.is_optional}
+    positional = [f"{x}={None if x in optional else '_MISSING'}" for x in inputs + given]
     keys += map(_attr_key, positional_attrs(op_def))
     keys += [f"{name} is None or _fingerprint({name})" for name in inferred]
     source = _TEMPLATE.format(
-        positional=each("{}=_MISSING", inputs + given),
+        positional=each("{}", positional),
         keywords=each("{}=None", inferred),
         keys=each("{}", keys),
         inputs=each("{}", inputs),
@@ -106,6 +104,12 @@ class Variant:
         if self.handler:
             return self.handler.native, (self.op, self.label)
         return self.op.using, (self.label,)
+
+
+def _input_key(arg: ArgDef, is_list: bool) -> str:
+    name = parameter_name(arg.name)
+    key = f"_key_of_list({name})" if is_list else _INPUT_KEY.format(name)
+    return f"{name} is None or {key}" if arg.is_optional else key
 
 
 def _attr_key(attr: AttrDef) -> str:
@@ -190,6 +194,12 @@ class Caller:
         if missing := [f"'{arg}'" for arg, value in pairs if value is MISSING]:
             raise ValidationError(f"no value was given for input {listing(missing)}")
         for arg, value in pairs:
+            if value is None and arg.is_optional:
+                continue
+            if value is None:
+                raise ValidationError(
+                    f"input {arg.name}: None is not an array. To allow it, declare '{arg}?'"
+                )
             if op_def.is_list(arg) and not isinstance(value, list | tuple):
                 raise ValidationError(
                     f"input '{arg}' takes a list of tensors, but got {type(value).__name__}"

@@ -43,17 +43,17 @@ class Builder:
         self._is_entered = False
         self._enter()
 
-    def attr(self, spec: str) -> Self:
-        """Add an attr, such as `"T: {int32, float}"` or `"axis: int = -1"`."""
-        return self._change(lambda draft: draft.add_spec("attr", spec))
+    def attr(self, spec: str, *, doc: str = "") -> Self:
+        """Add an attr, such as `"T: {int32, float}"`, `"axis: int = -1"` or `"k: int = None"`."""
+        return self._add("attr", spec, doc)
 
-    def input(self, spec: str) -> Self:
-        """Add an input, such as `"x: T[..., d]"` or `"values: N * T"`."""
-        return self._change(lambda draft: draft.add_spec("input", spec))
+    def input(self, spec: str, *, doc: str = "") -> Self:
+        """Add an input, such as `"x: T[..., d]"`, `"values: N * T"` or `"bias: T[d]?"`."""
+        return self._add("input", spec, doc)
 
-    def output(self, spec: str) -> Self:
+    def output(self, spec: str, *, doc: str = "") -> Self:
         """Add an output, such as `"y: T[..., 2 * d]"`."""
-        return self._change(lambda draft: draft.add_spec("output", spec))
+        return self._add("output", spec, doc)
 
     def doc(self, text: str) -> Self:
         """Describe the op. Indentation is removed, as from a docstring."""
@@ -127,6 +127,9 @@ class Builder:
     @property
     def binder(self) -> Binder:
         return self._binder or self._seal()
+
+    def _add(self, role: str, spec: str, doc: str) -> Self:
+        return self._change(lambda draft: draft.add_spec(role, spec, _text(draft, "a doc", doc)))
 
     def _flag(self, name: str) -> Self:
         return self._change(lambda draft: draft.fields.update({name: True}))

@@ -10,8 +10,9 @@ from attrs import field, frozen
 from opforge.binding import functions
 from opforge.binding.binder import Binding
 from opforge.core.handlers import dtype_of, shape_of
+from opforge.data.handles import Handle
 from opforge.data.libraries import DeviceScope, Library, device_scope
-from opforge.data.tensor import wrap
+from opforge.data.tensor import wrap_any
 from opforge.defs.op_def import OpDef
 from opforge.dispatch.kernel import Kernel, KernelOptions
 from opforge.dispatch.outputs import flatten
@@ -66,6 +67,8 @@ class Decomposition:
             raise ValidationError(f"{self} returned {error}") from None
         names = binding.outputs.names
         for name, output, dtype in zip(names, outputs, binding.output_types, strict=True):
+            if isinstance(output, Handle) and dtype.kind == "opaque":
+                continue
             if output is None or dtype_of(output) is not dtype:
                 found = "nothing" if output is None else f"{dtype_of(output)}{shape_of(output)}"
                 raise ValidationError(
@@ -86,10 +89,9 @@ class _OnTensors:
 
     @contained
     def __call__(self, /, *arrays: Any, **attrs: Any) -> Any:
-        tensors = [list(map(wrap, x)) if type(x) is list else wrap(x) for x in arrays]
         device_scope.set(DeviceScope(host_data_follows=True))  # it knows nothing of devices
         try:
-            return self._function(*tensors, **attrs)
+            return self._function(*map(wrap_any, arrays), **attrs)
         except KernelError as error:
             if isinstance(error.__cause__, RecursionError):  # or each level would wrap it
                 raise RecursionError("decompositions call each other without end") from None

@@ -21,7 +21,7 @@ from opforge.data import operators
 from opforge.data.arrays import read_only
 from opforge.data.libraries import library_of
 from opforge.data.shapes import Shape
-from opforge.data.tensor import Tensor, wrap
+from opforge.data.tensor import Tensor, wrap, wrap_any
 from opforge.defs.layout import Layout
 from opforge.errors import DispatchError, OpForgeError, ValidationError
 from opforge.plugins import is_standard
@@ -150,7 +150,9 @@ def _filled(seeds: Row, outputs: Row) -> list[Any]:
     filled = list(seeds)
     for position, seed in enumerate(seeds):
         if seed is None:
-            filled[position] = operators.apply("zeros_like", outputs[position])
+            output = outputs[position]  # a Handle has no zero, and stands for its own gradient
+            is_handle = dtype_of(output).kind == "opaque"
+            filled[position] = output if is_handle else operators.apply("zeros_like", output)
     return filled
 
 
@@ -171,7 +173,7 @@ def _from_rule(
         _protected(layout, inputs),
         _protected(binding.outputs, outputs),
         binding.attrs,
-        tuple(layout.group(needs)),
+        tuple(layout.group(needs, absent=False)),
     )
     try:
         found = rule.apply(ctx, _protected(binding.outputs, seeds), layout)
@@ -251,7 +253,7 @@ def _fused_op(op: Op) -> Op:
 
     def gradient(ctx: GradientContext, *seeds: Any) -> Any:
         # As Tensors, so that the rule's operators are ops, as they are everywhere else.
-        inputs, outputs, seeds = trees.map_leaves(wrap, (ctx.inputs, ctx.outputs, seeds))
+        inputs, outputs, seeds = trees.map_leaves(wrap_any, (ctx.inputs, ctx.outputs, seeds))
         layout = op.op_def.input_layout(inputs)
         return layout.pack(apply(ctx._replace(inputs=inputs, outputs=outputs), seeds, layout))
 
@@ -262,7 +264,9 @@ def _fused_op(op: Op) -> Op:
             return apply(*gradient_rules.unpack(op.op_def, layout.group(values), ctx.attrs))
 
         values, needs = map(layout.spread, (ctx.inputs, ctx.needs_gradient))
-        return layout.pack(pull_back(first, values, needs, trees.leaves(seeds)))
+        return layout.pack(
+            pull_back(first, values, needs, [x for x in trees.leaves(seeds) if x is not None])
+        )
 
     fused = op._derive(op.origin)
     fused.kernel(GradientKernel(op.op_def, GradientRule(gradient, (), op.origin)))

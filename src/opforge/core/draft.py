@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from attrs import asdict
+from attrs import asdict, evolve
 
 from opforge import spec
 from opforge.binding.binder import Binder
@@ -33,14 +33,14 @@ class Draft:
         self._location = location
         self._written: dict[tuple[type, str], _Written] = {}
 
-    def add_spec(self, role: str, text: str) -> None:
+    def add_spec(self, role: str, text: str, doc: str) -> None:
         """Add an "attr", an "input" or an "output"."""
         written = _Written(role, text, user_location())
         try:
-            record = spec.parse_attr(text) if role == "attr" else spec.parse_arg(text)
+            record: Any = spec.parse(role, text)
         except spec.SpecFault as fault:
             raise self._explain(fault, written) from None
-        self.extend(role + "s", record)
+        self.extend(role + "s", evolve(record, doc=doc) if doc else record)
         self._written[type(record), record.name] = written
 
     def extend(self, field: str, *items: object) -> None:
@@ -74,4 +74,5 @@ class Draft:
     def _explain(self, fault: spec.SpecFault, written: _Written) -> SpecError:
         role, text, location = written
         heading = f"op {self.fields['name']}, {role} spec at {location}"
-        return fault.explain(heading, text if isinstance(text, str) else "")
+        text = text if isinstance(text, str) else ""
+        return fault.explain(heading, text, spec.correction(role, text))

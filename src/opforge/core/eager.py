@@ -18,8 +18,9 @@ from opforge.core.operands import Operand
 from opforge.data import literals
 from opforge.data.arrays import Array
 from opforge.data.dtypes import STRING, DType
+from opforge.data.handles import Handle
 from opforge.data.libraries import CPU, Library, library_of
-from opforge.data.tensor import Tensor, unwrap, wrap
+from opforge.data.tensor import Tensor, unwrap, wrap, wrap_any
 from opforge.errors import ValidationError
 from opforge.support.codegen import Function
 
@@ -67,7 +68,7 @@ class _DataHandler(Handler):
 
     def constant_value(self, value: Any) -> Array | None:
         operand = Operand.of(value)
-        if operand.device not in (None, CPU):
+        if operand.device not in (None, CPU) or isinstance(value, Handle):
             return None
         array: Array = CPU.read_only(operand.to_array(self.dtype_of(value)))
         return array
@@ -78,7 +79,7 @@ def _key_of_other(value: Any) -> Any:
         return type(value), library, value.dtype
     if isinstance(value, list | tuple | range):
         return type(value), _key_of_list(value)
-    if isinstance(value, (np.generic, *_SCALARS)):
+    if isinstance(value, (np.generic, Handle, *_SCALARS)):
         return type(value)
     raise TypeError("only a handler that converts this value knows what it holds")
 
@@ -130,9 +131,9 @@ def _for_list(readers: list[Function | None]) -> Function | None:
 
 def _wrapper(binding: Binding) -> Function:
     if binding.outputs.is_single:
-        return wrap
+        return wrap_any if binding.has_handles else wrap
     package, unpack = results.packager(binding), binding.outputs.unpack
-    return lambda result: package(list(map(wrap, unpack(result))))
+    return lambda result: package(wrap_any(unpack(result)))
 
 
 HANDLER = _DataHandler()

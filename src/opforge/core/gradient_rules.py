@@ -11,6 +11,7 @@ from attrs import evolve, frozen
 from opforge.binding import functions
 from opforge.binding.binder import Binding
 from opforge.core.call import BoundCall
+from opforge.data.handles import Handle
 from opforge.data.libraries import CPU, library_of
 from opforge.data.shapes import Shape
 from opforge.defs.arg_def import ArgDef
@@ -30,7 +31,10 @@ GRADIENT_SUFFIX = ">Gradient"
 
 
 class GradientContext(NamedTuple):
-    """A gradient rule's `ctx`: the call's `inputs`, `outputs` and `attrs`. A list arg is a list."""
+    """A gradient rule's `ctx`: the call's `inputs`, `outputs` and `attrs`.
+
+    A list arg is a list, and an absent input is None.
+    """
 
     inputs: tuple[Any, ...]
     outputs: tuple[Any, ...]
@@ -128,7 +132,8 @@ def unpack(
     count, end = len(parent.inputs), len(parent.inputs) + len(parent.outputs)
     inputs, outputs, layout = tuple(args[:count]), tuple(args[count:end]), parent.input_layout(args)
     own = dict(zip(parent.attrs_by_name, values, strict=True))
-    return GradientContext(inputs, outputs, own, tuple(layout.group(needs))), args[end:], layout
+    ctx = GradientContext(inputs, outputs, own, tuple(layout.group(needs, absent=False)))
+    return ctx, args[end:], layout
 
 
 @frozen
@@ -162,6 +167,8 @@ class GradientKernel:
 
 
 def _zeros_like(array: Any) -> Any:
+    if isinstance(array, Handle):
+        return array
     xp = (library_of(array) or CPU).namespace
     return np.full_like(array, "") if array.dtype == object else xp.zeros_like(array)
 

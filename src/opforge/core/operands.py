@@ -1,4 +1,4 @@
-"""The inputs that hold data: arrays of any library, Tensors and literals."""
+"""The inputs that hold data: arrays of any library, Tensors, literals and Handles."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from opforge.binding.inference import InputType, Untyped
 from opforge.core import kinds
 from opforge.data import literals
 from opforge.data.dtypes import DType
+from opforge.data.handles import Handle
 from opforge.data.libraries import CPU, Library, common_device, device_scope, library_of
 from opforge.data.literals import Literal
 from opforge.data.tensor import unwrap
@@ -18,7 +19,7 @@ from opforge.errors import ValidationError
 
 
 class Operand(NamedTuple):
-    """An array on some device, or a literal, which is on none."""
+    """An array on some device. Or a literal or a Handle, which are on none and have no dtype."""
 
     data: Any
     type: InputType
@@ -26,6 +27,8 @@ class Operand(NamedTuple):
 
     @staticmethod
     def of(value: Any) -> Operand:
+        if isinstance(value, Handle):
+            return Operand(value, Untyped("opaque"), None)
         data = unwrap(value)
         device = library_of(data) or CPU
         if device is CPU:
@@ -35,8 +38,12 @@ class Operand(NamedTuple):
         return Operand(data, device.dtype_of(data), device)
 
     def to_array(self, dtype: DType) -> Any:
-        """A literal becomes a new ndarray of `dtype`. An array stays as it is."""
-        if self.device:
+        """A literal becomes a new ndarray of `dtype`. An array or a Handle stays as it is."""
+        if isinstance(self.data, Handle) != (dtype.kind == "opaque"):
+            found = self.data if isinstance(self.data, Handle) else "the data"
+            wanted = "an of.Handle" if dtype.kind == "opaque" else "an array"
+            raise ValidationError(f"{found} does not fit {dtype}, whose value is {wanted}")
+        if not isinstance(self.data, Literal):
             return self.data
         number = self.data.values.item() if self.data.shape == () else None
         return literals.converter(dtype, lambda _: self.data.to_array(dtype))(number)

@@ -127,7 +127,7 @@ def _find(name: str, modules: list[str], op_def: OpDef, script_lines: Set[int] =
     op = _by_name.get((modules[0], name))
     if op is None:
         raise OpLookupError(f"the module {modules[0]!r} does not declare op {name} when imported")
-    if op.op_def.to_dict() != op_def.to_dict():
+    if op.op_def.without_docs().to_dict() != op_def.without_docs().to_dict():
         raise OpLookupError(f"op {name} is declared differently here, at {op.origin}")
     if missing := script_lines - _script_lines(_parts(op)):
         raise OpLookupError(

@@ -30,7 +30,7 @@ class DType:
     def numpy(self) -> np.dtype[Any]:
         """The NumPy dtype of arrays that hold this type."""
         if self.kind == "opaque":
-            raise ValidationError(f"there are no arrays of type {self}")
+            raise ValidationError(f"there are no arrays of type {self}; its value is an of.Handle")
         if self.kind == "string":
             return np.dtype(object)
         if self.kind == "quantized":  # a one-field record, as in TensorFlow

@@ -13,6 +13,7 @@ from attrs import field, frozen
 from opforge.data import arrays, cuda, dtypes
 from opforge.data.arrays import Array
 from opforge.data.dtypes import DType
+from opforge.data.handles import Handle
 from opforge.errors import (
     DeviceMismatchError,
     RegistrationError,
@@ -44,7 +45,7 @@ class Library:
         native = array.dtype
         if native not in self._dtypes:
             for dtype in dtypes.ALL:
-                if self.has_dtype(dtype) and native == self._native(dtype):
+                if hasattr(self.namespace, dtype.name) and native == self._native(dtype):
                     self._dtypes[native] = dtype
                     break
             else:
@@ -52,10 +53,10 @@ class Library:
         return self._dtypes[native]
 
     def has_dtype(self, dtype: DType) -> bool:
-        return hasattr(self.namespace, dtype.name)
+        return hasattr(self.namespace, dtype.name) or dtype.kind == "opaque"
 
     def _native(self, dtype: DType) -> Any:
-        if not self.has_dtype(dtype):
+        if not hasattr(self.namespace, dtype.name):
             raise ValidationError(f"device {self} has no dtype {dtype}")
         return getattr(self.namespace, dtype.name)
 
@@ -63,10 +64,16 @@ class Library:
         return self.namespace.empty(shape, dtype=self._native(dtype))
 
     def copy(self, array: Any) -> Any:
-        return self.namespace.asarray(array, copy=True)
+        return array if isinstance(array, Handle) else self.namespace.asarray(array, copy=True)
+
+    def upload(self, value: Any) -> Any:
+        """`from_numpy`, for what may also be a Handle."""
+        return value if isinstance(value, Handle) else self.from_numpy(value)
 
     def receive(self, array: Any, source: Library) -> Any:
         """A copy here of an array that is on another device."""
+        if isinstance(array, Handle):
+            return array
         if not self.has_dtype(dtype := source.dtype_of(array)):
             raise ValidationError(f"device {self} has no dtype {dtype}")
         host = source.to_numpy(array)
@@ -75,12 +82,13 @@ class Library:
 
     def detach(self, results: Iterable[Any], others: Iterable[Any]) -> list[Any]:
         """The results, copied where they may share memory with `others` or with each other."""
-        taken = list(others)
-        count = len(taken)
+        detached, taken = [], [other for other in others if not isinstance(other, Handle)]
         for result in results:
-            shared = any(self.may_share_memory(result, other) for other in taken)
-            taken.append(self.copy(result) if shared else result)
-        return taken[count:]
+            if not isinstance(result, Handle):
+                shared = any(self.may_share_memory(result, other) for other in taken)
+                taken.append(result := self.copy(result) if shared else result)
+            detached.append(result)
+        return detached
 
     def __reduce__(self) -> tuple[Any, ...]:
         return get_device, (self.name,)
@@ -103,10 +111,14 @@ class _Cpu(Library):
             return np.full(shape, "", object)
         return np.empty(shape, dtype.numpy)
 
-    def detach(self, results: Iterable[Array], others: Iterable[Array]) -> list[Array]:
+    def detach(self, results: Iterable[Any], others: Iterable[Any]) -> list[Any]:
         # Comparing owners is linear in the number of arrays; comparing every pair is not.
-        detached, taken = [], set[int]()
+        detached: list[Any] = []
+        taken: set[int] = set()
         for result in results:
+            if isinstance(result, Handle):
+                detached.append(result)
+                continue
             if result.flags.writeable and isinstance(owner := arrays.owner(result), np.ndarray):
                 taken = taken or {id(arrays.owner(other)) for other in others}
                 if id(owner) not in taken:

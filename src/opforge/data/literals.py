@@ -33,6 +33,7 @@ _NEAREST_FIRST: dict[Kind | None, tuple[str, ...]] = {
     "int": _INTS + _FLOATS + _COMPLEX,
     "float": _FLOATS + _COMPLEX + _INTS,
     "complex": _COMPLEX,
+    "opaque": ("variant", "resource"),
     None: _FLOATS + _INTS,
 }
 
@@ -105,7 +106,7 @@ def widest_kind(kinds: Iterable[Kind | None]) -> Kind | None:
     found = {kind for kind in kinds if kind}
     if len(found) > 1 and not found <= {"int", "float", "complex"}:
         raise ValidationError(f"{' and '.join(sorted(found))} values cannot share a dtype")
-    order: tuple[Kind, ...] = ("complex", "float", "int", "bool", "string")
+    order: tuple[Kind, ...] = ("complex", "float", "int", "bool", "string", "opaque")
     return next((kind for kind in order if kind in found), None)
 
 

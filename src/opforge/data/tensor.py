@@ -13,6 +13,7 @@ import numpy as np
 from opforge.data import arrays, cuda, dtypes, literals
 from opforge.data.arrays import Array
 from opforge.data.dtypes import DType, DTypeLike, as_dtype
+from opforge.data.handles import Handle
 from opforge.data.libraries import CPU, Library, get_device, library_of
 from opforge.data.operators import Operators, apply
 from opforge.data.shapes import Shape, is_integer
@@ -372,6 +373,13 @@ def wrap(array: Any) -> Tensor:
     tensor = _new(Tensor)
     tensor._array = array
     return tensor
+
+
+def wrap_any(value: Any) -> Any:
+    """The same for any arg of a kernel. A Handle or an absent input stays as it is."""
+    if type(value) is list:
+        return list(map(wrap_any, value))
+    return value if value is None or isinstance(value, Handle) else wrap(value)
 
 
 def unwrap(value: Any) -> Any:

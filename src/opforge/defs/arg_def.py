@@ -10,12 +10,13 @@ from attrs import frozen
 from opforge.data.dtypes import DType
 from opforge.defs.patterns import BATCH, Pattern, format_pattern
 from opforge.errors import ValidationError
+from opforge.support.records import Record
 
 MAX_LIST_LENGTH = 2**20
 
 
-@frozen
-class ArgDef:
+@frozen(getstate_setstate=False)
+class ArgDef(Record):
     name: str
     type: DType | str
     """A fixed type, or the name of a `type` or `list(type)` attr."""
@@ -24,10 +25,18 @@ class ArgDef:
     is_ref: bool = False
     pattern: Pattern | None = None
     """For a list, the pattern of each element."""
+    is_optional: bool = False
+    """Of outputs, only a gradient op's can be. Each is absent with the input at its position."""
+    doc: str = ""
 
     @property
     def type_attr(self) -> str | None:
         return self.type if isinstance(self.type, str) else None
+
+    @property
+    def attr_names(self) -> list[str]:
+        """The attrs that give its type and its length."""
+        return [name for name in (self.type_attr, self.number_attr) if name]
 
     @property
     def has_batch(self) -> bool:
@@ -56,7 +65,7 @@ class ArgDef:
             text = f"{self.number_attr} * {text}"
         if self.pattern is not None:
             text += format_pattern(self.pattern)
-        return f"Ref({text})" if self.is_ref else text
+        return (f"Ref({text})" if self.is_ref else text) + "?" * self.is_optional
 
     def __str__(self) -> str:
         return f"{self.name}: {self.constraint}"

@@ -29,11 +29,14 @@ class AttrDef:
     """The type whose range an int must fit."""
     length: Bounds = UNBOUNDED
     default: Any = field(default=None, eq=values.fingerprint, converter=values.freeze)
-    """None if the attr is required."""
+    """None if the attr is required or optional."""
+    is_optional: bool = False
+    """Whether it may be None, which is then its default."""
+    doc: str = ""
 
     @property
     def has_default(self) -> bool:
-        return self.default is not None
+        return self.default is not None or self.is_optional
 
     @property
     def type(self) -> str:
@@ -50,6 +53,8 @@ class AttrDef:
 
     def convert(self, value: Any) -> Any:
         """Check a value against this declaration, and return it in its immutable form."""
+        if value is None and self.is_optional:
+            return None
         subject = f"attr {self.name}"
         if not self.is_list:
             return self.convert_element(value, subject)

@@ -43,7 +43,8 @@ def attr_to_dict(attr: AttrDef) -> Json:
     return without_empty(
         name=attr.name,
         type=attr.type,
-        default_value=attr.has_default and value_to_dict(attr.default),
+        default_value=attr.default is not None and value_to_dict(attr.default),
+        description=attr.doc,
         has_minimum=minimum is not None,
         minimum=minimum and str(minimum),
         allowed_values=attr.allowed and not is_int_enum and value_to_dict(attr.allowed),
@@ -52,6 +53,7 @@ def attr_to_dict(attr: AttrDef) -> Json:
             bounds=attr.bounds != plain_bounds and _bounds_to_dict(attr.bounds),
             length=attr.length != plain_length and _bounds_to_dict(attr.length),
             int_type=attr.int_type is not dtypes.INT64 and attr.int_type.proto_name,
+            is_optional=attr.is_optional,
         ),
     )
 
@@ -71,6 +73,8 @@ def attr_from_dict(data: Mapping[str, Any]) -> AttrDef:
         bounds=_bounds_from_dict(name, kind, additions.get("bounds", {})) or bounds,
         length=_bounds_from_dict(name, "int", additions.get("length", {})) or length,
         int_type=additions.get("int_type", dtypes.INT64),
+        is_optional=additions.get("is_optional", False),
+        doc=data.get("description", ""),
     )
     _check_limits(attr)
     if allowed := additions.get("allowed_values", data.get("allowed_values")):
@@ -80,6 +84,7 @@ def attr_from_dict(data: Mapping[str, Any]) -> AttrDef:
         _require(not (choices and attr.bounds), f"attr {name} has both allowed values and bounds")
         attr = evolve(attr, allowed=tuple(dict.fromkeys(choices)) or None)
     if "default_value" in data:
+        _require(not attr.is_optional, f"attr {name} is optional, so it can have no other default")
         attr = evolve(attr, default=attr.convert(_value(data["default_value"])))
     return attr
 
@@ -123,19 +128,24 @@ def arg_to_dict(arg: ArgDef, is_list: bool) -> Json:
         typing = {"type_list_attr" if is_list and not arg.number_attr else "type_attr": arg.type}
     else:
         typing = {"type": arg.type.proto_name}
+    additions = without_empty(is_optional=arg.is_optional)
+    if arg.pattern is not None:
+        additions["shape"] = list(map(_dim_to_json, arg.pattern))
     return without_empty(
         name=arg.name,
+        description=arg.doc,
         **typing,
         number_attr=arg.number_attr,
         is_ref=arg.is_ref,
-        opforge=arg.pattern is not None and {"shape": list(map(_dim_to_json, arg.pattern))},
+        opforge=additions,
     )
 
 
 def arg_from_dict(data: Mapping[str, Any]) -> ArgDef:
     data = dict_schema.read_arg(data, (f"arg {brief(data.get('name'))}",))
     _refuse(naming.arg_name_fault(data["name"]))
-    pattern = data.get("opforge", {}).get("shape")
+    additions = data.get("opforge", {})
+    pattern = additions.get("shape")
     if pattern is not None:
         _require(pattern.count(patterns.BATCH) <= 1, "a pattern may have '...' only once")
         pattern = tuple(dim if dim == patterns.BATCH else _dim_from_json(dim) for dim in pattern)
@@ -147,6 +157,8 @@ def arg_from_dict(data: Mapping[str, Any]) -> ArgDef:
         number_attr=data.get("number_attr") or None,
         is_ref=data.get("is_ref", False),
         pattern=pattern,
+        is_optional=additions.get("is_optional", False),
+        doc=data.get("description", ""),
     )
 
 

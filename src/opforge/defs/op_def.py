@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from opforge.data.dtypes import BY_NAME, DType
 from opforge.defs import dict_schema, dicts, naming
 from opforge.defs.arg_def import ArgDef
 from opforge.defs.attr_def import AttrDef
-from opforge.defs.layout import Layout
-from opforge.defs.references import check_references
+from opforge.defs.layout import ABSENT, Layout
+from opforge.defs.references import check_references, data_sizes
 from opforge.errors import FormatError, SpecError, ValidationError, blaming
 from opforge.support.messages import brief, listing, suggest
 
@@ -73,9 +73,18 @@ class OpDef:
     @cached_property
     def inferred_attrs(self) -> frozenset[str]:
         """The names of the type and length attrs that a call's inputs decide."""
-        return frozenset(
-            name for arg in self.inputs for name in (arg.type_attr, arg.number_attr) if name
-        )
+        return frozenset(_attrs_of(self.inputs))
+
+    @cached_property
+    def nullable_attrs(self) -> frozenset[str]:
+        """Those that a call may leave None: optional ones, and those of optional inputs alone."""
+        always = _attrs_of(arg for arg in self.inputs if not arg.is_optional)
+        return self.inferred_attrs - always | {attr.name for attr in self.attrs if attr.is_optional}
+
+    @cached_property
+    def data_sizes(self) -> tuple[str, ...]:
+        """The names in the outputs' patterns, such as `_k`, whose values depend on the data."""
+        return data_sizes(self.inputs, self.outputs)
 
     @property
     def summary(self) -> str:
@@ -87,18 +96,55 @@ class OpDef:
         """Whether a call must not be dropped, merged or reordered."""
         return self.is_stateful or not self.outputs
 
+    def without_docs(self) -> OpDef:
+        def bare(records: tuple[Any, ...]) -> tuple[Any, ...]:
+            return tuple(evolve(record, doc="") for record in records)
+
+        attrs, inputs, outputs = map(bare, (self.attrs, self.inputs, self.outputs))
+        return evolve(self, attrs=attrs, inputs=inputs, outputs=outputs, doc="")
+
     def input_layout(self, groups: Sequence[Any]) -> Layout:
         """That of a call whose first arguments are these, with a list for a list arg."""
         if self.flat_inputs:
             return self.flat_inputs
-        pairs = zip(self.inputs, groups, strict=False)
-        return Layout(self.inputs, tuple([len(x) if self.is_list(a) else None for a, x in pairs]))
+        lengths = [
+            ABSENT if arg.is_optional and x is None else len(x) if self.is_list(arg) else None
+            for arg, x in zip(self.inputs, groups, strict=False)
+        ]
+        return Layout(self.inputs, tuple(lengths))
+
+    def stored_layout(self, row: Sequence[Any], attrs: Mapping[str, Any]) -> Layout:
+        """That of a row from `Layout.with_gaps`, which may stop before optional inputs.
+
+        `attrs` give the lengths of the lists.
+        """
+        lengths: list[int | None] = []
+        start = 0
+        for arg in self.inputs:
+            length = self._stored_length(arg, attrs)
+            is_gap = start >= len(row) or row[start] is None
+            if arg.is_optional and is_gap and length != 0:
+                length = ABSENT
+            elif length == ABSENT:
+                self.require([arg.number_attr or str(arg.type)])
+            lengths.append(length)
+            start += 1 if length is None or length == ABSENT else length
+        layout = Layout(self.inputs, tuple(lengths))
+        layout.require_count(sum(value is not None for value in row))
+        return layout
+
+    def _stored_length(self, arg: ArgDef, attrs: Mapping[str, Any]) -> int | None:
+        if not self.is_list(arg):
+            return None
+        attr = self.attr(arg.number_attr or str(arg.type))
+        value = attr.default if attrs.get(attr.name) is None else attr.convert(attrs[attr.name])
+        return ABSENT if value is None else len(value) if attr.is_list else int(value)
 
     @cached_property
     def flat_inputs(self) -> Layout | None:
-        """The layout of every call, if no input is a list."""
-        has_lists = any(map(self.is_list, self.inputs))
-        return None if has_lists else Layout(self.inputs, (None,) * len(self.inputs))
+        """The layout of every call, if no input is a list or optional."""
+        varies = any(arg.is_optional or self.is_list(arg) for arg in self.inputs)
+        return None if varies else Layout(self.inputs, (None,) * len(self.inputs))
 
     def is_list(self, arg: ArgDef) -> bool:
         return bool(arg.number_attr or (arg.type_attr and self.attr(arg.type_attr).is_list))
@@ -112,15 +158,31 @@ class OpDef:
             raise ValidationError(f"there is no attr {brief(name)}{hint}")
         return self.attrs_by_name[name]
 
-    def resolve(self, attrs: Mapping[str, Any]) -> Resolved:
-        """Fill in defaults, validate every attr, and work out the types of inputs and outputs."""
+    def resolve(self, attrs: Mapping[str, Any], absent: Collection[str] = ()) -> Resolved:
+        """Fill in defaults, validate every attr, and work out the types of inputs and outputs.
+
+        `absent` names the optional inputs that are left out.
+        """
         with blaming(self.name):
-            given = {name: self.attr(name).convert(value) for name, value in attrs.items()}
-            values = {attr.name: given.get(attr.name, attr.default) for attr in self.attrs}
-            self.require(name for name, value in values.items() if value is None)
-            input_types, inputs = _spread(self.inputs, values)
-            output_types, outputs = _spread(self.outputs, values)
+            values = {attr.name: attr.default for attr in self.attrs}
+            for name, value in attrs.items():
+                if value is not None or name not in self.nullable_attrs:
+                    values[name] = self.attr(name).convert(value)
+            absent = self._absent_args(absent) if absent else ()
+            if unset := [name for name, value in values.items() if value is None]:
+                used = _attrs_of(a for a in (*self.inputs, *self.outputs) if a.name not in absent)
+                self.require(x for x in unset if x in used or x not in self.nullable_attrs)
+            input_types, inputs = _spread(self.inputs, values, absent)
+            output_types, outputs = _spread(self.outputs, values, absent)
         return Resolved(MappingProxyType(values), input_types, output_types, inputs, outputs)
+
+    def _absent_args(self, inputs: Collection[str]) -> set[str]:
+        optional = [arg.name for arg in self.inputs if arg.is_optional]
+        for name in inputs:
+            if name not in optional:
+                raise ValidationError(f"there is no optional input {brief(name)}")
+        pairs = zip(self.inputs, self.outputs, strict=False)
+        return {*inputs, *(y.name for x, y in pairs if y.is_optional and x.name in inputs)}
 
     def require(self, missing: Iterable[str]) -> None:
         if specs := [f"'{self.attr(name)}'" for name in missing]:
@@ -169,7 +231,14 @@ class OpDef:
             raise FormatError(f"{brief(name)} is not a valid OpDef: {error}") from error
 
 
-def _spread(args: tuple[ArgDef, ...], attrs: Mapping[str, Any]) -> tuple[tuple[DType, ...], Layout]:
-    types = [arg.types(attrs) for arg in args]
-    layout = Layout(args, tuple([len(item) if isinstance(item, tuple) else None for item in types]))
+def _attrs_of(args: Iterable[ArgDef]) -> set[str]:
+    return {name for arg in args for name in arg.attr_names}
+
+
+def _spread(
+    args: tuple[ArgDef, ...], attrs: Mapping[str, Any], absent: Collection[str]
+) -> tuple[tuple[DType, ...], Layout]:
+    types = [None if arg.name in absent else arg.types(attrs) for arg in args]
+    lengths = [ABSENT if x is None else len(x) if isinstance(x, tuple) else None for x in types]
+    layout = Layout(args, tuple(lengths))
     return tuple(layout.spread(types)), layout

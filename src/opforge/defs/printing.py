@@ -8,6 +8,7 @@ from typing import Any
 from opforge.data import arrays, dtypes
 from opforge.data.arrays import Array
 from opforge.data.dtypes import DType
+from opforge.data.handles import Handle
 from opforge.data.shapes import Shape
 from opforge.defs import tensor_proto
 from opforge.defs.values import AttrKind, Func, kind_of, to_bytes
@@ -31,6 +32,8 @@ _ESCAPES = {"\\": r"\\", "'": r"\'", "\n": r"\n", "\r": r"\r", "\t": r"\t"}
 
 def format_value(value: Any) -> str:
     match value:
+        case None | Handle():
+            return repr(value)
         case tuple() | list():
             return f"[{', '.join(map(format_value, value))}]"
         case bool():

@@ -11,7 +11,7 @@ from opforge.defs import naming
 from opforge.defs.arg_def import ArgDef
 from opforge.defs.attr_def import AttrDef
 from opforge.defs.bounds import Bound
-from opforge.defs.patterns import BATCH, Arithmetic, names_in
+from opforge.defs.patterns import BATCH, names_in, plain_names_in
 from opforge.errors import SpecError, ValidationError
 from opforge.support.messages import suggest
 
@@ -35,6 +35,7 @@ def check_references(
     for arg in (*inputs, *outputs):
         if counter := _length_attr(arg, by_name):
             by_name[counter.name] = _with_minimum(counter, arg)
+    _check_optional_attrs(by_name, inputs, outputs)
     _check_patterns(by_name, inputs, outputs)
     for declared in attrs:
         attr = by_name[declared.name]
@@ -98,24 +99,51 @@ def _with_minimum(attr: AttrDef, arg: ArgDef) -> AttrDef:
     return attr
 
 
+def _check_optional_attrs(
+    attrs: dict[str, AttrDef], inputs: Sequence[ArgDef], outputs: Sequence[ArgDef]
+) -> None:
+    inferred = {name for arg in inputs for name in arg.attr_names}
+    for arg in outputs:
+        for name in arg.attr_names:
+            if attrs[name].is_optional and name not in inferred:
+                problem = f"attr {name} may be None, so it cannot give an output's type or length"
+                raise CrossReferenceError(problem, arg, name)
+    for position, arg in enumerate(outputs):
+        if arg.is_optional and not (position < len(inputs) and inputs[position].is_optional):
+            raise CrossReferenceError("only an input can be optional", arg, "?")
+
+
+def data_sizes(inputs: Sequence[ArgDef], outputs: Sequence[ArgDef]) -> tuple[str, ...]:
+    """The names, such as `_k`, whose values only the outputs themselves show."""
+    bound = _plain_names(inputs)
+    return tuple(name for name in _plain_names(outputs) if name[0] == "_" and name not in bound)
+
+
+def _plain_names(args: Sequence[ArgDef]) -> dict[str, None]:
+    return {name: None for arg in args for name in plain_names_in(*arg.pattern or ())}
+
+
 def _check_patterns(
     attrs: dict[str, AttrDef], inputs: Sequence[ArgDef], outputs: Sequence[ArgDef]
 ) -> None:
-    for arg in inputs:
-        for dim in arg.pattern or ():
-            if isinstance(dim, Arithmetic):
-                problem = "only an output's sizes may be calculated; name this one, and check it"
-                raise CrossReferenceError(f"{problem} in .check()", arg, dim.symbol)
-    bound = {name for arg in inputs for name in names_in(*arg.pattern or ())}
-    for arg in (*inputs, *outputs):
-        for name in names_in(*arg.pattern or ()):
-            if name in attrs:
-                if attrs[name].type != "int":
+    bound, from_data = _plain_names(inputs), data_sizes(inputs, outputs)
+    for args, known in (inputs, bound), (outputs, {*bound, *from_data}):
+        for arg in args:
+            for name in names_in(*arg.pattern or ()):
+                if name in attrs and attrs[name].type != "int":
                     problem = f"attr {name} is declared as {attrs[name].type}, but a size is an int"
                     raise CrossReferenceError(problem, arg, name)
-            elif name not in bound:
-                hint = suggest(name, [*bound, *attrs]) or ". Write '_' if it depends on the data"
-                problem = f"no input or int attr gives the size {name!r}{hint}"
-                if name == BATCH:
-                    problem = "no input has '...' to give these axes"
-                raise CrossReferenceError(problem, arg, name)
+                if name not in attrs and name not in known:
+                    problem = _unbound(name, [*bound, *attrs], is_output=args is outputs)
+                    raise CrossReferenceError(problem, arg, name)
+
+
+def _unbound(name: str, known: Sequence[str], is_output: bool) -> str:
+    if name == BATCH:
+        return "no input has '...' to give these axes"
+    if is_output and name[0] == "_":
+        return f"the size {name!r} depends on the data, so it must stand alone in some output"
+    remedy = ". It must stand alone in the pattern of some input"
+    if is_output:
+        remedy = f". Write '_' if it depends on the data, or '_{name}' if outputs share it"
+    return f"no input or int attr gives the size {name!r}{suggest(name, known) or remedy}"

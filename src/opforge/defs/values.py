@@ -12,9 +12,10 @@ from attrs import field, frozen
 from opforge.data import arrays, literals
 from opforge.data.arrays import Array
 from opforge.data.dtypes import DType, as_dtype
+from opforge.data.handles import Handle
 from opforge.data.shapes import Shape, is_integer
 from opforge.data.tensor import Tensor, unwrap
-from opforge.errors import ValidationError
+from opforge.errors import FormatError, ValidationError
 from opforge.support.messages import brief
 
 AttrKind: TypeAlias = Literal["string", "int", "float", "bool", "type", "shape", "tensor", "func"]
@@ -31,6 +32,8 @@ def fingerprint(value: Any, max_bytes: float = math.inf) -> object:
         return kind, value
     if kind is float:
         return value.hex()
+    if kind is Shape:
+        return kind, fingerprint(value.named_dims)
     if kind is tuple or kind is list:
         return tuple([fingerprint(item, max_bytes) for item in value])
     array = unwrap(value)
@@ -58,7 +61,7 @@ class Func:
         return Func, (self.name, self.attrs)
 
 
-_EXACT_TYPES = frozenset({int, bool, str, bytes, range, type(None), DType, Shape, Func})
+_EXACT_TYPES = frozenset({int, bool, str, bytes, range, type(None), DType, Func})
 _KINDS: dict[type, AttrKind] = {
     str: "string",
     int: "int",
@@ -72,7 +75,9 @@ _KINDS: dict[type, AttrKind] = {
 
 
 def kind_of(value: object) -> AttrKind:
-    """The kind of a converted value that is not a list."""
+    """The kind of a converted value that is not a list, and that can be stored."""
+    if isinstance(value, Handle):
+        raise FormatError(f"{value!r} holds a Python object, which cannot be stored")
     return _KINDS[type(value)]
 
 
@@ -121,7 +126,9 @@ def _shape(value: Any) -> Shape | None:
     return Shape(None if is_integer(size) and size == -1 else size for size in value)
 
 
-def _tensor(value: Any) -> Array:
+def _tensor(value: Any) -> Array | Handle[Any]:
+    if isinstance(value, Handle):
+        return value
     data = literals.read(np.asarray(value) if isinstance(value, Tensor) else value)
     return arrays.snapshot(data.to_array() if isinstance(data, literals.Literal) else data)
 

@@ -23,11 +23,15 @@ class Constraints:
     @staticmethod
     def read(op_def: OpDef, where: Mapping[str, Any]) -> Constraints:
         try:
-            return Constraints({name: _choices(op_def.attr(name), where[name]) for name in where})
+            choices = {name: _choices(op_def.attr(name), where[name]) for name in where}
         except ValidationError as error:
             raise RegistrationError(
                 f"no call could meet the kernel's constraint: {error}"
             ) from None
+        # The type of an absent input suits any kernel, as that of an empty list does.
+        for name in choices.keys() & op_def.nullable_attrs & op_def.inferred_attrs:
+            choices[name] = tuple(dict.fromkeys([*choices[name], None]))
+        return Constraints(choices)
 
     def unmet(self, attrs: Mapping[str, Any]) -> list[str]:
         """The attrs that do not fit. For a list of types, every element must."""
@@ -40,9 +44,7 @@ class Constraints:
     def within(self, other: Constraints, op_def: OpDef) -> bool:
         """Whether every call that meets these constraints meets the other's too."""
         for name, theirs in other.choices.items():
-            attr = op_def.attr(name)
-            possible = (False, True) if attr.kind == "bool" else attr.allowed
-            ours = self.choices.get(name, possible)
+            ours = self.choices.get(name) or _possible(op_def, name)
             if ours is None or not set(ours) <= set(theirs):
                 return False
         return True
@@ -51,6 +53,13 @@ class Constraints:
         parts = [f"{name} in {format_choices(choices)}" for name, choices in self.choices.items()]
         free = [f"any {attr.name}" for attr in op_def.attrs if attr.kind == "type"]
         return ", ".join(parts or free) or "any attrs"
+
+
+def _possible(op_def: OpDef, name: str) -> tuple[Any, ...] | None:
+    """Every value that an attr can have, or None if they cannot be listed."""
+    attr = op_def.attr(name)
+    values = (False, True) if attr.kind == "bool" else attr.allowed
+    return (*values, None) if values and name in op_def.nullable_attrs else values
 
 
 def _as_tuple(value: Any) -> tuple[Any, ...]:
@@ -65,7 +74,9 @@ def _choices(attr: AttrDef, given: Any) -> tuple[Any, ...]:
         )
     choices: list[Any] = []
     for item in given if is_list(given) or isinstance(given, Set) else [given]:
-        if attr.kind == "type" and isinstance(item, str) and item in dtypes.CATEGORIES:
+        if item is None and attr.is_optional:
+            choices.append(None)
+        elif attr.kind == "type" and isinstance(item, str) and item in dtypes.CATEGORIES:
             choices += [d for d in dtypes.CATEGORIES[item] if d in (attr.allowed or dtypes.ALL)]
         else:
             choices.append(attr.convert_element(item, f"attr {attr.name}"))

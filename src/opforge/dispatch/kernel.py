@@ -109,8 +109,17 @@ class Kernel:
         keywords = functions.as_keywords(binding.attrs, self.keywords)
         return _with_keywords(self.implementation, keywords)
 
+    def without_memory(self) -> Kernel:
+        """A class kernel that makes a new instance for each call."""
+        return _Forgetful(self.implementation, self.keywords, self.options, self.origin)
+
     def __str__(self) -> str:
         return f"kernel {self.name} at {self.origin}"
+
+
+class _Forgetful(Kernel):
+    def instantiate(self, binding: Binding, device: Library) -> Callable[..., Any]:
+        return lambda *inputs: Kernel.instantiate(self, binding, device)(*inputs)
 
 
 def _with_keywords(function: Callable[..., Any], keywords: dict[str, Any]) -> Callable[..., Any]:

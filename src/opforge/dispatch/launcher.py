@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from opforge.binding.binder import Binding
+from opforge.data.handles import Handle
 from opforge.data.libraries import CPU, Library
 from opforge.dispatch.kernel import Kernel
 from opforge.dispatch.outputs import Contract, Sharing
@@ -50,15 +51,20 @@ class Launcher:
         binding, layout, args, protectors = self.binding, self.binding.inputs, [], []
         readers, first = readers or [None] * len(layout.args), 0
         for arg, length, read in zip(layout.args, layout.lengths, readers, strict=True):
-            place = CPU if length == 0 else self.input_devices[first]
-            decides_shapes = length != 0 and first in binding.value_inputs
-            capped = length and min(length, LONG)
-            args.append(Arg(capped, bool(read), arg.is_ref, decides_shapes, place is CPU))
-            protectors.append(place.read_only)
-            first += 1 if length is None else length
+            size = 1 if length is None else max(length, 0)
+            place = self.input_devices[first] if size else CPU
+            decides_shapes = size > 0 and first in binding.value_inputs
+            is_ndarray, capped = (
+                place is CPU and not binding.has_handles,
+                length and min(length, LONG),
+            )
+            args.append(Arg(capped, bool(read), arg.is_ref, decides_shapes, is_ndarray))
+            protectors.append(_sparing_handles(place) if binding.has_handles else place.read_only)
+            first += size
         dtypes = [t.numpy for t in binding.output_types if t.kind not in ("string", "opaque")]
         are_plain = binding.outputs.is_flat and len(dtypes) == binding.outputs.count
-        count = len(dtypes) if are_plain and self.output_device is CPU else None
+        are_independent = self.output_device is CPU and not binding.op_def.data_sizes
+        count = len(dtypes) if are_plain and are_independent else None
         prepare = unrolled(tuple(args), count, sharing != "anything")
         return prepare(self._function, self._contract, sharing, readers, protectors, dtypes, finish)
 
@@ -68,3 +74,7 @@ class Launcher:
             self._flat[sharing] = self.prepare(sharing, finish=self.binding.outputs.unpack)
         outputs: list[Any] = self._flat[sharing](*self.binding.inputs.group(inputs))
         return outputs
+
+
+def _sparing_handles(place: Library) -> Function:
+    return lambda value: value if isinstance(value, Handle) else place.read_only(value)

@@ -9,12 +9,14 @@ import numpy as np
 from attrs import frozen
 
 from opforge.binding.binder import Binding
+from opforge.binding.matching import sizes_shown
 from opforge.data import arrays, dtypes
 from opforge.data.dtypes import DType
+from opforge.data.handles import Handle
 from opforge.data.libraries import CPU, Library
 from opforge.data.shapes import Shape
 from opforge.data.tensor import unwrap
-from opforge.defs.layout import Layout
+from opforge.defs.layout import ABSENT, Layout
 from opforge.dispatch.kernel import Kernel
 from opforge.errors import KernelError, ValidationError
 from opforge.support.messages import brief, listing, plural, shorten
@@ -39,7 +41,7 @@ class Contract:
         message = f"{self.kernel} raised {type(error).__name__}"
         return KernelError(f"{message}: {detail}" if detail else message)
 
-    def checked(self, result: Any, shapes: Sequence[Shape]) -> Any:
+    def checked(self, result: Any, shapes: Sequence[Shape], args: Sequence[Any]) -> Any:
         layout, types = self.binding.outputs, self.binding.output_types
         try:
             outputs = flatten(result, layout)
@@ -51,7 +53,21 @@ class Contract:
             (found, wanted), name = mismatch.args, layout.names[position]
             problem = f"returned {found} for output {name}, which must be {wanted}"
             raise KernelError(f"{self.kernel} {problem}") from None
+        if self.binding.op_def.data_sizes:
+            self._check_data_sizes(outputs, args)
         return layout.pack(outputs)
+
+    def _check_data_sizes(self, outputs: Sequence[Any], args: Sequence[Any]) -> None:
+        binding, slots = self.binding, self.binding.outputs.slots
+        shown = sizes_shown([arg for _, arg in slots], [output.shape for output in outputs])
+        sizes = {name: shown.get(name) for name in binding.op_def.data_sizes}
+        shapes = binding.shapes_from(binding.inputs.spread(args), tuple(sizes.values()))
+        for (name, _), output, shape in zip(slots, outputs, shapes, strict=True):
+            if not shape.is_compatible_with(output.shape):
+                raise KernelError(
+                    f"{self.kernel} returned shape {Shape(output.shape)} for output {name}, which "
+                    f"must be {shape}, as {listing(f'{k} is {size}' for k, size in sizes.items())}"
+                )
 
     def detached(self, result: Any, args: Sequence[Any], sharing: Sharing) -> Any:
         if sharing == "anything":
@@ -88,7 +104,7 @@ def flatten(result: Any, layout: Layout, role: str = "output") -> list[Any]:
     for arg, length, part in zip(layout.args, layout.lengths, parts, strict=True):
         if length is None:
             flat.append(part)
-        elif part is None:
+        elif part is None or length == ABSENT:
             flat += [None] * length
         elif isinstance(part, list | tuple) and len(part) == length:
             flat += part
@@ -106,14 +122,23 @@ class _Mismatch(Exception):
     """Has what was found and what was wanted."""
 
 
+def _describe(value: object) -> str:
+    return "nothing" if value is None else f"the {type(value).__name__} {brief(value)}"
+
+
 def _check(value: Any, dtype: DType, shape: Shape, device: Library) -> Any:
     array = unwrap(value)
+    if dtype.kind == "opaque":
+        if not isinstance(value, Handle):
+            raise _Mismatch(_describe(value), "an of.Handle")
+        if shape.rank:
+            raise _Mismatch("a Handle, which is a scalar,", shape)
+        return value
     if device is CPU and dtype is dtypes.STRING and isinstance(array, str | bytes):
         array = np.array(array, object)
     accepted: Any = (np.ndarray, np.generic) if device is CPU else device.array_type
     if not issubclass(type(array), accepted):
-        found = "nothing" if value is None else f"the {type(value).__name__} {brief(value)}"
-        raise _Mismatch(found, f"an array of {dtype} on {device}")
+        raise _Mismatch(_describe(value), f"an array of {dtype} on {device}")
     try:
         array = arrays.plain(array) if device is CPU else array
         found_dtype = device.dtype_of(array)

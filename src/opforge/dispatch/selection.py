@@ -30,7 +30,7 @@ def select(
     highest = max(kernel.options.priority for kernel in fitting)
     first = [kernel for kernel in fitting if kernel.options.priority == highest]
     best = [kernel for kernel in first if not any(is_narrower(other, kernel) for other in first)]
-    if len(best) > 1:
+    if len(best) > 1 and not _differ_only_for_absent_inputs(op_def, best, attrs):
         call = _describe_call(op_def, kernels, device, label, attrs)
         raise DispatchError(
             f"has {len(best)} kernels that fit {call} equally well"
@@ -38,6 +38,16 @@ def select(
             "Give one a higher priority or a narrower constraint"
         ).blame(op_def.name)
     return best[0]
+
+
+def _differ_only_for_absent_inputs(
+    op_def: OpDef, kernels: Sequence[Kernel], attrs: Mapping[str, Any]
+) -> bool:
+    """Kernels for each type of an input all serve a call that leaves the input out."""
+    moot = {name for name in op_def.inferred_attrs if attrs[name] is None}
+    choices = [kernel.options.constraints.choices for kernel in kernels]
+    differing = {k for x in choices for k in x if any(y.get(k) != x[k] for y in choices)}
+    return bool(differing) and differing <= moot
 
 
 def miss(kernel: Kernel, device: str, label: str, attrs: Mapping[str, Any]) -> str:

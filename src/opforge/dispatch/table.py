@@ -67,6 +67,8 @@ class KernelTable:
         key = kernel, binding, device
         launcher = self._launchers.get(key)
         if launcher is None:
+            if kernel.is_class and any(dtype.kind == "opaque" for dtype in binding.output_types):
+                kernel = kernel.without_memory()  # an instance would keep its Handle in this cache
             launcher = Launcher(kernel, binding, device)
             if binding.is_shared:
                 launcher = remember(self._launchers, key, launcher)

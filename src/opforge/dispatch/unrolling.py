@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opforge.binding.binder import MAX_KEY_BYTES
+from opforge.defs.layout import ABSENT
 from opforge.dispatch.outputs import Contract
 from opforge.support.caching import remember
 from opforge.support.codegen import Function, define, each
@@ -35,7 +36,8 @@ def prepare(kernel, contract, sharing, readers, protectors, dtypes, finish):
         except Exception as error:
             raise contract.failure(error) from error
         if not ({is_right}):
-            result = contract.detached(contract.checked(result, shapes), ({args}), sharing)
+            args = ({args})
+            result = contract.detached(contract.checked(result, shapes, args), args, sharing)
         elif not ({is_new}):
             result = result.copy() if {is_view} else contract.detached(result, ({args}), sharing)
         return result if finish is None else finish(result)
@@ -53,7 +55,7 @@ class Arg(NamedTuple):
     has_reader: bool
     is_ref: bool
     decides_shapes: bool
-    is_on_host: bool
+    is_ndarray: bool
 
 
 @functools.lru_cache(maxsize=256)
@@ -61,6 +63,9 @@ def unrolled(args: tuple[Arg, ...], outputs: int | None, detaches: bool) -> Call
     """The template's `prepare`. With None for the number of `outputs`, all are checked in full."""
     read, key, protect, views, arrays = [], [], [], [], []
     for i, arg in enumerate(args):
+        if arg.length == ABSENT:
+            views.append("None")
+            continue
         if arg.has_reader:
             read.append(f"x{i} = read{i}(x{i})")
         if arg.length == LONG:
@@ -73,7 +78,7 @@ def unrolled(args: tuple[Arg, ...], outputs: int | None, detaches: bool) -> Call
             read.append(f"[{each('{}', names)}] = x{i}")
         for x in names:
             key += [f"{x}.shape", f"content({x})"] if arg.decides_shapes else [f"{x}.shape"]
-            view = f"{x}.view(); {x}_view.setflags(False)" if arg.is_on_host else f"protect{i}({x})"
+            view = f"{x}.view(); {x}_view.setflags(False)" if arg.is_ndarray else f"protect{i}({x})"
             protect.append(f"{x}_view = {x if arg.is_ref else view}")
         views.append(f"x{i}_view" if arg.length is None else f"[{each('{}_view', names)}]")
         arrays += names

@@ -8,6 +8,7 @@ from typing import Any
 
 from opforge.core.call import Call
 from opforge.data.dtypes import DTypeLike
+from opforge.data.handles import Handle
 from opforge.data.libraries import CPU, Library, device_scope, get_device, library_of
 from opforge.data.shapes import ShapeLike
 from opforge.data.tensor import Tensor, unwrap
@@ -21,6 +22,8 @@ from opforge.support.scope import active_scope, setting
 def constant(value: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Any:
     """A graph value that holds a copy of `value`, on its device. Outside any graph, a Tensor."""
     scope = active_scope.get()
+    if isinstance(value, Handle):
+        return _source(scope.graph, const_call(value, name, dtype), None) if scope else value
     with blaming(Const.name, name):
         tensor = Tensor(value, dtype)
     if scope is None:
@@ -33,7 +36,10 @@ def constant(value: Any, dtype: DTypeLike | None = None, name: str | None = None
 def placeholder(
     dtype: DTypeLike, shape: ShapeLike = None, name: str | None = None, *, device: str | None = None
 ) -> Value:
-    """A value to be fed when the graph runs. With no `shape`, even its rank is left open."""
+    """A value to be fed when the graph runs. With no `shape`, even its rank is left open.
+
+    A size may be None, or a name such as `"batch"`. Feeds must agree on the sizes of one name.
+    """
     scope = active_scope.get()
     if scope is None:
         raise ValidationError("a placeholder needs a graph; make it inside `with of.Graph():`")

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from opforge.core.call import Call
+from opforge.core.handlers import dtype_of
 from opforge.core.op import Op, register_op
 from opforge.core.registry import STANDARD_OPS
 from opforge.data import arrays
 from opforge.data.arrays import Array
-from opforge.data.dtypes import DType
+from opforge.data.dtypes import DType, DTypeLike
+from opforge.data.handles import Handle
 from opforge.data.shapes import UNKNOWN, Shape
 from opforge.defs.arg_def import ArgDef
 from opforge.defs.attr_def import AttrDef
@@ -21,8 +25,11 @@ def _declare(name: str, doc: str, *attrs: AttrDef) -> Op:
     )
 
 
-def _const_shape(*, value: Array, dtype: DType) -> Shape:
-    if arrays.dtype_of(value) is not dtype:
+def _const_shape(*, value: Array | Handle[Any], dtype: DType) -> Shape:
+    if isinstance(value, Handle):
+        if dtype.kind != "opaque":
+            raise ValueError(f"attr value is a Handle, but attr dtype is {dtype}")
+    elif arrays.dtype_of(value) is not dtype:
         raise ValueError(f"attr value is {arrays.dtype_of(value)}, but attr dtype is {dtype}")
     return Shape(value.shape)
 
@@ -47,8 +54,9 @@ Tensor([1, 2], dtype=int32)""",
 Const.kernel(const)
 
 
-def const_call(array: Array, name: str | None = None) -> Call:
-    return Call(Const, (), (), {"value": array, "dtype": arrays.dtype_of(array)}, name)
+def const_call(value: Any, name: str | None = None, dtype: DTypeLike | None = None) -> Call:
+    """For an ndarray or a Handle."""
+    return Call(Const, (), (), {"value": value, "dtype": dtype or dtype_of(value)}, name)
 
 
 Placeholder = _declare(

@@ -116,7 +116,9 @@ def _details(node: Node) -> Iterator[str]:
     """The attrs that neither the declaration nor the edges tell."""
     if node.op is Const:
         value = node.attrs["value"]
-        if value.size <= _MAX_ELEMENTS_SHOWN:
+        if node.binding.has_handles:
+            yield repr(value)
+        elif value.size <= _MAX_ELEMENTS_SHOWN:
             yield repr(value.tolist()) if value.dtype.hasobject else " ".join(str(value).split())
     elif node.op is not Placeholder:
         op_def = node.op.op_def

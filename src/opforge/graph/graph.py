@@ -15,7 +15,7 @@ from opforge.data.libraries import Library, get_device
 from opforge.errors import NodeLookupError, ValidationError, blaming
 from opforge.graph import drawing
 from opforge.graph.node import Node, Value
-from opforge.graph.validation import make_node
+from opforge.graph.validation import make_node, name_data_sizes
 from opforge.support.forks import new_lock
 from opforge.support.location import Location, user_location
 from opforge.support.messages import brief, plural, suggest
@@ -112,7 +112,7 @@ class Graph:
     def add_node(
         self,
         op: Op,
-        inputs: Sequence[Value],
+        inputs: Sequence[Value | None],
         attrs: Mapping[str, Any],
         name: str,
         *,
@@ -121,10 +121,14 @@ class Graph:
         device: str | None = None,
         made_at: Location | None = None,
     ) -> Node:
-        """Add a node as files store one: with flat inputs, its full name and no scope."""
+        """Add a node as files store one: with flat inputs, its full name and no scope.
+
+        None takes the place of an absent input, unless only absent ones follow it.
+        """
         with blaming(op.name, name):
             scope = Scope(self, "", tuple(map(self.own_node, control_inputs)))
-            layout = op.op_def.flat_inputs or op.op_def.resolve(attrs).inputs
+            layout = op.op_def.flat_inputs or op.op_def.stored_layout(inputs, attrs)
+            inputs = inputs if layout.is_flat else [x for x in inputs if x is not None]
             layout.require_count(len(inputs))
             call = Call(op, inputs, layout.lengths, attrs, name, label)
             place = get_device(device) if device else None
@@ -183,6 +187,8 @@ class Graph:
                 for position, constant in constants.items():
                     self._insert(constant, self._unused(f"{name}/{slots[position]}", self._nodes))
             self._insert(node, name)
+        if call.binding.op_def.data_sizes:
+            name_data_sizes(node)
         return node
 
     def _node_name(self, call: BoundCall, scope: Scope) -> str:
@@ -232,7 +238,7 @@ class Graph:
         return [
             (
                 node.op,
-                [(value.node.position, value.index) for value in node.inputs],
+                [x if x is None else (x.node.position, x.index) for x in node.stored_inputs],
                 attrs.get(node.binding) or attrs.setdefault(node.binding, dict(node.attrs)),
                 node.name,
                 [control.position for control in node.control_inputs],
@@ -248,7 +254,7 @@ class Graph:
         for op, inputs, attrs, name, controls, (label, device, made_at), notes in rows:
             node = self.add_node(
                 op,
-                [nodes[position].outputs[index] for position, index in inputs],
+                [place and nodes[place[0]].outputs[place[1]] for place in inputs],
                 attrs,
                 name,
                 control_inputs=[nodes[position] for position in controls],

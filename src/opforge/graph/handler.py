@@ -42,7 +42,7 @@ class _GraphHandler(Handler):
         return value.dtype
 
     def dims_of(self, value: Value) -> Dims:
-        return value.shape.dims
+        return value.shape.named_dims
 
     def constant_value(self, value: Value) -> Array | None:
         scope = active_scope.get()

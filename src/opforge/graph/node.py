@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 class Node:
     """One use of an op in a graph, with its `name`, `op`, `inputs`, `outputs` and `graph`.
 
-    The inputs and outputs are flat tuples of Values, with list args spread out.
+    The inputs and outputs are flat tuples of Values, with list args spread out and absent
+    inputs left out.
     """
 
     __slots__ = (
@@ -82,6 +83,11 @@ class Node:
         """Every attr, with defaults and inferred ones."""
         return self.binding.attrs
 
+    @property
+    def stored_inputs(self) -> list[Value | None]:
+        """The inputs as `Graph.add_node` takes them, with None for each absent one."""
+        return self.binding.inputs.with_gaps(self.inputs)
+
     def copy(self, inputs: tuple[Value, ...], device: Library) -> Node:
         """A node like this one, for a plan. It belongs to no graph yet."""
         shapes = tuple([value.shape for value in self.outputs])
@@ -121,8 +127,9 @@ class Value(Operators):
 
     @property
     def constant(self) -> Array | None:
-        """The data, if this is a constant."""
-        return self.node.attrs["value"] if self.node.op is Const else None
+        """The data, if this is a constant array."""
+        is_array = self.node.op is Const and self.dtype.kind != "opaque"
+        return self.node.attrs["value"] if is_array else None
 
     def __eq__(self, other: object) -> Any:
         return self._compare("eq", other)

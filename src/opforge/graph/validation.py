@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from opforge.binding.binder import Binding
 from opforge.core import operands
 from opforge.core.call import BoundCall
 from opforge.data.arrays import Array
+from opforge.data.dtypes import DType
 from opforge.data.libraries import CPU, Library
+from opforge.data.shapes import Shape
 from opforge.errors import ValidationError
 from opforge.graph.builtins import Const, const_call
 from opforge.graph.node import Node, Value
@@ -32,10 +35,10 @@ def make_node(
     for position, value in enumerate(inputs):
         if type(value) is not Value:
             array, home = operands.read(binding, position, value)
-            data[position] = (home or CPU).to_numpy(array)
+            data[position] = home.to_numpy(array) if home else array
             devices.append(home)
         elif value.node.graph is graph:
-            devices.append(value.node.device)
+            devices.append(None if value.dtype.kind == "opaque" else value.node.device)
         else:
             name = binding.inputs.names[position]
             raise ValidationError(f"input {name}, {value!r}, belongs to another graph")
@@ -44,14 +47,26 @@ def make_node(
     constants = {}
     for position, array in data.items():
         place = CPU if position in binding.host_inputs else device
-        constants[position] = _constant(array, place, made_at)
+        constants[position] = _constant(array, binding.input_types[position], place, made_at)
         inputs[position] = constants[position].outputs[0]
-    dims = [value.shape._dims for value in inputs]
-    known = [inputs[i].constant for i in binding.value_inputs] if binding.value_inputs else ()
-    shapes = binding.output_shapes(tuple(dims), known)
+    shapes = shapes_of(binding, inputs)
     return Node(call.op, binding, tuple(inputs), shapes, device, made_at), constants
 
 
-def _constant(array: Array, device: Library, made_at: Location) -> Node:
-    binding = const_call(array).bind(()).binding
+def shapes_of(
+    binding: Binding, inputs: Sequence[Value], data_sizes: tuple[str, ...] = ()
+) -> tuple[Shape, ...]:
+    known = [inputs[i].constant for i in binding.value_inputs] if binding.value_inputs else ()
+    return binding.output_shapes(tuple([x.shape._named for x in inputs]), known, data_sizes)
+
+
+def name_data_sizes(node: Node) -> None:
+    """The `_k` of one node is not that of another, so it takes the node's name."""
+    names = tuple([f"{node.name}:size{size}" for size in node.op.op_def.data_sizes])
+    for value, shape in zip(node.outputs, shapes_of(node.binding, node.inputs, names), strict=True):
+        value.shape = shape
+
+
+def _constant(array: Array, dtype: DType, device: Library, made_at: Location) -> Node:
+    binding = const_call(array, dtype=dtype).bind(()).binding
     return Node(Const, binding, (), binding.output_shapes(()), device, made_at)

@@ -17,7 +17,8 @@ SPARE_BYTES = 64 << 20
 
 class Folder:
     def __init__(self, nodes: Iterable[Node]) -> None:
-        given = sum(node.attrs["value"].nbytes for node in nodes if node.op is Const)
+        constants = (node.outputs[0].constant for node in nodes if node.op is Const)
+        given = sum(array.nbytes for array in constants if array is not None)
         self._allowance: float = SPARE_BYTES + 2 * given
 
     def function(self, node: Node) -> list[Array] | None:

@@ -15,6 +15,7 @@ from opforge.errors import DispatchError, ValidationError
 from opforge.graph.builtins import Const, Placeholder
 from opforge.graph.graph import Added, Graph
 from opforge.graph.node import Node, Value
+from opforge.graph.validation import shapes_of
 from opforge.optimiser.request import Request, Twin
 from opforge.plugins import is_standard
 from opforge.support.messages import brief
@@ -54,6 +55,8 @@ class Workspace(Graph):
 
     def may_rewrite(self, node: Node) -> bool:
         """Whether running something else in its place would take nothing from anyone."""
+        if node.binding.has_handles:  # what a Handle holds may change
+            return False
         if node.op is Const:
             return node.device is CPU
         if node.label or node.device is not CPU:
@@ -66,10 +69,8 @@ class Workspace(Graph):
 
     def infer_shapes(self, node: Node) -> list[Value]:
         """Bring the outputs' shapes in line with the inputs, and give those that changed."""
-        binding = node.binding
-        known = [node.inputs[position].constant for position in binding.value_inputs]
         try:
-            shapes = binding.output_shapes(tuple([v.shape.dims for v in node.inputs]), known)
+            shapes = shapes_of(node.binding, node.inputs)
         except ValidationError:
             self.closed.add(node)  # so that the run reports it
             shapes = (UNKNOWN,) * len(node.outputs)

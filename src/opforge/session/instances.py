@@ -23,7 +23,7 @@ class Resident:
     __slots__ = ("__weakref__", "array", "device")
 
     def __init__(self, node: Node) -> None:
-        self.array, self.device = node.device.from_numpy(node.attrs["value"]), node.device
+        self.array, self.device = node.device.upload(node.attrs["value"]), node.device
 
 
 class Instances:

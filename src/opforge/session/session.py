@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from opforge.core.operands import Operand
@@ -119,7 +119,8 @@ class Session:
             raise ValidationError(
                 f"feeds is a dict from values or names to data, not {brief(feeds)}"
             )
-        fed = {}
+        fed: dict[Value, Any] = {}
+        named_sizes: dict[str, tuple[int, Value]] = {}
         for key, data in feeds.items():
             value = self._feedable(key)
             try:
@@ -131,6 +132,8 @@ class Session:
                         "Make it a placeholder to vary it"
                     )
                 fed[value] = _read_feed(value, data)
+                if value.shape.has_names:
+                    _check_named_sizes(value, fed[value].shape, named_sizes)
             except ValidationError as error:
                 raise ValidationError(f"feed for {value.name!r}: {error}") from None
         return fed
@@ -194,4 +197,18 @@ def _read_feed(value: Value, data: Any) -> Any:
     shape = tuple(operand.data.shape)
     if shape != value.shape.dims and not value.shape.is_compatible_with(shape):
         raise ValidationError(f"the data has shape {Shape(shape)}, but must have {value.shape}")
-    return operand.data if operand.device else device.from_numpy(operand.to_array(value.dtype))
+    return operand.data if operand.device else device.upload(operand.to_array(value.dtype))
+
+
+def _check_named_sizes(
+    value: Value, shape: Sequence[int], seen: dict[str, tuple[int, Value]]
+) -> None:
+    """`seen` has the size that each name has had in the feeds so far, and the value that had it."""
+    for name, size in zip(value.shape.named_dims or (), shape, strict=True):
+        if isinstance(name, str):
+            known, source = seen.setdefault(name, (size, value))
+            if size != known:
+                raise ValidationError(
+                    f"the data has shape {Shape(shape)}, but must have {value.shape}, "
+                    f"and {brief(name)} is {known} in the feed for {source.name!r}"
+                )

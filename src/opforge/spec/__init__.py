@@ -8,8 +8,26 @@ from opforge.defs.arg_def import ArgDef
 from opforge.defs.attr_def import AttrDef
 from opforge.spec import args, attrs, syntax
 from opforge.spec.faults import SpecFault
+from opforge.spec.misspellings import respelt
 
-__all__ = ["SpecFault", "parse_arg", "parse_attr"]
+__all__ = ["SpecFault", "correction", "parse", "parse_arg", "parse_attr"]
+
+
+def parse(role: str, text: str) -> AttrDef | ArgDef:
+    """The spec of an "attr", an "input" or an "output"."""
+    record = parse_attr(text) if role == "attr" else parse_arg(text)
+    if role == "output" and record.is_optional:
+        raise SpecFault.at_word("only an input can be optional", text, "?")
+    return record
+
+
+def correction(role: str, text: str) -> str | None:
+    """A valid spec, if the faulty one spells something as other languages do."""
+    meant = respelt(text, is_attr=role == "attr")
+    try:
+        return None if meant == text else str(parse(role, meant))
+    except SpecFault:
+        return None
 
 
 def parse_attr(text: str) -> AttrDef:

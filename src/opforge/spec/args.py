@@ -5,14 +5,14 @@ from __future__ import annotations
 from opforge.data import dtypes
 from opforge.defs import naming
 from opforge.defs.arg_def import ArgDef
-from opforge.defs.patterns import ANY_SIZE, BATCH, Arithmetic, Dim, Pattern
+from opforge.defs.patterns import ANY_SIZE, BATCH, FUNCTIONS, Arithmetic, Dim, Pattern
 from opforge.spec import scalars
 from opforge.spec.syntax import Syntax
 from opforge.support.messages import suggest
 
 
 def read_arg(syntax: Syntax) -> ArgDef:
-    name, *wrappers, arg_type = syntax.children
+    name, *wrappers, arg_type, question_mark = syntax.children
     if fault := naming.arg_name_fault(name.text):
         raise name.fault(fault)
     for wrapper in wrappers:
@@ -29,6 +29,7 @@ def read_arg(syntax: Syntax) -> ArgDef:
         number_attr=number and number.text,
         is_ref=bool(wrappers),
         pattern=pattern and _read_pattern(pattern),
+        is_optional=bool(question_mark),
     )
 
 
@@ -45,16 +46,25 @@ def _read_dim(syntax: Syntax) -> Dim:
         if size >= 2**63:
             raise syntax.fault("a size must fit an int64")
         return size
-    if syntax.kind != "arithmetic":
+    if not syntax.children:
         if syntax.text == "None":
             raise syntax.fault("write '_' for a size that may be anything")
         _check_length(syntax)
         return syntax.text
-    left, symbol, right = syntax.children
+    left, symbol, right = syntax.children if syntax.kind == "arithmetic" else _infix(syntax)
     for operand in (left, right):
         if operand.text == ANY_SIZE:
             raise operand.fault("'_' stands for a whole size, and cannot be calculated with")
     return Arithmetic(_read_dim(left), symbol.text, _read_dim(right))
+
+
+def _infix(function: Syntax) -> tuple[Syntax, Syntax, Syntax]:
+    name, *operands = function.children
+    if name.text not in FUNCTIONS:
+        raise name.fault(f"a size may use only the functions {' and '.join(FUNCTIONS)}")
+    if len(operands) != 2:
+        raise name.fault(f"{name.text} takes two sizes. Nest it for more")
+    return operands[0], name, operands[1]
 
 
 def _check_length(word: Syntax) -> None:

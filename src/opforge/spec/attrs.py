@@ -33,6 +33,8 @@ def read_attr(syntax: Syntax) -> AttrDef:
         attr = _read_list(name.text, head, bounds)
     else:
         attr = _read_element(name.text, head, bounds)
+    if default and default.text == "None":
+        return evolve(attr, is_optional=True)
     return evolve(attr, default=_read_default(attr, default)) if default else attr
 
 

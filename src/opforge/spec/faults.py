@@ -27,7 +27,7 @@ class SpecFault(SpecError):
             found = re.compile(pattern).search(text, text.index(":"))
         return SpecFault(problem, *(found.span() if found else (0, len(text))))
 
-    def explain(self, heading: str, text: str) -> SpecError:
+    def explain(self, heading: str, text: str, correction: str | None = None) -> SpecError:
         """The error for users, with a caret under the fault."""
         start = min(self.start, len(text.rstrip()))
         before = text[:start].rpartition("\n")[2]
@@ -39,7 +39,8 @@ class SpecFault(SpecError):
         before, rest = _visible(before), _visible(rest)
         carets = "^" * max(1, _width(rest[: self.end - start]))
         line = (before + rest).rstrip()
-        return SpecError(f"{heading}\n    {line}\n    {' ' * _width(before)}{carets}\n{self}")
+        problem = f'{self}\nDid you mean "{correction}"?' if correction else self
+        return SpecError(f"{heading}\n    {line}\n    {' ' * _width(before)}{carets}\n{problem}")
 
 
 def _visible(text: str) -> str:

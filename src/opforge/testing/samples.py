@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from opforge.binding.signature import inferred_attrs, positional_attrs, signature_of
+from opforge.binding.signature import MISSING, inferred_attrs, positional_attrs, signature_of
 from opforge.core import eager
 from opforge.core.call import Call
-from opforge.core.calling import MISSING, Caller
+from opforge.core.calling import Caller
 from opforge.core.op import Op, Sample
 from opforge.core.operands import Operand
 from opforge.data import literals

@@ -13,9 +13,12 @@ from opforge.binding.matching import match_patterns
 from opforge.binding.rules import Rule
 from opforge.data.arrays import Array
 from opforge.data.shapes import NamedSize, Shape
+from opforge.defs.attr_def import AttrDef
 from opforge.defs.layout import Lengths
+from opforge.defs.naming import parameter_name
 from opforge.defs.op_def import OpDef, Resolved
-from opforge.defs.values import fingerprint
+from opforge.defs.patterns import names_in
+from opforge.defs.values import fingerprint, has_symbols
 from opforge.errors import ValidationError
 from opforge.support.caching import remember
 
@@ -44,6 +47,7 @@ class Binding:
         "inputs",
         "is_complex",
         "is_shared",
+        "is_symbolic",
         "op_def",
         "output_types",
         "outputs",
@@ -58,6 +62,8 @@ class Binding:
         self.attrs, self.input_types, self.output_types, self.inputs, self.outputs = resolved
         self.is_shared = is_shared
         """Whether equal calls get this same object, so that it is worth keeping as a key."""
+        self.is_symbolic = not is_shared and any(map(has_symbols, self.attrs.values()))
+        """Whether a compiler holds an attr as a symbol. Each real run is then bound anew."""
         args = [arg for _, arg in self.inputs.slots]
         wanted = {name for rule in rules for name in rule.value_inputs}
         self.value_inputs = tuple(i for i, arg in enumerate(args) if arg.name in wanted)
@@ -133,6 +139,8 @@ class Binder:
         )
         self.reads_values = any(rule.value_inputs for rule in rules)
         """Whether a rule asks for the value of an input."""
+        self.varying = _varying_attrs(op_def, rules)
+        """The numbers that binding only checks against their bounds, such as a learning rate."""
         self._bindings: dict[Hashable, Binding] = {}
 
     def bind(
@@ -151,9 +159,21 @@ class Binder:
         binding = self._bindings.get(key)
         if binding is None:
             resolved = inference.resolve(self.op_def, types, lengths, attrs)
-            for check in self.attr_checks:
-                check.check_attrs(resolved.attrs)
             binding = Binding(self.op_def, resolved, self._shape_rules, is_shared=key is not None)
+            for check in () if binding.is_symbolic else self.attr_checks:
+                check.check_attrs(resolved.attrs)
             if binding.is_shared:
                 binding = remember(self._bindings, key, binding)
         return binding
+
+
+def _varying_attrs(op_def: OpDef, rules: Sequence[Rule]) -> list[AttrDef]:
+    patterns = [arg.pattern or () for arg in (*op_def.inputs, *op_def.outputs)]
+    sizes = {name for pattern in patterns for name in names_in(*pattern)}
+    in_rules = {keyword for rule in rules for keyword in rule.keywords}
+    return [
+        attr
+        for attr in op_def.attrs
+        if attr.type in ("int", "float") and attr.name in op_def.free_attrs
+        if attr.name not in sizes and parameter_name(attr.name) not in in_rules
+    ]

@@ -21,6 +21,7 @@ from opforge.data import arrays
 from opforge.data.arrays import Array
 from opforge.data.dtypes import DType
 from opforge.data.tensor import unwrap
+from opforge.defs.layout import Lengths
 from opforge.errors import ValidationError, blaming
 
 
@@ -28,7 +29,7 @@ class _Task(NamedTuple):
     """What a worker runs. It is an ordinary call, so it checks each chunk as it really is."""
 
     op: Op
-    lengths: tuple[int | None, ...]
+    lengths: Lengths
     attrs: Mapping[str, Any]
     label: str
 

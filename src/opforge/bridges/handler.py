@@ -20,8 +20,11 @@ from opforge.core.op import Op
 from opforge.core.operands import Operand
 from opforge.data.arrays import Array
 from opforge.data.dtypes import INT64, DType
+from opforge.data.handles import Handle
 from opforge.data.libraries import CPU
 from opforge.data.shapes import Shape
+from opforge.data.symbols import is_symbol
+from opforge.defs.op_def import OpDef
 from opforge.errors import ValidationError
 from opforge.support import trees
 
@@ -59,11 +62,15 @@ class FrameworkHandler(Handler):
         return op.memo[self, label]  # type: ignore[no-any-return]
 
     def bind(self, call: Call) -> BoundCall:
-        attrs = {
-            name: trees.map_leaves(functools.partial(self._read_attr, name), value)
-            for name, value in call.attrs.items()
-        }
-        return super().bind(call._replace(attrs=attrs))
+        op_def = call.op.op_def
+        attrs = {name: self.plain_attr(op_def, name, value) for name, value in call.attrs.items()}
+        bound = super().bind(call._replace(attrs=attrs))
+        if bound.binding.has_handles:
+            self._refuse_handles(bound.binding)
+        return bound
+
+    def plain_attr(self, op_def: OpDef, name: str, value: Any) -> Any:
+        return trees.map_leaves(functools.partial(self._read_attr, op_def, name), value)
 
     def type_of(self, value: Any) -> InputType:
         if handler_of(value) is self:
@@ -111,7 +118,23 @@ class FrameworkHandler(Handler):
     def __reduce__(self) -> str:
         return "HANDLER"
 
-    def _read_attr(self, name: str, value: Any) -> Any:
+    def _refuse_handles(self, binding: Binding) -> None:
+        names = [f"input {name}" for name in binding.inputs.names]
+        names += [f"output {name}" for name in binding.outputs.names]
+        for name, dtype in zip(names, binding.input_types + binding.output_types, strict=True):
+            if dtype.kind == "opaque":
+                raise ValidationError(
+                    f"{name} is a Handle, of type {dtype}, which cannot be mixed with {self.title}"
+                )
+
+    def _read_attr(self, op_def: OpDef, name: str, value: Any) -> Any:
+        is_free = name in op_def.free_attrs and op_def.attr(name).kind in ("int", "shape")
+        if is_free and is_symbol(value):
+            return value  # so that one compiled program serves all its values
+        if isinstance(value, Handle):
+            raise ValidationError(
+                f"attr {name} is a Handle, which cannot be mixed with {self.title}"
+            )
         if handler_of(value) is not self:
             return self.plain_value(value)
         raise ValidationError(

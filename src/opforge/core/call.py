@@ -51,6 +51,11 @@ class BoundCall(NamedTuple):
         """Whether a compiler must not drop, merge or reorder the call."""
         return self.binding.op_def.has_effects
 
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether what is prepared for the call is worth keeping."""
+        return self.binding.is_shared and self.name is None
+
     def output_shapes(self, dims: Sequence[Dims], data_sizes: Any = ()) -> tuple[Shape, ...]:
         with blaming(self.op.name):
             return self.binding.output_shapes(tuple(dims), self.constants, data_sizes)

@@ -135,7 +135,11 @@ class Derivative:
 
     def _through(self, gradient_op: Op, call: BoundCall, values: Row, needs: Row) -> list[Any]:
         key = gradient_op, call.binding, tuple(needs)
-        packed = self._packed.get(key) or remember(self._packed, key, gradient_rules.pack(*key))
+        packed = self._packed.get(key)
+        if packed is None:
+            packed = gradient_rules.pack(*key)
+            if not call.binding.is_symbolic:
+                remember(self._packed, key, packed)
         found = packed.binding.outputs.unpack(handlers.repeat(packed, values))
         return [gradient if need else None for gradient, need in zip(found, needs, strict=True)]
 

@@ -21,6 +21,8 @@ from opforge.data.dtypes import DType
 from opforge.data.libraries import Library
 from opforge.data.shapes import Shape
 from opforge.defs.layout import Layout
+from opforge.defs.op_def import OpDef
+from opforge.dispatch.launcher import AttrReaders
 from opforge.errors import OpForgeError, ValidationError
 from opforge.support.caching import ByType, remember
 from opforge.support.scope import active_scope
@@ -56,6 +58,16 @@ class Handler(ABC):
     @abstractmethod
     def prepare(self, call: BoundCall, inputs: Sequence[Any]) -> Prepared:
         """A function that makes the call, on these inputs or on any with the same keys."""
+
+    def prepare_varying(
+        self, call: BoundCall, inputs: Sequence[Any], attrs: AttrReaders, by_value: Prepared
+    ) -> Prepared:
+        """The same for any values of `attrs`, which follow the inputs. `by_value` is one way."""
+        return by_value
+
+    def plain_attr(self, op_def: OpDef, name: str, value: Any) -> Any:
+        """An attr's value as binding takes it, if it came in a framework's own spelling."""
+        return value
 
     def key_function(self, cls: type) -> KeyFunction:
         """It gives all about a value of this class that `bind` and `prepare` rely on."""
@@ -114,7 +126,7 @@ def prepare(call: Call, key: Hashable = None, handler: Handler | None = None) ->
     table, handler = call.op.kernel_table, handler or choose(call.inputs)
     bound = handler.bind(call)
     prepared = handler.prepare(bound, call.inputs)
-    if key is not None and bound.binding.is_shared and call.name is None:
+    if key is not None and bound.is_repeatable:
         remember(table.prepared, key, prepared)
     return prepared
 

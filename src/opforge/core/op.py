@@ -192,7 +192,7 @@ class Op(Builder):
             if self.decomposed:
                 check_replaceable("a decomposition", self.decomposed.origin, origin, replace)
             self.derivative = evolve(self.derivative, decomposition=decomposed)
-            self._table = KernelTable(op_def, self.kernels)  # retires what ran the one before
+            self._table = self.kernel_table.renewed()  # retires what ran the one before
         return function
 
     def sample(self, *args: Any, **keywords: Any) -> Self:

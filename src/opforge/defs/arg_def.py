@@ -50,6 +50,10 @@ class ArgDef(Record):
         if self.number_attr is None or isinstance(types, tuple):
             return types
         length: int = attrs[self.number_attr]
+        if type(length) is not int:
+            raise ValidationError(
+                f"attr {self.number_attr} is a symbol, but is the length of a list"
+            )
         if length > MAX_LIST_LENGTH:
             raise ValidationError(
                 f"attr {self.number_attr} is {length}, "

@@ -8,6 +8,7 @@ from attrs import astuple, field, frozen
 
 from opforge.data import dtypes
 from opforge.data.dtypes import DType
+from opforge.data.symbols import is_symbol
 from opforge.defs import values
 from opforge.defs.bounds import UNBOUNDED, Bound, Bounds
 from opforge.defs.printing import format_choices, format_value
@@ -69,6 +70,8 @@ class AttrDef:
 
     def convert_element(self, value: object, subject: str) -> Any:
         element = values.convert(self.kind, value, subject)
+        if self.allowed is None and is_symbol(element):
+            return element  # its real value is checked on each run of the compiled program
         if self.allowed is not None and element not in self.allowed:
             hint = suggest(element, self.allowed) if self.kind == "string" else ""
             rule = f"one of {listing(map(brief, self.allowed))}{hint}"

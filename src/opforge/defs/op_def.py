@@ -82,6 +82,12 @@ class OpDef:
         return self.inferred_attrs - always | {attr.name for attr in self.attrs if attr.is_optional}
 
     @cached_property
+    def free_attrs(self) -> frozenset[str]:
+        """Those that are no choice from a set, and decide neither a dtype nor a list's length."""
+        decisive = _attrs_of((*self.inputs, *self.outputs))
+        return frozenset(a.name for a in self.attrs if not a.allowed and a.name not in decisive)
+
+    @cached_property
     def data_sizes(self) -> tuple[str, ...]:
         """The names in the outputs' patterns, such as `_k`, whose values depend on the data."""
         return data_sizes(self.inputs, self.outputs)

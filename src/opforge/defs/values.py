@@ -14,6 +14,7 @@ from opforge.data.arrays import Array
 from opforge.data.dtypes import DType, as_dtype
 from opforge.data.handles import Handle
 from opforge.data.shapes import Shape, is_integer
+from opforge.data.symbols import is_symbol
 from opforge.data.tensor import Tensor, unwrap
 from opforge.errors import FormatError, ValidationError
 from opforge.support.messages import brief
@@ -41,6 +42,12 @@ def fingerprint(value: Any, max_bytes: float = math.inf) -> object:
         content = tuple(array.flat) if array.dtype.hasobject else array.tobytes()
         return kind, array.dtype, array.shape, content
     raise TypeError(f"{kind.__name__} has no fingerprint")
+
+
+def has_symbols(value: Any) -> bool:
+    """Whether a compiler holds a converted value, or part of it, as a symbol."""
+    items = value.dims or () if isinstance(value, Shape) else value
+    return any(map(has_symbols, items)) if isinstance(items, tuple) else is_symbol(value)
 
 
 def freeze(value: Any) -> Any:
@@ -107,7 +114,7 @@ def _string(value: Any) -> str | None:
 
 
 def _int(value: Any) -> int | None:
-    return int(value) if is_integer(value) else None
+    return int(value) if is_integer(value) else value if is_symbol(value) else None
 
 
 def _float(value: Any) -> float | None:

@@ -41,13 +41,17 @@ class Constraints:
             if not all(value in choices for value in _as_tuple(attrs[name]))
         ]
 
+    def narrowing(self, op_def: OpDef) -> dict[str, frozenset[Any]]:
+        """The choices, but for those that allow every value that their attr can have."""
+        sets = {name: frozenset(choices) for name, choices in self.choices.items()}
+        return {name: x for name, x in sets.items() if x != frozenset(_possible(op_def, name))}
+
     def within(self, other: Constraints, op_def: OpDef) -> bool:
         """Whether every call that meets these constraints meets the other's too."""
-        for name, theirs in other.choices.items():
-            ours = self.choices.get(name) or _possible(op_def, name)
-            if ours is None or not set(ours) <= set(theirs):
-                return False
-        return True
+        return all(
+            name in self.choices and theirs.issuperset(self.choices[name])
+            for name, theirs in other.narrowing(op_def).items()
+        )
 
     def describe(self, op_def: OpDef) -> str:
         parts = [f"{name} in {format_choices(choices)}" for name, choices in self.choices.items()]
@@ -55,10 +59,10 @@ class Constraints:
         return ", ".join(parts or free) or "any attrs"
 
 
-def _possible(op_def: OpDef, name: str) -> tuple[Any, ...] | None:
-    """Every value that an attr can have, or None if they cannot be listed."""
+def _possible(op_def: OpDef, name: str) -> tuple[Any, ...]:
+    """Every value that an attr can have, or none if they cannot be listed."""
     attr = op_def.attr(name)
-    values = (False, True) if attr.kind == "bool" else attr.allowed
+    values = (False, True) if attr.kind == "bool" else attr.allowed or ()
     return (*values, None) if values and name in op_def.nullable_attrs else values
 
 

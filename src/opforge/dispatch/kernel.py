@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from types import FunctionType
 from typing import Any
 
@@ -51,12 +51,10 @@ class KernelOptions:
         device = device_name(device)
         return KernelOptions(device, label or "", int(priority), constraints, bool(host_outputs))
 
-    def is_same(self, other: KernelOptions, op_def: OpDef) -> bool:
-        return (
-            (self.device, self.label, self.priority) == (other.device, other.label, other.priority)
-            and self.constraints.within(other.constraints, op_def)
-            and other.constraints.within(self.constraints, op_def)
-        )
+    def key(self, op_def: OpDef) -> Hashable:
+        """It is equal for kernels that fit the same calls equally well."""
+        narrowing = frozenset(self.constraints.narrowing(op_def).items())
+        return self.device, self.label, self.priority, narrowing
 
     def describe(self, op_def: OpDef) -> str:
         label = [f"label {self.label!r}"] if self.label else []
@@ -94,13 +92,10 @@ class Kernel:
     def is_class(self) -> bool:
         return isinstance(self.implementation, type)
 
-    def is_redefined_by(self, other: Kernel) -> bool:
-        """Whether a module gave the name of this kernel to other code."""
-        ours, theirs = (
-            getattr(k.implementation, "__code__", k.implementation) for k in (self, other)
-        )
-        is_named = self.name == other.name and self.name not in ("_", "<lambda>")
-        return is_named and ours is not theirs and self.origin.is_same_module(other.origin)
+    @property
+    def code(self) -> object:
+        """The same for all the functions that one `def` makes."""
+        return getattr(self.implementation, "__code__", self.implementation)
 
     def instantiate(self, binding: Binding, device: Library) -> Callable[..., Any]:
         """A function of the inputs alone."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from opforge.binding.binder import Binding
@@ -10,43 +10,43 @@ from opforge.data.libraries import Library
 from opforge.defs.op_def import OpDef
 from opforge.dispatch.kernel import Kernel
 from opforge.dispatch.launcher import Launcher
+from opforge.dispatch.roster import Roster
 from opforge.dispatch.selection import miss, select
-from opforge.errors import check_replaceable
 from opforge.support.caching import remember
 
 
 class KernelTable:
-    """The kernels never change. Registering makes a new table, which retires these caches."""
+    """What has been decided from the kernels. Registering makes a new table, which retires it."""
 
-    __slots__ = ("_launchers", "_selected", "kernels", "op_def", "prepared")
+    __slots__ = ("_kernels", "_launchers", "_roster", "_selected", "op_def", "prepared")
 
-    def __init__(self, op_def: OpDef, kernels: tuple[Kernel, ...] = ()) -> None:
-        self.op_def, self.kernels = op_def, kernels
+    def __init__(self, op_def: OpDef, roster: Roster | None = None) -> None:
+        self.op_def, self._roster = op_def, roster or Roster(op_def)
+        self._kernels: tuple[Kernel, ...] | None = None
         self._selected: dict[Hashable, Kernel] = {}
         self._launchers: dict[Hashable, Launcher] = {}
         self.prepared: dict[Hashable, Callable[..., Any]] = {}
         """From the key of a call's arguments to the function that a handler made for it."""
 
-    def with_kernel(self, kernel: Kernel, replace: bool) -> KernelTable:
-        kept = [old for old in self.kernels if not self._gives_way(old, kernel, replace)]
-        return KernelTable(self.op_def, (*kept, kernel))
+    @property
+    def kernels(self) -> tuple[Kernel, ...]:
+        if self._kernels is None:  # not before, or registering n kernels would make n copies
+            self._kernels = self._roster.kernels()
+        return self._kernels
 
-    def _gives_way(self, old: Kernel, new: Kernel, replace: bool) -> bool:
-        """Whether `new` is a new definition of `old`, and not a second kernel beside it."""
-        op_def, options = self.op_def, new.options
-        # Further down the same file is the same run. Anywhere else in a module is a new one.
-        before, now = old.origin.location, new.origin.location
-        is_same_run = before.file == now.file and before.line < now.line
-        if options.is_same(old.options, op_def):
-            what = f"a {options.device} kernel for {options.describe(op_def)}"
-            check_replaceable(what, old.origin, new.origin, replace)
-            return replace or old.name == new.name or not is_same_run
-        # An edited cell may widen a kernel, whose old self would then outrank it.
-        return (
-            old.is_redefined_by(new)
-            and (old.options.device, old.options.label) == (options.device, options.label)
-            and old.options.constraints.within(options.constraints, op_def)
-            and not is_same_run
+    def with_kernel(self, kernel: Kernel, replace: bool) -> KernelTable:
+        self._roster.add(kernel, replace)
+        return self.renewed()
+
+    def renewed(self) -> KernelTable:
+        return KernelTable(self.op_def, self._roster)
+
+    def passes_on(self, attrs: Iterable[str]) -> bool:
+        """Whether these attrs' values neither choose a kernel nor go into making one."""
+        names = set(attrs)
+        return all(
+            not kernel.is_class and names.isdisjoint(kernel.options.constraints.choices)
+            for kernel in self.kernels
         )
 
     def select(self, binding: Binding, device: Library, label: str) -> Kernel:

@@ -23,7 +23,7 @@ def prepare(kernel, contract, sharing, readers, protectors, dtypes, finish):
     [{readers}], [{protectors}], [{dtypes}] = readers, protectors, dtypes
     known, latest = {{}}, [NOTHING] * {expected_count}
 
-    def launch({args}):
+    def launch({parameters}):
         nonlocal latest
         {read}
         {expected} = latest  # comparing with it is quicker than hashing
@@ -59,9 +59,16 @@ class Arg(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def unrolled(args: tuple[Arg, ...], outputs: int | None, detaches: bool) -> Callable[..., Function]:
-    """The template's `prepare`. With None for the number of `outputs`, all are checked in full."""
-    read, key, protect, views, arrays = [], [], [], [], []
+def unrolled(
+    args: tuple[Arg, ...], keywords: tuple[str, ...], outputs: int | None, detaches: bool
+) -> Callable[..., Function]:
+    """The template's `prepare`. With None for the number of `outputs`, all are checked in full.
+
+    `keywords` has an item for each attr that follows the args: empty if the kernel ignores it.
+    """
+    attrs = dict(enumerate(keywords, len(args)))
+    read = [f"x{i} = read{i}(x{i})" for i in attrs]
+    key, protect, views, arrays = [], [], [], []
     for i, arg in enumerate(args):
         if arg.length == ABSENT:
             views.append("None")
@@ -82,10 +89,12 @@ def unrolled(args: tuple[Arg, ...], outputs: int | None, detaches: bool) -> Call
             protect.append(f"{x}_view = {x if arg.is_ref else view}")
         views.append(f"x{i}_view" if arg.length is None else f"[{each('{}_view', names)}]")
         arrays += names
+    views += [f"{keyword}=x{i}" for i, keyword in attrs.items() if keyword]
     expected = [*(f"key{i}" for i in range(len(key))), "shapes", "dims"]
     source = _TEMPLATE.format(
         args=each("x{}", range(len(args))),
-        readers=each("read{}", range(len(args))),
+        parameters=each("x{}", range(len(args) + len(attrs))),
+        readers=each("read{}", range(len(args) + len(attrs))),
         protectors=each("protect{}", range(len(args))),
         dtypes=each("dtype{}", range(outputs or 0)) or "*_",
         read="; ".join(read),

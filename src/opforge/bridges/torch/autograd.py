@@ -43,7 +43,7 @@ def record(overload: Any, schema: Schema, keys: Any, args: Sequence[Any]) -> Any
     if not (varying and any(map(binding.differentiable_inputs.__getitem__, varying))):
         return result
     with private.at_one_level() if is_transforming() else nullcontext():
-        return binding.outputs.pack(_attach((call, binding.outputs.unpack(result)), *inputs))
+        return schema.result(call, _attach((call, binding.outputs.unpack(result)), *inputs))
 
 
 def _require_dense(call: BoundCall, inputs: Sequence[torch.Tensor]) -> None:

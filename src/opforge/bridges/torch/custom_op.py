@@ -68,30 +68,30 @@ class TorchOp(CustomOpDef):
     def compute(self, *args: Any) -> Any:
         call, inputs = self.schema.read(args)
         if (gpu := cuda.gpu_of(inputs)) and cuda.has_kernel(call):
-            return call.binding.outputs.pack(cuda.compute(call, inputs, gpu))
+            return self.schema.result(call, cuda.compute(call, inputs, gpu))
         outputs = list(map(from_array, call.compute(list(map(to_array, inputs)))))
         if elsewhere := [tensor.device for tensor in inputs if not tensor.is_cpu]:
             outputs = [output.to(elsewhere[0]) for output in outputs]
-        return call.binding.outputs.pack(outputs)
+        return self.schema.result(call, outputs)
 
     def infer(self, *args: Any) -> Any:
         if torch.compiler.is_exporting():
             self.definition.keep_for_programs()
         call, inputs = self.schema.read(args)
         dims = [tuple(tensor.shape) for tensor in inputs]
-        return call.binding.outputs.pack(fakes.outputs_of(call, inputs, dims))
+        return self.schema.result(call, fakes.outputs_of(call, inputs, dims))
 
     def map(self, info: Any, in_dims: Sequence[Any], *args: Any) -> tuple[Any, Any]:
         call, inputs = self.schema.read(args)
-        axes = call.binding.inputs.spread(in_dims[: len(call.binding.inputs.args)])
+        count = len(call.binding.inputs.args)  # PyTorch drops those at the end that are None
+        axes = call.binding.inputs.spread([*in_dims, *[None] * count][:count])
         if batching.maps_in_one_call(call, axes):
             folded, out_axes = batching.fold(call, inputs, axes, torch.movedim)
             outputs = self.launch(call, folded)
         else:
             outputs = self._loop(call, inputs, axes, info.batch_size)
             out_axes = [0] * len(outputs)
-        binding = call.binding
-        return binding.outputs.pack(outputs), binding.outputs.pack(out_axes)
+        return self.schema.result(call, outputs), self.schema.result(call, out_axes)
 
     def _loop(
         self, call: BoundCall, inputs: Sequence[Any], axes: Sequence[int | None], size: int

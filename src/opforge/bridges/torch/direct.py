@@ -28,6 +28,7 @@ from opforge.core import results
 from opforge.core.call import BoundCall
 from opforge.core.handlers import Prepared
 from opforge.data.libraries import CPU
+from opforge.dispatch.launcher import AttrReaders
 from opforge.errors import DispatchError, OpForgeError
 from opforge.support.codegen import Function
 
@@ -43,7 +44,7 @@ def is_plain(value: Any) -> bool:
 
 
 def prepare(
-    native: TorchOp, call: BoundCall, inputs: Sequence[Any], dispatch: Prepared
+    native: TorchOp, call: BoundCall, inputs: Sequence[Any], attrs: AttrReaders, dispatch: Prepared
 ) -> Prepared:
     """For plain inputs. A call that anything in PyTorch is waiting for goes to `dispatch`."""
     binding = call.binding
@@ -53,8 +54,8 @@ def prepare(
         launcher = call.op.launcher(binding, CPU, call.label)
     except DispatchError:  # PyTorch may have a kernel, or need none
         return dispatch
-    readers = list(map(_reader, binding.inputs.group(inputs)))
-    compute = launcher.prepare("nothing", readers, _finisher(call))
+    readers = [None if arg is None else _reader(arg) for arg in binding.inputs.group(inputs)]
+    compute = launcher.prepare("nothing", readers, _finisher(call), attrs)
     requires_grad = any(tensor.requires_grad for tensor in inputs)
     has_other_kernels = native.definition.has_other_kernels
 

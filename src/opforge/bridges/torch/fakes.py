@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import torch
@@ -12,21 +11,25 @@ from opforge.bridges.handler import unknown_shape
 from opforge.bridges.torch.tensors import are_traced, torch_type
 from opforge.core.call import BoundCall
 from opforge.data.shapes import Shape
-from opforge.errors import ValidationError
+from opforge.errors import ValidationError, blaming
+from opforge.support import trees
 
 
 def outputs_of(
     call: BoundCall, inputs: Sequence[torch.Tensor], dims: Sequence[tuple[Any, ...]]
 ) -> list[torch.Tensor]:
-    sizes = []
-    for position, shape in enumerate(_infer(call, dims)):
+    shapes = _infer(call, dims)
+    for position, shape in enumerate(shapes):
         # Only a compiler has symbols for sizes that depend on the data.
         if not shape.is_known and (shape.rank is None or (inputs and not are_traced(inputs))):
             raise unknown_shape(call, position, shape, "PyTorch needs shapes before the op runs")
-        sizes.append(
-            [torch.library.get_ctx().new_dynamic_size() if n is None else n for n in shape]
-        )
-    return _empty(call, inputs, sizes)
+    if shared := call.op.op_def.data_sizes:
+        shapes = _infer(call, dims, tuple([_new_size() for _ in shared]))
+    return _empty(call, inputs, [[_new_size() if n is None else n for n in x] for x in shapes])
+
+
+def _new_size() -> Any:
+    return torch.library.get_ctx().new_dynamic_size()
 
 
 def no_outputs(
@@ -51,14 +54,31 @@ def _empty(
     ]
 
 
-def _infer(call: BoundCall, dims: Sequence[tuple[Any, ...]]) -> tuple[Shape, ...]:
+def _infer(call: BoundCall, dims: Sequence[tuple[Any, ...]], data_sizes: Any = ()) -> list[Shape]:
     """Patterns and shape functions calculate with the symbols, and each comparison is guarded."""
-    usable = [tuple(None if _depends_on_data(n) else n for n in shape) for shape in dims]
-    with suppress(ValidationError):
-        return call.output_shapes(usable)
-    # The call is wrong, and is best described in numbers. Or a shape function needs real ints,
-    # and the program is then compiled for these sizes alone.
-    return call.output_shapes([tuple(n if n is None else int(n) for n in row) for row in usable])
+    # A size that depends on the data goes by its name instead.
+    named = {str(n): n for shape in dims for n in shape if _depends_on_data(n)}
+    usable = [tuple(str(n) if _depends_on_data(n) else n for n in shape) for shape in dims]
+    try:
+        shapes = call.output_shapes(usable, data_sizes)
+    except ValidationError:
+        # The call is wrong, and is best described in numbers. Or a shape function needs real ints,
+        # and the program is then compiled for these sizes alone.
+        usable = [tuple(n if type(n) is str else int(n) for n in row) for row in usable]
+        shapes = _with_real_attrs(call).output_shapes(usable, data_sizes)
+    rows = (shape.named_dims for shape in shapes)
+    return [Shape(x and [named.get(n) if type(n) is str else n for n in x]) for x in rows]
+
+
+def _with_real_attrs(call: BoundCall) -> BoundCall:
+    binding = call.binding
+    if not binding.is_symbolic:
+        return call
+    attrs = {k: x.dims if isinstance(x, Shape) else x for k, x in binding.attrs.items()}
+    attrs = trees.map_leaves(lambda x: int(x) if isinstance(x, torch.SymInt) else x, attrs)
+    with blaming(call.op.name):
+        real = call.op.binder.bind(binding.input_types, binding.inputs.lengths, attrs)
+    return call._replace(binding=real)
 
 
 def _depends_on_data(size: Any) -> bool:

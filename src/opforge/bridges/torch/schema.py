@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -17,12 +18,15 @@ from opforge.core.op import Op
 from opforge.data.shapes import Shape
 from opforge.defs.attr_def import AttrDef
 from opforge.defs.dicts import value_from_dict, value_to_dict
+from opforge.defs.layout import Layout, Lengths
 from opforge.defs.naming import parameter_name
 from opforge.defs.op_def import OpDef
+from opforge.defs.values import has_symbols
 from opforge.errors import blaming
 from opforge.support.caching import remember
 
 _UNKNOWN_RANK = [-2]
+_NUMBERS = {"int": "SymInt", "float": "float", "bool": "bool"}
 
 
 class _Coding(NamedTuple):
@@ -37,13 +41,17 @@ def _encode_shape(shape: Shape) -> list[int]:
     return _UNKNOWN_RANK if shape.rank is None else [-1 if n is None else n for n in shape]
 
 
+def _decode_shape(dims: list[Any]) -> list[Any] | None:
+    return None if not has_symbols(tuple(dims)) and dims == _UNKNOWN_RANK else dims
+
+
 _CODINGS = {
-    **{kind: _Coding(kind) for kind in ("int", "float", "bool")},
-    **{f"list({kind})": _Coding(f"{kind}[]", list) for kind in ("int", "float", "bool")},
+    **{kind: _Coding(name) for kind, name in _NUMBERS.items()},
+    **{f"list({kind})": _Coding(f"{name}[]", list) for kind, name in _NUMBERS.items()},
     "string": _Coding("str"),
     "list(string)": _Coding("str[]", list),
     "type": _Coding("ScalarType", torch_type, own_type),
-    "shape": _Coding("int[]", _encode_shape, lambda dims: None if dims == _UNKNOWN_RANK else dims),
+    "shape": _Coding("SymInt[]", _encode_shape, _decode_shape),
 }
 _AS_JSON = _Coding(
     "str",
@@ -57,6 +65,9 @@ class Schema:
 
     An attr with a default has the default None here. PyTorch drops an argument that equals its
     default, and would take -0.0 for 0.0.
+
+    An optional list is a `Tensor?[]`, which is `[None]` when it is absent. The dispatcher does not
+    look inside a `Tensor[]?`, so autograd could miss the call.
     """
 
     def __init__(self, op: Op, label: str) -> None:
@@ -69,51 +80,77 @@ class Schema:
         self._decoded: dict[Hashable, BoundCall] = {}
 
     def __str__(self) -> str:
-        op_def, arguments = self._op_def, []
+        op_def = self._op_def
+        arguments: list[tuple[str, bool]] = []  # each with whether it may be left out
         for position, arg in enumerate(op_def.inputs):
-            mutation = f"(a{position}!)" if arg.is_ref else ""
-            brackets = "[]" if op_def.is_list(arg) else ""
-            arguments.append(f"Tensor{mutation}{brackets} {parameter_name(arg.name)}")
+            mutation, mark = f"(a{position}!)" * arg.is_ref, "?" * arg.is_optional
+            is_list = op_def.is_list(arg)
+            text = f"Tensor{mutation}{mark}{'[]' * is_list} {parameter_name(arg.name)}"
+            arguments.append((text, arg.is_optional and not is_list))
         for attr, coding in self._attrs:
-            name = parameter_name(attr.name)
             is_optional = attr.has_default or attr.name in op_def.inferred_attrs
-            arguments.append(
-                f"{coding.type}? {name}=None" if is_optional else f"{coding.type} {name}"
-            )
+            text = f"{coding.type}{'?' * is_optional} {parameter_name(attr.name)}"
+            arguments.append((text, is_optional))
         if self._op.binder.reads_values:
-            arguments.append("str? _constants=None")
-        results = ["Tensor[]" if op_def.is_list(arg) else "Tensor" for arg in op_def.outputs]
+            arguments.append(("str? _constants", True))
+        required = max((i for i, (_, may) in enumerate(arguments) if not may), default=-1)
+        texts = [text + "=None" * (i > required) for i, (text, _) in enumerate(arguments)]
+        results = [
+            "Tensor[]" if op_def.is_list(arg) else "Tensor" + "?" * arg.is_optional
+            for arg in op_def.outputs
+        ]
         returns = results[0] if len(results) == 1 else f"({', '.join(results)})"
-        return f"({', '.join(arguments)}) -> {returns}"
+        return f"({', '.join(texts)}) -> {returns}"
 
     def write(self, call: BoundCall, inputs: Sequence[torch.Tensor]) -> tuple[Any, ...]:
         """The arguments for a call, with every attr spelt out."""
         binding = call.binding
         attrs = self._encoded.get(binding)
         if attrs is None:
-            attrs = tuple(coding.encode(binding.attrs[attr.name]) for attr, coding in self._attrs)
+            pairs = [(binding.attrs[attr.name], coding) for attr, coding in self._attrs]
+            attrs = tuple([None if x is None else coding.encode(x) for x, coding in pairs])
             if binding.is_shared:
                 remember(self._encoded, binding, attrs)
         if call.constants:
             values = [None if value is None else value.tolist() for value in call.constants]
             attrs = (*attrs, json.dumps(values))
-        return (*binding.inputs.group(inputs), *attrs)
+        return (*self._groups(binding.inputs, inputs, absent_list=[None]), *attrs)
+
+    def result(self, call: BoundCall, outputs: Sequence[Any]) -> Any:
+        """What a kernel of PyTorch's returns for this flat row."""
+        layout = call.binding.outputs
+        if not layout.absent:
+            return layout.pack(outputs)
+        groups = self._groups(layout, outputs, absent_list=[])
+        return groups[0] if len(groups) == 1 else tuple(groups)
 
     def read(self, args: Sequence[Any]) -> tuple[BoundCall, list[torch.Tensor]]:
         """The reverse of `write`, for arguments that may have come from anywhere."""
-        layout = self._op_def.input_layout(args)
-        inputs, rest = layout.spread(args[: len(layout.args)]), args[len(layout.args) :]
+        op_def, count = self._op_def, len(self._op_def.inputs)
+        groups, rest = args[:count], args[count:]
+        if not op_def.flat_inputs:
+            given = itertools.zip_longest(op_def.inputs, groups)
+            groups = [_without_gap(x) if arg.is_optional else x for arg, x in given]
+        layout = op_def.input_layout(groups)
+        inputs = layout.spread(groups)
         # Unlike ==, repr tells 0.0 from -0.0, and finds a NaN again.
         key = repr(rest), layout.lengths, *[tensor.dtype for tensor in inputs]
         call = self._decoded.get(key)
         if call is None:
             call = self._decode(inputs, layout.lengths, rest)
-            if len(key[0]) <= MAX_KEY_BYTES:
+            if len(key[0]) <= MAX_KEY_BYTES and not call.binding.is_symbolic:
                 remember(self._decoded, key, call)
         return call, inputs
 
+    def _groups(self, layout: Layout, flat: Sequence[Any], absent_list: Any) -> list[Any]:
+        groups = layout.group(flat)
+        for position, arg in enumerate(layout.args) if layout.absent else ():
+            if groups[position] is None and self._op_def.is_list(arg):
+                groups[position] = absent_list
+        return groups
+
     def _decode(
-        self, inputs: Sequence[torch.Tensor], lengths: tuple[int | None, ...], rest: Sequence[Any]
+        self, inputs: Sequence[torch.Tensor], lengths: Lengths, rest: Sequence[Any]
     ) -> BoundCall:
         with blaming(self._op.name):
             attrs = {
@@ -129,10 +166,14 @@ class Schema:
         return BoundCall(self._op, binding, self._label, constants)
 
 
+def _without_gap(group: Any) -> Any:
+    return None if isinstance(group, list) and len(group) == 1 and group[0] is None else group
+
+
 def _may_go_unseen(attr: AttrDef, op_def: OpDef) -> bool:
-    """Whether an inferred attr is the type of lists alone, which may be empty."""
-    typed = [arg for arg in op_def.inputs if arg.type_attr == attr.name]
-    return bool(typed) and all(arg.number_attr for arg in typed)
+    """Whether all the inputs that show an inferred attr may be absent, or empty lists."""
+    showing = [arg for arg in op_def.inputs if attr.name in arg.attr_names]
+    return all(x.is_optional or (x.number_attr and x.type_attr == attr.name) for x in showing)
 
 
 def _read_constants(binding: Binding, text: str | None = None) -> tuple[Any, ...]:

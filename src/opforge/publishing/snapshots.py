@@ -6,21 +6,35 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from attrs import evolve
-
 from opforge.defs.op_def import OpDef
+from opforge.defs.patterns import Arithmetic
 from opforge.errors import FormatError
+from opforge.publishing.dims import dims_in, extremes_in
 from opforge.support.messages import brief
 
 FORMAT = "opforge-snapshot"
-VERSION = 1
+VERSION = 2
 """Raise this when an earlier release would misread what is written. Keep reading all before."""
 
 
 def dump_snapshot(op_defs: Iterable[OpDef]) -> str:
     """Sorted and without docs, so that the file changes only when an interface does."""
-    ops = [evolve(op_def, doc="").to_dict() for _, op_def in sorted(by_name(op_defs).items())]
-    return json.dumps({"format": FORMAT, "version": VERSION, "ops": ops}, indent=2) + "\n"
+    ordered = [op_def for _, op_def in sorted(by_name(op_defs).items())]
+    version = max(map(_least_version, ordered), default=1)
+    ops = [op_def.without_docs().to_dict() for op_def in ordered]
+    return json.dumps({"format": FORMAT, "version": version, "ops": ops}, indent=2) + "\n"
+
+
+def _least_version(op_def: OpDef) -> int:
+    """A file has the lowest version that can hold its ops, so that earlier releases read it."""
+    is_new = (
+        any(attr.is_optional for attr in op_def.attrs)
+        or any(arg.is_optional for arg in op_def.inputs)
+        or any(isinstance(dim, Arithmetic) for dim in dims_in(op_def.inputs))
+        or extremes_in(op_def.outputs)
+        or op_def.data_sizes
+    )
+    return 2 if is_new else 1
 
 
 def load_snapshot(content: bytes) -> dict[str, OpDef]:

@@ -66,6 +66,15 @@ def test_compat_fails_on_changed_and_removed_ops():
     ]
 
 
+def test_compat_follows_an_optional_input_from_version_to_version():
+    opforge("snapshot", "my_ops.py", "-o", "ops.json")
+    edit('"x: float")', '"x: float").input("bias: float?")')
+    assert opforge("compat", "my_ops.py", "ops.json").exit_code == 0
+    opforge("snapshot", "my_ops.py", "-o", "ops.json")
+    edit('"x: float")', '"x: float").input("bias: float")')
+    assert "input bias is no longer optional" in opforge("compat", "my_ops.py", "ops.json").stdout
+
+
 def test_compat_names_a_damaged_snapshot():
     Path("ops.json").write_text("{")
     result = opforge("compat", "my_ops.py", "ops.json")

@@ -62,6 +62,24 @@ HARMLESS = [
     ("k: {3} | x: half[k]", "k: {3} | x: half[3]"),
     ("N: int <= 1 | x: N * half[_]", "N: int <= 1 | x: N * half[n]"),
     ("| a: half[n]; b: half[n]", "N: int = 2 | parts: N * half[n]"),
+    ("", "k: int = None"),
+    ("k: int", "k: int = None"),
+    ("k: int = None", "k: int = None"),
+    ("| x: half; w: half", "| x: half?; w: half"),
+    ("| x: half?", "| renamed: half?"),
+    ("| x: half[n]", "| x: half[n]; a: half[n]?; b: bool[n + 1]?"),
+    ("| x: half[n]", "B: type; N: int | x: half[n]; more: N * B[4]?"),
+    ("| x: half[n]", "L: list(type) = None | x: half[n]; more: L[4]?"),
+    ("| x: half[n]", "N: int = 2 | x: half[n]; more: N * half[4]?"),
+    ("| a: half; b: half", "N: int = 2 | parts: N * half?"),
+    ("B: type | x: B", "B: type | x: B?"),
+    ("B: type = None | x: B?", "B: type | x: B?"),
+    ("N: int | x: N * half[n]?", "N: int | x: N * half[m]?"),
+    ("| x: half[n]", "n: int = None | x: half[n]"),
+    ("| a: half[n]?; b: half[m]? -> y: half[m]", "| c: half[m]?; d: half[n]? -> y: half[n]"),
+    ("| x: half[n]; w: half[n + 1]", "| x: half[m - 1]; w: half[m]"),
+    ("| x: half[n]; w: half[n + 1]", "| x: half[n]; w: half[_]"),
+    ("| x: half[n, m] -> y: half[min(n, m)]", "| x: half[n, m] -> y: half[n + m - max(m, n)]"),
 ]
 
 
@@ -81,6 +99,20 @@ BREAKING = [
     ("m: list({'a', 'b'})", "m: list({'a', 'c'})", "attr m no longer allows 'b'"),
     ("k: {1, 2}", "k: int >= 2", "attr k no longer allows 1"),
     ("k: {1, 200}", "k: int8", "attr k no longer allows 200"),
+    ("k: int = None", "k: int", "attr k lost its default of None"),
+    ("k: int = None", "k: int = 0", "attr k changed its default from None to 0"),
+    ("k: int = 0", "k: int = None", "attr k changed its default from 0 to None"),
+    ("k: int = None", "k: int >= 1 = None", "attr k was narrowed from int to int >= 1"),
+    ("B: type | x: B?", "B: type = half | x: B?", "attr B changed its default from None to half"),
+    ("", "B: type | x: B? -> y: B", "attr B was added without a default"),
+    ("| x: half?", "| x: half", "input x is no longer optional"),
+    ("| x: half?", "", "the inputs changed from (x: half?) to ()"),
+    ("| a: half?; b: half", "N: int = 2 | parts: N * half?", "input a is no longer optional"),
+    (
+        "| x: half",
+        "N: int = None | x: N * half",
+        "input 'x: half' changed to 'x: N * half', where an old node has N = None",
+    ),
     ("| x: half", "| x: bool", "input 'x: half' changed to 'x: bool'"),
     ("| x: half", "| x: Ref(half)", "input x became a Ref"),
     ("| -> y: Ref(half)", "| -> y: half", "output y is no longer a Ref"),
@@ -151,6 +183,10 @@ def test_narrowed_attrs(old, new):
         ("N: int | x: N * half[_]", "N: int | x: N * half[n]"),
         ("L: list(type) | x: L[_]", "L: list(type) | x: L[n]"),
         ("| x: half[n] -> y: half[_]", "| x: half[n] -> y: half[n - 1]"),
+        ("| x: half[n]; w: half[m]?", "| x: half[n]; w: half[n]?"),
+        ("| x: half[n]; w: half[_]", "| x: half[n]; w: half[n + 1]"),
+        ("| x: half[n]; w: half[n + 1]", "| x: half[n]; w: half[n + 2]"),
+        ("| x: half[n]; w: half[min(n, 500)]", "| x: half[n]; w: half[min(n, 501)]"),
     ],
 )
 def test_tightened_patterns(old, new):
@@ -185,6 +221,73 @@ def test_patterns_that_differ_only_at_large_sizes(old, new):
 
 def test_equal_arithmetic_is_no_change_at_any_size():
     assert changes(*(f"| x: half[n] -> y: half[{d}]" for d in ("n // 64", "n // 8 // 8"))) == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("| x: half; w: half", "| x: half; bias: half?; w: half"),
+        ("| x: half; w: half?", "| x: half; bias: half?; w: half?"),
+        ("| x: half", "| bias: half?; x: half?"),
+        ("| a: half?; b: half?", "| b: half?; a: half?"),
+        ("| x: half", "| x: half; bias: half?; w: half"),
+        ("| x: half", "N: int = 2 | x: N * half?"),
+    ],
+)
+def test_an_optional_input_may_be_added_only_at_the_end(old, new):
+    (message,) = changes(old, new)
+    assert message.startswith("the inputs changed from")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "case"),
+    [
+        ("| x: half[n, 2 * m]; w: half[m]?", "| x: half[n, m]; w: half[m // 2]?", None),
+        ("| x: half[n + 1, n + 1]; w: half[n]?", "| x: half[m, m]; w: half[m - 1]?", "no w"),
+        ("| x: half[2]; w: half[_]?", "| x: half[n]; w: half[n]?", "in w"),
+        ("k: {3} = None | x: half[k]", "k: {3} = None | x: half[3]", "k = None"),
+    ],
+)
+def test_patterns_are_tried_with_and_without_what_is_optional(old, new, case):
+    assert [case in message for message in changes(old, new)] == ([] if case is None else [True])
+
+
+def test_an_attr_that_is_clamped_is_tried_below_zero():
+    (message,) = changes(*(f"k: int | -> y: half[{dim}]" for dim in ("max(k, 0)", "k")))
+    assert "given k = -" in message
+
+
+def sharing(sizes):
+    a, b = sizes.split(", ", 1)
+    return f"| x: half[n, m] -> v: half[{a}]; i: half[{b}]"
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "is_break"),
+    [
+        ("_k, _k", "_j, _j", False),
+        ("_k, _k", "_, _", False),
+        ("_k, _k", "_k, _j", False),
+        ("_k, _k", "n, n", False),
+        ("_k, n", "n, _k", False),
+        ("_k, _k + 1", "_k - 1, _k", False),
+        ("_k, 2 * _k", "_, 2 * n", False),
+        ("_k, _k", "_k, _k + 1", True),
+        ("_k, _k", "2 * _j, _j", True),
+        ("_k, _k", "n, m", True),
+        ("_k, min(_k, 100)", "_k, min(_k, 101)", True),
+    ],
+)
+def test_sizes_that_outputs_share(a, b, is_break):
+    for old, new in (a, b), (b, a):
+        subjects = [message.partition(":")[0] for message in changes(sharing(old), sharing(new))]
+        assert subjects == ["the sizes that outputs share changed"] * is_break
+
+
+def test_docs_never_count():
+    op = of.register_op("My").attr("k: int", doc="A").input("x: half?", doc="B").doc("C")
+    documented, bare = op.output("y: half", doc="D").op_def, declare("k: int | x: half? -> y: half")
+    assert of.breaking_changes(documented, bare) == of.breaking_changes(bare, documented) == []
 
 
 def test_every_change_is_reported():

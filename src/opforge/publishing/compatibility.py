@@ -6,6 +6,8 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from attrs import evolve
+
 from opforge.data import dtypes
 from opforge.data.dtypes import DType
 from opforge.defs.arg_def import ArgDef
@@ -32,9 +34,12 @@ def breaking_changes(old: OpDef, new: OpDef) -> list[str]:
                 f"breaking_changes compares two OpDefs, such as op.op_def, but got {brief(given)}"
             )
     changes = [] if old.name == new.name else [f"op {old.name} was renamed to {new.name}"]
+    old_attrs, new_attrs = _attrs_as_loaded(old), _attrs_as_loaded(new)
     for attr in old.attrs:
-        changes += _attr_changes(attr, new.attrs_by_name.get(attr.name))
-    added = [attr for attr in new.attrs if attr.name not in old.attrs_by_name]
+        now = new_attrs.get(attr.name)
+        # An implied None is lost only when its input changes, which is reported with the inputs.
+        changes += _attr_changes(old_attrs[attr.name] if now and now.has_default else attr, now)
+    added = [attr for attr in new_attrs.values() if attr.name not in old_attrs]
     changes += [f"attr {a.name} was added without a default" for a in added if not a.has_default]
     # An old node lacks the added attrs, so it always has their defaults.
     defaults = {attr.name: attr.default for attr in added if attr.has_default}
@@ -44,7 +49,18 @@ def breaking_changes(old: OpDef, new: OpDef) -> list[str]:
     ]
     if arg_changes or any(_changed_type(attr, new) for attr in old.attrs):
         return changes + arg_changes  # the tensors do not pair up, so neither do their patterns
-    return changes + pattern_changes(old, new, defaults)
+    pairs = zip(_slots(old.inputs, {}), _slots(new.inputs, defaults), strict=False)
+    old_names = {now.arg.name: was.arg.name for was, now in pairs}
+    return changes + pattern_changes(old, new, defaults, old_names)
+
+
+def _attrs_as_loaded(op_def: OpDef) -> dict[str, AttrDef]:
+    """An attr that only optional inputs use is None in a node that lacks it, as if declared so."""
+    implied = op_def.nullable_attrs - {name for arg in op_def.outputs for name in arg.attr_names}
+    return {
+        name: evolve(attr, is_optional=True) if name in implied and not attr.has_default else attr
+        for name, attr in op_def.attrs_by_name.items()
+    }
 
 
 def _changed_type(attr: AttrDef, new: OpDef) -> bool:
@@ -112,25 +128,40 @@ class _Slot(NamedTuple):
     arg: ArgDef
     type: DType | str
     length: str | None
+    is_optional: bool
+    """Whether one gap may take its place. That is not so for a part of an optional list."""
 
 
 def _slots(args: Sequence[ArgDef], defaults: Mapping[str, Any]) -> Iterator[_Slot]:
+    known = {name: value for name, value in defaults.items() if value is not None}
     for arg in args:
-        types = defaults.get(arg.type, arg.type) if isinstance(arg.type, str) else arg.type
+        types = known.get(arg.type, arg.type) if isinstance(arg.type, str) else arg.type
         if isinstance(types, tuple):
-            yield from (_Slot(arg, dtype, None) for dtype in types)
-        elif arg.number_attr and arg.number_attr in defaults:
-            yield from itertools.repeat(_Slot(arg, types, None), defaults[arg.number_attr])
+            yield from (_Slot(arg, x, None, arg.is_optional and len(types) == 1) for x in types)
+        elif arg.number_attr and arg.number_attr in known:
+            count = known[arg.number_attr]
+            yield from itertools.repeat(
+                _Slot(arg, types, None, arg.is_optional and count == 1), count
+            )
         else:
-            yield _Slot(arg, types, arg.number_attr)
+            yield _Slot(arg, types, arg.number_attr, arg.is_optional)
+
+
+def _filled(args: Sequence[ArgDef], defaults: Mapping[str, Any], count: int) -> list[_Slot]:
+    """The slots that a node must fill if it has `count`, as far as one too many."""
+    slots: list[_Slot] = []
+    for arg in args:
+        if not (arg.is_optional and len(slots) == count):
+            slots += itertools.islice(_slots([arg], defaults), count + 1 - len(slots))
+    return slots
 
 
 def _arg_changes(
     role: str, old: Sequence[ArgDef], new: Sequence[ArgDef], defaults: Mapping[str, Any]
 ) -> Iterator[str]:
     before = list(_slots(old, {}))
-    after = list(itertools.islice(_slots(new, defaults), len(before) + 1))
-    if len(before) != len(after):
+    after = _filled(new, defaults, len(before))
+    if len(before) != len(after) or _displaces(before, after, new):
         yield f"the {role}s changed from ({listing(old)}) to ({listing(new)}){_with(new, defaults)}"
         return
     for was, now in zip(before, after, strict=True):
@@ -141,10 +172,25 @@ def _arg_changes(
         elif role == "input":  # a node gives these by position, so their names do not matter
             if now.arg.is_ref and not was.arg.is_ref:
                 yield f"{subject} became a Ref"
+            if was.is_optional and not now.is_optional:
+                yield f"{subject} is no longer optional"
         elif was.arg.name != now.arg.name:
             yield f"{subject} was renamed to {now.arg.name}"
         elif was.arg.is_ref and not now.arg.is_ref:
             yield f"{subject} is no longer a Ref"
+
+
+def _displaces(before: Sequence[_Slot], after: Sequence[_Slot], new: Sequence[ArgDef]) -> bool:
+    """Whether an old tensor would go to another input, though its own is still there.
+
+    `(x, w?)` to `(x, bias?, w?)` would otherwise pass for a renaming and an input at the end.
+    Where no input is optional, names are ignored, as in TensorFlow.
+    """
+    names = {arg.name for arg in new}
+    return any(arg.is_optional for arg in new) and any(
+        was.arg.name != now.arg.name and was.arg.name in names
+        for was, now in zip(before, after, strict=True)
+    )
 
 
 def _with(args: Sequence[ArgDef], defaults: Mapping[str, Any]) -> str:

@@ -12,6 +12,11 @@ My = of.register_op("MyOp").attr("T: type").input("x: T").doc("[bold]Loud\\x1b[2
 @My.kernel(T="float", priority=2)
 def my_kernel(x): ...
 """
+OPTIONAL = r"""
+import opforge as of
+My = of.register_op("My").attr("k: int = None", doc="A limit.")
+My.input("b: float?", doc="[bold]a\x1b[2J\nb").input("x: float")
+"""
 
 
 @pytest.fixture
@@ -37,6 +42,23 @@ def test_show_gives_signature_places_and_kernels(opforge, name):
 def test_list_keeps_docs_as_text(opforge, source):
     _, row = opforge("list", source).stdout.splitlines()
     assert row.split() == ["MyOp", "my_op", "cpu", r"[bold]Loud\x1b[2J[/bold]"]
+
+
+def test_show_gives_optional_arguments_and_their_docs(opforge, tmp_path):
+    (tmp_path / "browsed.py").write_text(OPTIONAL)
+    assert opforge("show", "My", "--ops", "browsed.py").stdout.splitlines()[:11] == [
+        "My(b=None, x=<required>, k=None, *, name=None)",
+        "",
+        "Inputs:",
+        "    b: float?",
+        r"        [bold]a\x1b[2J",
+        "        b",
+        "    x: float",
+        "",
+        "Attrs:",
+        "    k: int = None",
+        "        A limit.",
+    ]
 
 
 def test_list_alone_has_the_standard_ops(opforge):

@@ -86,6 +86,26 @@ def test_doc_text_stays_text_in_the_index_and_the_body(doc):
     assert shown(inside(tokens, "td")[1]) == shown(inside(tokens, "paragraph")[-1]) == doc.strip()
 
 
+def test_optional_arguments_and_their_docs():
+    op = of.register_op("My").attr("k: int >= 1 = None", doc="At most `k`.")
+    op.input("bias: float[n]?", doc="Added\nlast.").input("x: float").output("y: float", doc="Sum.")
+    assert reference_page("m", [op]).split("\n\n")[-2:] == [
+        "```python\nmy(bias=None, x=<required>, k=None, *, name=None)\n```",
+        "| Role | Name | Type | Default | Description |\n"
+        "| --- | --- | --- | --- | --- |\n"
+        "| input, optional | `bias` | `float[n]?` | `None` | Added last. |\n"
+        "| input | `x` | `float` |  |  |\n"
+        "| attr, optional | `k` | `int >= 1` | `None` | At most `k`. |\n"
+        "| output | `y` | `float` |  | Sum. |\n",
+    ]
+
+
+def test_the_doc_of_an_argument_stays_text_in_its_cell():
+    doc = "a | `b|c` <i>&amp;</i>\n\n# ``` \x1b[2J \\"
+    cells = inside(page(of.register_op("My").input("x: float", doc=doc)), "td")[2:]
+    assert [*map(shown, cells)][3:] == ["", "a | b|c <i>&amp;</i> # ``` \\x1b[2J \\"]
+
+
 def test_control_characters_are_escaped():
     text = reference_page("m", [of.register_op("My").doc("\x1b[2J\ud800\n\n>>> \x07")])
     assert all(line.isprintable() for line in text.split("\n"))

@@ -46,6 +46,19 @@ Odd: of.Op = (
     .output("lambda: float")
     .doc('Says """ and \\N{x} <b>|\x1b\nthen ends in \\"')
 )
+Loss = (
+    of.register_op("Loss")
+    .attr("N: int")
+    .attr("mode: {'sum', 'mean'}")
+    .attr("ignore: int = None", doc='Skips """ this \\ class.')
+    .input("h: float")
+    .input("bias: float?", doc="Added to the logits.")
+    .input("target: int64")
+    .input("masks: N * bool?")
+    .output("loss: float")
+)
+Create = of.register_op("Create").output("table: resource")
+Find = of.register_op("Find").input("table: resource").input("fallback: variant?")
 Alias = Pool
 A, B = (of.register_op(name).attr("k: int") for name in "AB")
 ops = of.ops
@@ -154,6 +167,12 @@ Pool(x, "SAME", out="float64", sizes=np.arange(2), size=None, T="DT_HALF")
 Pool(x, "SAME", out=of.as_dtype("int32"), size=of.Shape([1]), T=x.dtype)
 Odd(self=[x, x], from_="\\", name_=False).list.append(x)
 values, value = Odd((x,), "\udcff")
+Loss(x, None, x, None, "sum"), Loss(x, x, x, [x], "sum", 1), Loss(x, None, x, mode="sum")
+Loss(x, target=x, mode="sum", ignore=None), Loss(mode="sum", target=x, h=x, masks=None)
+Loss(x, x, target=x, mode="sum"), Loss(x, None, x, [x], mode="sum", ignore=1)
+table: of.Handle[object] = Create()
+Find(table), Find(Create(), None), Find(of.placeholder("resource"), fallback=of.Handle(1))
+print(Create().value, Create().node)
 A(1), B(k=2), Alias(x, "SAME"), Blur(x, "box")
 ops.pool(x, "SAME"), ops.ns.odd([x]).lambda_, ops.relu(x), ops.declared_later(1)
 registry.ops.private("left")
@@ -195,6 +214,16 @@ WRONG = {
     'Pool(1, "SAME", sizes=[1.5])': "list-item",
     'Pool(1, "SAME", stride=1)': "call-arg",
     "Pool(1)": "call-arg",
+    'Loss(1, mode="sum")': "call-overload",
+    'Loss(1, None, mode="sum")': "call-overload",
+    "Loss(1, None, 1)": "call-overload",
+    "Loss(1, None, 1, None)": "call-overload",
+    'Loss(1, target=1, mode="sum", ignore="a")': "call-overload",
+    'Loss(1, None, 1, 1.0, "sum")': "call-overload",
+    'Pool(1, "SAME", rank=None)': "arg-type",
+    "Find({})": "arg-type",
+    "Find(None)": "arg-type",
+    "Find(Create(), 1)": "arg-type",
     'Alias(1, "SMAE")': "arg-type",
     'B("one")': "arg-type",
     "Odd(1.0)": "arg-type",
@@ -259,3 +288,11 @@ def test_doc_text_stays_text(project):
     tree = ast.parse((project / "my_ops.pyi").read_text(encoding="utf-8"))
     (odd,) = (item for item in tree.body if getattr(item, "name", "") == "_NsOddOp")
     assert 'Says """ and \\N{x} <b>|\x1b\nthen ends in \\"' in ast.get_docstring(odd.body[0])
+
+
+def test_each_overload_has_the_docs_of_the_arguments(project):
+    tree = ast.parse((project / "my_ops.pyi").read_text(encoding="utf-8"))
+    (loss,) = (item for item in tree.body if getattr(item, "name", "") == "_LossOp")
+    (doc,) = set(map(ast.get_docstring, loss.body))
+    assert "Added to the logits." in doc
+    assert 'Skips """ this \\ class.' in doc

@@ -7,12 +7,15 @@ from collections.abc import Iterator, Sequence
 
 from opforge.binding.signature import inferred_attrs, positional_attrs, signature_of
 from opforge.core.op import Op
+from opforge.defs.arg_def import ArgDef
+from opforge.defs.attr_def import AttrDef
 from opforge.defs.naming import function_name
 from opforge.defs.op_def import OpDef
 from opforge.defs.printing import format_value
 from opforge.publishing import markdown
 from opforge.publishing.markdown import code
 
+_COLUMNS = "Role", "Name", "Type", "Default", "Description"
 _PROPERTIES = {
     "is_stateful": "stateful",
     "is_commutative": "commutative",
@@ -59,20 +62,26 @@ def _section(op: Op) -> Iterator[str]:
         yield f"**Deprecated.** {markdown.text(op_def.deprecation.explanation)}".rstrip()
     yield from markdown.document(op_def.doc)
     if rows := list(_parts(op_def)):
-        yield markdown.table(("Role", "Name", "Type", "Default"), rows)
+        width = len(_COLUMNS) if any(row[-1] for row in rows) else -1
+        yield markdown.table(_COLUMNS[:width], [row[:width] for row in rows])
     if properties := list(_properties(op)):
         yield f"Properties: {', '.join(properties)}."
 
 
-def _parts(op_def: OpDef) -> Iterator[tuple[str, str, str, str]]:
+def _parts(op_def: OpDef) -> Iterator[tuple[str, ...]]:
     for arg in op_def.inputs:
-        yield "input", code(arg.name), code(arg.constraint), ""
+        yield _row("input", arg, "None" if arg.is_optional else "")
     for attr in (*positional_attrs(op_def), *inferred_attrs(op_def)):
         role = "attr, inferred" if attr.name in op_def.inferred_attrs else "attr"
-        default = code(format_value(attr.default)) if attr.has_default else ""
-        yield role, code(attr.name), code(attr.constraint), default
+        yield _row(role, attr, format_value(attr.default) if attr.has_default else "")
     for arg in op_def.outputs:
-        yield "output", code(arg.name), code(arg.constraint), ""
+        yield _row("output", arg, "")
+
+
+def _row(role: str, part: ArgDef | AttrDef, default: str) -> tuple[str, ...]:
+    role += ", optional" if part.is_optional else ""
+    name, constraint = code(part.name), code(part.constraint)
+    return role, name, constraint, default and code(default), markdown.text(part.doc)
 
 
 def _properties(op: Op) -> Iterator[str]:

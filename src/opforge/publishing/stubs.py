@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import math
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import ModuleType
+from typing import NamedTuple
 
 from opforge.binding.signature import docstring_of, inferred_attrs, positional_attrs
 from opforge.core.op import Op
 from opforge.core.registry import DEFAULT, Registry
 from opforge.data import dtypes
+from opforge.defs.arg_def import ArgDef
 from opforge.defs.attr_def import AttrDef
 from opforge.defs.naming import field_name, parameter_name
 from opforge.defs.op_def import OpDef
@@ -40,7 +43,11 @@ _TypeObject: _typing.TypeAlias = _opforge.DType | _numpy.dtype[_typing.Any] | _b
 _TypeAttr: _typing.TypeAlias = _TypeObject | _builtins.str
 _Array: _typing.TypeAlias = _numpy.ndarray[_typing.Any, _typing.Any]
 _ShapeAttr: _typing.TypeAlias = _opforge.Shape | _typing.Sequence[_IntAttr | None] | _Array | None
-_Tensors: _typing.TypeAlias = _builtins.list[_typing.Any] | _builtins.tuple[_typing.Any, ...]"""
+_Tensors: _typing.TypeAlias = _builtins.list[_typing.Any] | _builtins.tuple[_typing.Any, ...]
+_HandleInput: _typing.TypeAlias = _opforge.Handle[_typing.Any] | _opforge.Value
+
+# Inside a graph it is a Value. The second base lets it be used as one.
+class _HandleOutput(_opforge.Handle[_typing.Any], _typing.Any): ..."""
 
 _ANY = "_typing.Any"
 _ATTR_TYPES = {
@@ -105,23 +112,22 @@ class _Classes:
 
     def _op(self, op_def: OpDef) -> str:
         stem = op_def.name.replace(">", "").lstrip("_")
-        results = {
-            field_name(arg.name): f"_builtins.list[{_ANY}]" if op_def.is_list(arg) else _ANY
-            for arg in op_def.outputs
-        }
+        results = {field_name(arg.name): _output_type(op_def, arg) for arg in op_def.outputs}
         if len(results) > 1:
             fields = (f"{name}: {annotation}" for name, annotation in results.items())
             result = self._add(f"{stem}Outputs", "_typing.NamedTuple", *fields)
         else:
             result = next(iter(results.values()), _ANY)
-        return self._add(
-            f"{stem}Op",
-            "_opforge.Op",
-            "def __call__(",
-            *(f"    {parameter}," for parameter in _parameters(op_def)),
-            f") -> {result}:",
-            textwrap.indent(_docstring(docstring_of(op_def)), "    "),
-        )
+        signatures, lines = list(_signatures(op_def)), []
+        for parameters in signatures:
+            lines += [
+                *["@_typing.overload"] * (len(signatures) > 1),
+                "def __call__(",
+                *(f"    {parameter}," for parameter in parameters),
+                f") -> {result}:",
+                textwrap.indent(_docstring(docstring_of(op_def)), "    "),
+            ]
+        return self._add(f"{stem}Op", "_opforge.Op", *lines)
 
     def _namespace(self, namespace: object) -> str:
         members = {name: getattr(namespace, name, None) for name in dir(namespace)}
@@ -140,16 +146,67 @@ class _Classes:
         return name
 
 
-def _parameters(op_def: OpDef) -> Iterator[str]:
-    yield "_self, /"  # an input may be called `self`
-    for arg in op_def.inputs:
-        yield f"{parameter_name(arg.name)}: {'_Tensors' if op_def.is_list(arg) else _ANY}"
-    for attr in positional_attrs(op_def):
-        yield f"{parameter_name(attr.name)}: {_annotation(attr)}{_default(attr)}"
-    yield "*"
-    for attr in inferred_attrs(op_def):
-        yield f"{parameter_name(attr.name)}: {_annotation(attr)} | None = None"
-    yield "name: _builtins.str | None = None"
+class _Parameter(NamedTuple):
+    name: str
+    annotation: str
+    default: str = ""
+
+    def __str__(self) -> str:
+        default = self.default and f" = {self.default}"
+        return f"{parameter_name(self.name)}: {self.annotation}{default}"
+
+
+def _signatures(op_def: OpDef) -> Iterator[list[str]]:
+    """One, unless a required parameter follows an optional input, which Python cannot write.
+
+    That parameter then comes either by keyword, or after a value for all before it.
+    """
+    parameters = [_input(op_def, arg) for arg in op_def.inputs]
+    parameters += map(_attr, positional_attrs(op_def))
+    keywords = [_nullable(attr.name, _annotation(attr)) for attr in inferred_attrs(op_def)]
+    pairs = enumerate(itertools.pairwise(parameters), 1)
+    stars = [i for i, (previous, x) in pairs if previous.default and not x.default]
+    for star in (*stars, len(parameters)):
+        yield [
+            "_self, /",  # an input may be called `self`
+            *map(str, _positional(parameters[:star])),
+            "*",
+            *map(str, [*parameters[star:], *keywords]),
+            "name: _builtins.str | None = None",
+        ]
+
+
+def _positional(parameters: Sequence[_Parameter]) -> Iterator[_Parameter]:
+    for position, parameter in enumerate(parameters):
+        may_stop = all(later.default for later in parameters[position:])
+        yield parameter if may_stop else parameter._replace(default="")
+
+
+def _input(op_def: OpDef, arg: ArgDef) -> _Parameter:
+    if _is_handle(arg):
+        annotation = "_typing.Sequence[_HandleInput]" if op_def.is_list(arg) else "_HandleInput"
+    else:
+        annotation = "_Tensors" if op_def.is_list(arg) else _ANY
+    return (_nullable if arg.is_optional else _Parameter)(arg.name, annotation)
+
+
+def _attr(attr: AttrDef) -> _Parameter:
+    if attr.is_optional:
+        return _nullable(attr.name, _annotation(attr))
+    return _Parameter(attr.name, _annotation(attr), _default(attr))
+
+
+def _nullable(name: str, annotation: str) -> _Parameter:
+    return _Parameter(name, f"{annotation} | None", "None")
+
+
+def _output_type(op_def: OpDef, arg: ArgDef) -> str:
+    element = "_HandleOutput" if _is_handle(arg) else _ANY
+    return f"_builtins.list[{element}]" if op_def.is_list(arg) else element
+
+
+def _is_handle(arg: ArgDef) -> bool:
+    return isinstance(arg.type, dtypes.DType) and arg.type.kind == "opaque"
 
 
 def _annotation(attr: AttrDef) -> str:
@@ -168,7 +225,7 @@ def _default(attr: AttrDef) -> str:
         return ""
     value = attr.default
     is_plain = isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value))
-    return f" = {value!r}" if is_plain else " = ..."
+    return repr(value) if is_plain else "..."
 
 
 def _docstring(text: str) -> str:

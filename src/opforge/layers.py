@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -18,7 +18,7 @@ from opforge.defs.values import AttrKind
 from opforge.dispatch.class_kernels import OpKernel
 from opforge.errors import ValidationError, blaming
 from opforge.support.location import user_origin
-from opforge.support.messages import brief, plural
+from opforge.support.messages import brief, listing, plural
 
 
 class _NoSuchAttr(ValidationError, AttributeError):
@@ -45,12 +45,15 @@ class Operator:
         self._update(defaults, attrs)
 
     def _update(self, current: dict[str, Any], changes: dict[str, Any]) -> None:
-        op, attrs = self._op, dict(current)
+        op, op_def, attrs = self._op, self._op.op_def, dict(current)
         with blaming(op.name):
             for keyword, value in changes.items():
                 attr = self._attr(keyword)
-                attrs[attr.name] = attr.convert(value)
-            op.op_def.require(name for name, value in attrs.items() if value is None)
+                if value is None and attr.name in op_def.inferred_attrs & op_def.nullable_attrs:
+                    attrs.pop(attr.name, None)  # the inputs decide, so checks must wait for them
+                else:
+                    attrs[attr.name] = attr.convert(value)
+            op_def.require(x for x in attrs if attrs[x] is None and x not in op_def.nullable_attrs)
             for check in op.binder.attr_checks:
                 if set(check.keywords) <= set(map(parameter_name, attrs)):
                     check.check_attrs(attrs)
@@ -68,7 +71,7 @@ class Operator:
         return as_keywords(self._attrs, attr_keywords(self._op.op_def))
 
     def __getattr__(self, keyword: str) -> Any:
-        """An inferred attr is None unless it was set."""
+        """An inferred or optional attr is None unless it was set."""
         if keyword.startswith("_"):
             raise AttributeError(keyword)
         return self._attrs.get(self._attr(keyword).name)
@@ -113,18 +116,14 @@ class Layer:
             )
 
     def forward(self, batch: Iterable[Any]) -> list[Any]:
-        """A result for each item, which is an input, or a tuple if the op has several."""
+        """A result for each item, which is an input, or a tuple if the op has several.
+
+        A tuple may have None for an optional input, or stop before it.
+        """
         if not isinstance(batch, Iterable) or hasattr(batch, "shape"):
             raise ValidationError("forward takes a list of inputs, such as [tensor]")
-        count, attrs = len(self._op.op_def.inputs), self.operator._keywords()
-        results = []
-        for item in batch:
-            inputs = (item,) if count == 1 else item
-            if not isinstance(inputs, tuple | list) or len(inputs) != count:
-                problem = f"each item of a batch must be a tuple of {plural(count, 'input')}"
-                raise ValidationError(problem).blame(self._op.name)
-            results.append(self._op(*inputs, **attrs))
-        return results
+        op, attrs = self._op, self.operator._keywords()
+        return [op(*_inputs_in(item, op.op_def), **attrs) for item in batch]
 
     def __repr__(self) -> str:
         return f"Layer({self.operator!r})"
@@ -133,6 +132,26 @@ class Layer:
 def create_layer(operator: Operator) -> Layer:
     """The layer that runs `operator` on its op's registered kernels."""
     return Layer(operator)
+
+
+def _inputs_in(item: Any, op_def: OpDef) -> Sequence[Any]:
+    args = op_def.inputs
+    least = max((i for i, arg in enumerate(args, 1) if not arg.is_optional), default=0)
+    may_be_bare = least <= 1 <= len(args)
+    if len(args) == 1 or (may_be_bare and not isinstance(item, tuple | list)):
+        return (item,)
+    if may_be_bare and isinstance(item, list):
+        first, names = args[0].name, listing(arg.name for arg in args)
+        problem = (
+            f"a list in a batch could be input {first} or a row of inputs. "
+            f"Write a tuple: ({first},) or ({names})"
+        )
+    elif isinstance(item, tuple | list) and least <= len(item) <= len(args):
+        return item
+    else:
+        count = f"{least} to " * (least < len(args)) + plural(len(args), "input")
+        problem = f"each item of a batch must be a tuple of {count}"
+    raise ValidationError(problem).blame(op_def.name)
 
 
 def _private_op(kernel: type[OpKernel], operator: Operator | None, attrs: dict[str, Any]) -> Op:
@@ -152,6 +171,12 @@ def _attr_like(name: str, value: Any) -> AttrDef:
     """The declaration of an attr that can hold `value`."""
     if fault := attr_name_fault(name):
         raise ValidationError(fault)
+    if value is None:
+        raise ValidationError(
+            f"attr {name} is None, which does not show its type. Declare an op with an attr such "
+            f"as '{name}: int = None', and give the Layer an Operator of it. "
+            "For an unknown shape, pass of.Shape(None)"
+        )
     kinds: tuple[AttrKind, ...] = ("int", "float", "bool", "string", "type", "tensor", "shape")
     for kind in kinds:
         attr = AttrDef(name, kind, is_list=isinstance(value, list | tuple))

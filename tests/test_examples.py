@@ -35,3 +35,12 @@ def test_fit(output_of):
 
 def test_frozen_graph(output_of):
     assert output_of("frozen_graph.py") == ["[[0.196 0.804]", " [0.944 0.056]]"]
+
+
+def test_lookup_table(output_of):
+    assert output_of("lookup_table.py") == [
+        "Tensor([2, 1], dtype=int64)",
+        "Tensor([ 2, -1], dtype=int64)",
+        "Tensor([-1, -1], dtype=int64)",
+        "[ 1 -1  3]",
+    ]

@@ -42,17 +42,23 @@ def declared_types(attr: AttrDef, kernel: Kernel | None = None) -> list[DType]:
 
     Nobody who writes `type` or `numbertype` means the quantized types, with which NumPy cannot
     compute. So those, and the types of a byte or less, are tried only where they are singled out.
+    The types of Handles are tried only where no other is allowed.
     """
     allowed = attr.allowed or _USUAL_TYPES
     if kernel and attr.name in kernel.options.constraints.choices:
-        allowed = kernel.options.constraints.choices[attr.name]
+        allowed = _choices(kernel, attr)
     if set(allowed) >= set(dtypes.CATEGORIES["numbertype"]):
         allowed = tuple(dtype for dtype in allowed if dtype.kind != "quantized")
-    usable = [dtype for dtype in allowed if dtype.kind != "opaque"]
+    usable = [dtype for dtype in allowed if dtype.kind != "opaque"] or list(allowed)
     if not usable:
         return []
     first = attr.default if attr.default in usable else literals.nearest_dtype(None, usable)
     return sorted(usable, key=lambda dtype: dtype is not first)
+
+
+def _choices(kernel: Kernel, attr: AttrDef) -> tuple[Any, ...]:
+    """The values that a kernel is registered for. None is left to the omissions."""
+    return tuple(x for x in kernel.options.constraints.choices.get(attr.name, ()) if x is not None)
 
 
 def serves(kernel: Kernel, setting: Mapping[str, Any]) -> bool:
@@ -89,7 +95,17 @@ def usual_values(attr: AttrDef) -> list[Any]:
     if attr.is_list:
         lengths = [n for n in (2, 1, 3, 4, *_lengths(attr.length)) if attr.length.admits(n)]
         values = [[element] * length for element in elements for length in lengths]
-    return _admitted(attr, [attr.default] * attr.has_default + values)
+    return _admitted(attr, [attr.default] * (attr.default is not None) + values)
+
+
+def likely_values(op: Op, attr: AttrDef) -> list[Any]:
+    """Like `usual_values`, for a type attr too. Those that have a kernel come first."""
+    if attr.kind == "type":
+        kernels = [*op.kernels, None]
+        values = [x for k in kernels for x in _type_values(attr, declared_types(attr, k))]
+    else:
+        values = [x for kernel in op.kernels for x in _choices(kernel, attr)] + usual_values(attr)
+    return _admitted(attr, values)
 
 
 def edge_values(op: Op, attr: AttrDef) -> list[Any]:
@@ -97,7 +113,7 @@ def edge_values(op: Op, attr: AttrDef) -> list[Any]:
     elements = [*(attr.allowed or ()), *(bound.edge for bound in attr.bounds)]
     elements += _USUAL["bool"] if attr.kind == "bool" else ()
     for kernel in op.kernels:
-        elements += kernel.options.constraints.choices.get(attr.name, ())
+        elements += _choices(kernel, attr)
     if any(arg.number_attr == attr.name for arg in (*op.op_def.inputs, *op.op_def.outputs)):
         elements = [count for count in (*elements, 3) if count <= _MAX_LENGTH]
     if not attr.is_list:
@@ -131,12 +147,16 @@ def probe_settings(op: Op, attrs: Sequence[AttrDef]) -> list[dict[str, Any]]:
     """For each number with a default, another value, which shows code that forgets the attr.
 
     These are guesses: `mode: int = 0` does not say which other modes there are.
+    An optional int gets 0, which shows code that takes it for None.
     """
     settings = []
     for attr in attrs:
         if not attr.has_default or attr.allowed or attr.type not in ("int", "float"):
             continue
-        if attr.kind == "float":  # its edges, such as 0, are too special to show much
+        if attr.is_optional:
+            is_new = attr.kind == "int" and 0 not in edge_values(op, attr)
+            guesses = _admitted(attr, [0] * is_new)
+        elif attr.kind == "float":  # its edges, such as 0, are too special to show much
             guesses = usual_values(attr)
         elif all(edge == attr.default for edge in edge_values(op, attr)):
             guesses = _admitted(attr, [attr.default + 1, attr.default - 1])

@@ -6,16 +6,16 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from opforge.binding.binder import Binding
 from opforge.core.op import Op
 from opforge.data.arrays import Array
 from opforge.data.dtypes import DType
+from opforge.data.handles import Handle
 from opforge.data.libraries import CPU, Library, get_device
 from opforge.dispatch.kernel import Kernel
 from opforge.dispatch.launcher import input_devices
 from opforge.errors import DispatchError, KernelError, MissingExtraError, ValidationError
+from opforge.testing.handles import from_device, is_boxed, to_device
 from opforge.testing.report import CRASH, OUTPUTS, WRITES, Fault
 
 
@@ -23,18 +23,18 @@ class Case(NamedTuple):
     op: Op
     binding: Binding
     inputs: tuple[Array, ...]
-    """In one flat row, on the CPU. No kernel gets these, only copies."""
+    """In one flat row, on the CPU. No kernel gets these, only copies. A Handle is boxed."""
     sample: str = ""
     """An expression for the sample that the case came from, if any."""
     is_brief: bool = False
     """Whether to do no more than run it. Most combinations of attrs and shapes get only that."""
-    guessed: str = ""
-    """The name of an attr whose value is a guess, which a kernel may therefore refuse."""
+    guessed: tuple[str, ...] = ()
+    """The attrs and inputs whose values are guesses, which a kernel may therefore refuse."""
 
     @staticmethod
-    def of(op: Op, attrs: Mapping[str, Any], inputs: Sequence[Array]) -> Case:
+    def of(op: Op, setting: Mapping[str, Any], inputs: Sequence[Array]) -> Case:
         """Raises ValidationError if the declaration refuses the call."""
-        binding = bind(op, attrs)
+        binding = bind(op, setting)
         binding.shapes_from(inputs)
         return Case(op, binding, tuple(inputs))
 
@@ -49,6 +49,11 @@ class Case(NamedTuple):
     @property
     def input_names(self) -> list[str]:
         return list(self.binding.inputs.names)
+
+    @property
+    def handles(self) -> list[Handle[Any]]:
+        """Those among the inputs."""
+        return [array.item() for array in self.inputs if is_boxed(array)]
 
     @property
     def result_names(self) -> list[str]:
@@ -73,10 +78,16 @@ class Case(NamedTuple):
         return 0 in sizes, sum(sizes)
 
 
-def bind(op: Op, attrs: Mapping[str, Any]) -> Binding:
-    """For attrs that include those which a call would infer."""
-    resolved = op.op_def.resolve(attrs)
+def bind(op: Op, setting: Mapping[str, Any]) -> Binding:
+    """A setting has the attrs, those that a call would infer too, and None for absent inputs."""
+    absent = [arg.name for arg in op.op_def.inputs if arg.name in setting]
+    resolved = op.op_def.resolve({k: x for k, x in setting.items() if k not in absent}, absent)
     return op.binder.bind(resolved.input_types, resolved.inputs.lengths, resolved.attrs)
+
+
+def setting_of(binding: Binding) -> dict[str, Any]:
+    """The reverse of `bind`."""
+    return {**binding.attrs, **dict.fromkeys(binding.inputs.absent)}
 
 
 def eps_of(dtype: DType) -> float:
@@ -112,7 +123,7 @@ class Route(NamedTuple):
         """Like `run`, on copies of the case's inputs that the caller has laid out."""
         device, refs = self.device, case.binding.ref_inputs
         places = input_devices(case.binding, device)
-        placed = [place.from_numpy(array) for place, array in zip(places, copies, strict=True)]
+        placed = [to_device(place, array) for place, array in zip(places, copies, strict=True)]
         try:
             launcher = case.op.kernel_table.launcher(self.kernel, case.binding, device)
             outputs = launcher.run(placed)
@@ -120,12 +131,12 @@ class Route(NamedTuple):
             cause = error.__cause__
             kind = OUTPUTS if cause is None else WRITES if "read-only" in str(cause) else CRASH
             raise Fault(kind, str(error), self.kernel) from error
-        after = [place.to_numpy(array) for place, array in zip(places, placed, strict=True)]
+        after = [from_device(place, array) for place, array in zip(places, placed, strict=True)]
         for position, array in enumerate(case.inputs):
             if position not in refs and not _is_unchanged(array, after[position]):
                 message = f"{self} wrote to input {case.input_names[position]}"
                 raise Fault(WRITES, message, self.kernel)
-        fetched = [np.asarray(launcher.output_device.to_numpy(x)) for x in outputs]
+        fetched = [from_device(launcher.output_device, x) for x in outputs]
         return fetched + [after[i] for i in refs]
 
     def __str__(self) -> str:
@@ -169,10 +180,15 @@ def _device_for(kernel: Kernel, case: Case) -> Library | None:
         return None
     if device is CPU:
         return device
+    pairs = zip(case.inputs, case.binding.input_types, strict=True)
     try:
-        types = [device.dtype_of(device.from_numpy(array.copy())) for array in case.inputs]
+        fits = all(
+            is_boxed(array) or device.dtype_of(device.from_numpy(array.copy())) is dtype
+            for array, dtype in pairs
+        )
         for dtype in case.binding.output_types:
-            device.empty((), dtype)
+            if dtype.kind != "opaque":
+                device.empty((), dtype)
     except Exception:  # each array library refuses in its own way
         return None
-    return device if tuple(types) == case.binding.input_types else None
+    return device if fits else None

@@ -17,20 +17,23 @@ from opforge.plugins import load_plugins
 from opforge.support.messages import brief, listing
 from opforge.support.scope import active_scope, contained
 from opforge.testing import reproduction
-from opforge.testing.case import Case, routes_for
+from opforge.testing.case import Case, Route, routes_for
 from opforge.testing.coverage import Coverage
 from opforge.testing.decompositions import check_decomposition
 from opforge.testing.frameworks import check_frameworks
 from opforge.testing.generation import Generator, smaller_cases
 from opforge.testing.gradients import check_gradient
 from opforge.testing.graphs import check_graph
+from opforge.testing.handles import handle_inputs
 from opforge.testing.kernels import check_kernels_agree, check_layouts, start_trial
 from opforge.testing.laws import check_batched, check_commutative
+from opforge.testing.omissions import omitted_in
 from opforge.testing.precision import check_dtypes_agree
 from opforge.testing.reference import Reference
 from opforge.testing.report import CRASH, CheckError, Failure, Fault, Report, raised_at
 from opforge.testing.samples import cases_from, read_samples
 from opforge.testing.trial import Check
+from opforge.testing.wear import Wear
 
 CHECKS: list[Check] = [
     check_layouts,
@@ -48,6 +51,9 @@ CHECKS: list[Check] = [
 _NARROWING = (
     "If the op is not meant to take these inputs, say so with a pattern or a .check(), "
     "or give samples"
+)
+_OMITTING = (
+    "If the op needs what is left out, say so with a .check(), or give a sample that does without"
 )
 _OWN_RESULTS = "If the result is meant to depend on the dtype, give check_op a reference"
 
@@ -100,6 +106,7 @@ class _Examination:
             for check in CHECKS
         ]
         self._coverage = Coverage(op)
+        self._wear = Wear()
         self._notes: dict[str, None] = {}
         self._faults: dict[object, tuple[Fault, Case | None]] = {}
 
@@ -117,17 +124,19 @@ class _Examination:
 
     def _check_all(self, samples: Any) -> Report:
         op, coverage = self._op, self._coverage
-        generator = Generator(op, self._seed)
+        generator = Generator(op, self._seed, self._record)
         cases: Iterable[Case] = generator
         if given := [] if samples is None else read_samples(op.op_def, samples):
-            cases = cases_from(op, given, "samples")
+            cases = cases_from(op, given, "samples", self._seed, self._record)
         elif op.samples:
-            cases = cases_from(op, list(op.samples), f"{reproduction.handle(op)}.samples")
+            source = f"{reproduction.handle(op)}.samples"
+            cases = cases_from(op, list(op.samples), source, self._seed, self._record)
         for case in cases:
             for fault in self._check(case, coverage):
-                self._record(fault, case)
-        if generator.accident:
-            self._record(*generator.accident)
+                if self._wear.explains(fault, case):
+                    self._note("some cases were not checked, since earlier calls used up a Handle")
+                else:
+                    self._record(fault, case)
         if not (coverage.cases or self._faults):
             self._record(Fault("coverage", f"nothing could be run: {self._why_not(generator)}"))
         elif self._reference and self._reference.first_error and not self._reference.has_answered:
@@ -137,6 +146,7 @@ class _Examination:
         return Report(op.name, coverage.cases, dtypes, failures, (*coverage.gaps(), *self._notes))
 
     def _check(self, case: Case, coverage: Coverage) -> Iterator[Fault]:
+        routes: list[Route] = []
         try:
             routes = routes_for(case)
             if not routes:
@@ -144,12 +154,14 @@ class _Examination:
             coverage.add(case, routes)
             trial = start_trial(case, routes, self._seed, self._note)
         except Fault as fault:
+            if routes and fault.kernel is not routes[0].kernel:
+                self._wear.watch(case, routes[0])
             if case.guessed and fault.check == CRASH:
-                value = format_value(case.binding.attrs[case.guessed])
-                self._note(f"{case.guessed} = {value} was not checked, since {fault}")
+                self._note(f"{_guesses(case)} was not checked, since {fault}")
             else:
                 yield fault
             return
+        self._wear.watch(case, routes[0])
         for check in () if case.is_brief else self._checks:
             try:
                 check(trial._replace(all_frameworks=self._all_frameworks))
@@ -180,6 +192,10 @@ class _Examination:
             inputs = zip(case.input_names, case.binding.input_types, case.inputs, strict=True)
             shown = [f"{name}: {dtype}{list(array.shape)}" for name, dtype, array in inputs]
             message += f"\nInputs: {listing(shown)}"
+        if omitted := omitted_in(case.binding) if case else []:
+            message += f"\nLeft out: {listing(omitted)}"
+        if fault.check == CRASH and case and case.sample and omitted:
+            message += f"\n{_OMITTING}"
         if fault.check == CRASH and case and not case.sample:
             message += f"\n{_NARROWING}"
         if fault.check == "dtypes":
@@ -191,6 +207,21 @@ class _Examination:
     def _why_not(self, generator: Generator) -> str:
         if not (self._op.kernels or self._op.decomposed):
             return "the op has no kernel"
+        op_def = self._op.op_def
+        required = [arg.name for arg in op_def.inputs if not arg.is_optional]
+        if generator.refusal and (names := [x for x in handle_inputs(op_def) if x in required]):
+            return (
+                f"input {listing(names)} takes a Handle, which cannot be made up. "
+                "Give a valid call with .sample(of.Handle(...), ...)"
+            )
         if generator.refusal:
             return f"the op refused each call that was made up. Give samples.\n{generator.refusal}"
         return "no kernel fits a call that could be made, on a device that is registered"
+
+
+def _guesses(case: Case) -> str:
+    attrs = case.binding.attrs
+    return " with ".join(
+        f"{name} = {format_value(attrs[name])}" if name in attrs else f"a made-up {name}"
+        for name in case.guessed
+    )

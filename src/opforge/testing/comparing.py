@@ -14,6 +14,7 @@ from opforge.defs.values import to_bytes
 from opforge.errors import OpForgeError
 from opforge.support.messages import brief
 from opforge.testing.case import Case, eps_of
+from opforge.testing.handles import is_boxed
 from opforge.testing.report import Fault
 
 Compute: TypeAlias = Callable[[Case], Sequence[Array]]
@@ -28,11 +29,14 @@ def difference(
     names: Sequence[str],
     allowances: Sequence[Any] | None = None,
 ) -> str | None:
-    """The first difference in words, or None. Without `allowances`, only equality will do."""
+    """The first difference in words, or None. Without `allowances`, only equality will do.
+
+    Handles are not compared: what they hold need not have an `==`.
+    """
     for position, (name, ours, theirs) in enumerate(zip(names, found, expected, strict=True)):
         if ours.shape != theirs.shape:
             return f"{name} has shape {list(ours.shape)} against {list(theirs.shape)}"
-        if ours.dtype == theirs.dtype and ours.tobytes() == theirs.tobytes():
+        if is_boxed(ours) or (ours.dtype == theirs.dtype and ours.tobytes() == theirs.tobytes()):
             continue
         allowed = allowances[position] if allowances else 0
         wrong = _distance(ours, theirs) > allowed

@@ -14,6 +14,8 @@ from opforge.dispatch.kernel import Kernel
 from opforge.support.messages import listing
 from opforge.testing.attr_values import declared_types, serves
 from opforge.testing.case import Case, Route
+from opforge.testing.handles import handle_inputs
+from opforge.testing.omissions import Omission, omitted_in, optional_names
 
 
 class Coverage:
@@ -23,15 +25,22 @@ class Coverage:
         self.dtypes: dict[DType, None] = {}
         self._kernels: set[Kernel] = set()
         self._choices: defaultdict[str, set[Any]] = defaultdict(set)
+        self._omissions: set[Omission] = set()
+        self._inputs: set[str] = set()
+        self._handle_outputs: dict[str, None] = {}
 
     def add(self, case: Case, routes: list[Route]) -> None:
         binding = case.binding
         self.cases += 1
         self.dtypes |= dict.fromkeys((*binding.input_types, *binding.output_types))
         self._kernels.update(route.kernel for route in routes)
+        self._omissions.add(frozenset(omitted_in(binding)))
+        self._inputs.update(arg.name for _, arg in binding.inputs.slots)
+        for (_, arg), dtype in zip(binding.outputs.slots, binding.output_types, strict=True):
+            if dtype.kind == "opaque":
+                self._handle_outputs[arg.name] = None
         for attr in binding.op_def.attrs:
-            if attr.allowed:
-                value = binding.attrs[attr.name]
+            if attr.allowed and (value := binding.attrs[attr.name]) is not None:
                 self._choices[attr.name].update(value if attr.is_list else [value])
 
     def gaps(self) -> Iterator[str]:
@@ -46,6 +55,29 @@ class Coverage:
         for kernel in self._op.kernels:
             if kernel not in self._kernels:
                 yield f"{kernel}, for device {kernel.options.device}, was not run"
+        if self.cases:
+            yield from self._omission_gaps()
+        if self._handle_outputs:
+            names = listing(self._handle_outputs)
+            yield f"Handles are not compared by value, so what {names} holds was not checked"
+
+    def _omission_gaps(self) -> Iterator[str]:
+        op_def, tried = self._op.op_def, self._omissions
+        if lacking := [name for name in handle_inputs(op_def) if name not in self._inputs]:
+            yield f"no case had a Handle for {listing(lacking)}. Give one in a sample"
+        names = [name for name in optional_names(op_def) if name not in lacking]
+        tried = {omitted.intersection(names) for omitted in tried}
+        never_given = [name for name in names if all(name in omitted for omitted in tried)]
+        never_left = [name for name in names if not any(name in omitted for omitted in tried)]
+        if never_given:
+            yield f"no case had a value for {listing(never_given)}"
+        if never_left:
+            yield f"no case left out {listing(never_left)}"
+        if not (never_given or never_left) and len(tried) < 2 ** len(names):
+            ways = f"{2 ** len(names)} ways to give or leave out {listing(names)}"
+            note = f"only {len(tried)} of the {ways} were tried"
+            note += ". No case gave them all" * (frozenset() not in tried)
+            yield note + ". No case left them all out" * (frozenset(names) not in tried)
 
     def _has_kernel(self, attr: AttrDef, value: Any) -> bool:
         if self._op.decomposed:

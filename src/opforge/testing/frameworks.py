@@ -36,6 +36,9 @@ def check_frameworks(trial: Trial) -> None:
         names = list(filter(importlib.util.find_spec, _FRAMEWORKS))
         if not names:
             trial.note("none of PyTorch, JAX and TensorFlow is installed")
+    if names and trial.case.binding.has_handles:
+        trial.note("calls with Handles were not compared across frameworks, which refuse them")
+        return
     is_plain = trial.route.device is CPU and trial.route.is_chosen
     if names and is_plain and trial.is_repeatable and not trial.case.binding.ref_inputs:
         point, expected = _gradients(trial)

@@ -19,6 +19,7 @@ from opforge.testing.case import Case, Route, routes_for
 from opforge.testing.comparing import disagreement, is_inexact, largest, widened
 from opforge.testing.differences import Estimate, Objective
 from opforge.testing.graphs import KNOWN_SHAPES, UNKNOWN_SIZES, Staged
+from opforge.testing.handles import is_boxed, to_device
 from opforge.testing.precision import has_delicate_attrs, widen
 from opforge.testing.report import Fault
 from opforge.testing.trial import Trial
@@ -43,12 +44,14 @@ class Point:
         """For the inputs that `needs` marks, or else for all that have one."""
         case, device = self.case, self.route.device
 
-        def place(values: Sequence[Array | None]) -> list[Any]:
-            return [
-                None if x is None else device.read_only(device.from_numpy(x.copy())) for x in values
-            ]
+        def place(array: Array) -> Any:
+            value = to_device(device, array.copy())
+            return value if is_boxed(array) else device.read_only(value)
 
-        inputs, outputs, weights = map(place, (case.inputs, self.outputs, self.weights))
+        inputs, outputs, weights = (
+            [None if x is None else place(x) for x in row]
+            for row in (case.inputs, self.outputs, self.weights)
+        )
         with _blaming("the gradient"):
             found = self.vjp(inputs, outputs, weights, needs or self.needs)
             return [np.array(device.to_numpy(unwrap(x))) for x in found if x is not None]
@@ -114,8 +117,8 @@ def _check_gradient_kernels(trial: Trial, point: Point) -> None:
         return
     pairs = zip(point.weights, point.outputs, strict=True)
     weights = [output if weight is None else weight for weight, output in pairs]
-    attrs = gradient_rules.pack(derived, case.binding, point.needs).binding.attrs
-    call = Case.of(derived, attrs, [*case.inputs, *point.outputs, *weights])
+    binding = gradient_rules.pack(derived, case.binding, point.needs).binding
+    call = Case(derived, binding, (*case.inputs, *point.outputs, *weights))
     try:
         if routes := routes_for(call):
             inner = kernels.start_trial(call, routes, trial.seed, trial.note)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
+from opforge.core.call import Call
 from opforge.data.arrays import Array
+from opforge.data.dtypes import DType
 from opforge.data.libraries import Library
 from opforge.data.shapes import Shape, ShapeLike
 from opforge.errors import OpForgeError, ValidationError
@@ -16,6 +16,7 @@ from opforge.graph.graph import Graph
 from opforge.graph.node import Node, Value
 from opforge.session.session import Session
 from opforge.testing.case import Case, Route
+from opforge.testing.handles import from_device, is_boxed, to_device
 from opforge.testing.report import Fault
 from opforge.testing.trial import Trial
 
@@ -36,24 +37,21 @@ class Staged:
         self._device: Library = route.device
         self._feeds: dict[Value, Any] = {}
         self.graph = Graph()
-        self.inputs = [self.source(array, knowledge) for array in case.inputs]
-        self.node: Node = self.graph.add_node(
-            case.op,
-            self.inputs,
-            case.binding.attrs,
-            "checked",
-            label=route.kernel.options.label,
-            device=route.device.name,
-        )
+        pairs = zip(case.inputs, case.binding.input_types, strict=True)
+        self.inputs = [self.source(array, knowledge, dtype) for array, dtype in pairs]
+        binding, label = case.binding, route.kernel.options.label
+        call = Call(case.op, self.inputs, binding.inputs.lengths, binding.attrs, "checked", label)
+        self.node: Node = self.graph.add(call, route.device).node
 
-    def source(self, array: Array, knowledge: str) -> Value:
-        data = self._device.from_numpy(array.copy())
+    def source(self, array: Array, knowledge: str, dtype: DType | None = None) -> Value:
+        """Only a Handle needs a `dtype`, since it has none of its own."""
+        data = to_device(self._device, array.copy())
         with self.graph:
             if knowledge == CONSTANTS:
-                value: Value = constant(data)
+                value: Value = constant(data, dtype if is_boxed(array) else None)
             else:
                 shape = _DECLARED_SHAPES[knowledge](array.shape)
-                value = placeholder(array.dtype, shape, device=self._device.name)
+                value = placeholder(dtype or array.dtype, shape, device=self._device.name)
                 self._feeds[value] = data
         return value
 
@@ -62,7 +60,7 @@ class Staged:
         with self.graph:
             values = [x if isinstance(x, Value) else constant(x) for x in outputs]
         results = Session(self.graph).run(values, self._feeds, targets=[self.node])
-        return [np.asarray(self._device.to_numpy(result)) for result in results]
+        return [from_device(self._device, result) for result in results]
 
 
 def check_graph(trial: Trial) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,12 +13,16 @@ from opforge.binding.binder import Binding
 from opforge.data.arrays import Array
 from opforge.data.dtypes import DType
 from opforge.defs.op_def import OpDef
-from opforge.defs.patterns import BATCH
+from opforge.defs.patterns import BATCH, Arithmetic, Dim, Pattern, evaluate, names_in
+from opforge.errors import ValidationError
 
 Values: TypeAlias = Literal["mixed", "small", "large", "negative", "zero"]
 
 _LONG = 33
 """Past the usual widths of a vector unit or a block, and a multiple of none."""
+
+_SCALES = (1, 4, 16, 64, 256)
+"""Sizes grow by one of these if that leaves something of `n - 10` or `n // 16`."""
 
 _SIXTEENTHS: dict[Values, range] = {
     "mixed": range(-47, 48, 2),
@@ -63,6 +67,10 @@ def recipes(op_def: OpDef) -> Iterator[Recipe]:
         yield from map(Recipe, [(), (1,), (3,), (0,), (2, 0), (0, 2), (1, 1), (2, 1, 2), (_LONG,)])
     for name, size in itertools.product(names, (0, 1, _LONG)):
         yield Recipe((2,), {name: size})
+    for dim in (dim for arg in op_def.inputs for dim in arg.pattern or ()):
+        match dim:
+            case Arithmetic(str(name), "-", int(least)) if name in names:
+                yield from (Recipe((2,), {name: size}) for size in (least, least + 1))
     for size in (0, 1, 2) if names else ():
         yield Recipe((size,), dict.fromkeys(names, size))
     batched = [arg for arg in op_def.inputs if arg.has_batch]
@@ -72,8 +80,11 @@ def recipes(op_def: OpDef) -> Iterator[Recipe]:
 
 
 def _size_names(op_def: OpDef) -> list[str]:
-    dims = dict.fromkeys(dim for arg in op_def.inputs for dim in arg.pattern or ())
-    return [d for d in dims if isinstance(d, str) and d != BATCH and d not in op_def.attrs_by_name]
+    """An attr that may be None is one, since it then leaves the size open."""
+    dims = [dim for arg in op_def.inputs for dim in arg.pattern or ()]
+    names = [x for dim in dims for x in ([dim] if isinstance(dim, str) else names_in(dim))]
+    taken = {BATCH, *op_def.attrs_by_name} - op_def.nullable_attrs
+    return [name for name in dict.fromkeys(names) if name not in taken]
 
 
 class Guess(NamedTuple):
@@ -100,8 +111,8 @@ class Guess(NamedTuple):
 
 
 def make_shapes(binding: Binding, recipe: Recipe, guess: Guess) -> list[tuple[int, ...]]:
-    sizes = dict(zip(_size_names(binding.op_def), itertools.cycle(guess.sizes), strict=False))
-    sizes |= {**recipe.sizes, **{k: v for k, v in binding.attrs.items() if type(v) is int}}
+    """Raises ValidationError if a size cannot be calculated, or is negative."""
+    sizes = _named_sizes(binding, recipe, guess)
     stretched, smaller = recipe.stretched or (None, ())
     shapes, batched = [], 0
     for position, (_, arg) in enumerate(binding.inputs.slots):
@@ -111,21 +122,65 @@ def make_shapes(binding: Binding, recipe: Recipe, guess: Guess) -> list[tuple[in
                 shape += smaller if batched == stretched else recipe.batch
                 batched += 1
             else:
-                shape.append(dim if isinstance(dim, int) else sizes[str(dim)])
+                shape.append(_size(dim, sizes))
+        if min(shape, default=0) < 0:
+            raise ValidationError(f"input {arg.name} would have the shape {shape}")
         shapes.append(tuple(shape))
     return shapes
+
+
+def _named_sizes(binding: Binding, recipe: Recipe, guess: Guess) -> dict[str, int]:
+    guessed = dict(zip(_size_names(binding.op_def), itertools.cycle(guess.sizes), strict=False))
+    fixed = {**recipe.sizes, **{k: v for k, v in binding.attrs.items() if type(v) is int}}
+    dims = [d for arg in binding.inputs.args for d in arg.pattern or () if type(d) is Arithmetic]
+    if not dims:
+        return guessed | fixed
+    options = [{k: size * scale for k, size in guessed.items()} | fixed for scale in _SCALES]
+    return max(options, key=lambda sizes: min(int(np.sign(_size(dim, sizes))) for dim in dims))
+
+
+def _size(dim: Dim, sizes: Mapping[str, int]) -> int:
+    size = evaluate(dim, sizes)
+    assert isinstance(size, int)
+    return size
+
+
+def batch_axes(array: Array, pattern: Pattern) -> slice:
+    if BATCH not in pattern:
+        return slice(0, 0)
+    start = pattern.index(BATCH)
+    return slice(start, start + array.ndim - len(pattern) + 1)
+
+
+def batch_of(binding: Binding, inputs: Sequence[Array]) -> tuple[int, ...]:
+    """The sizes that `...` has in the outputs."""
+    pairs = zip(inputs, binding.inputs.slots, strict=True)
+    return np.broadcast_shapes(
+        *(x.shape[batch_axes(x, arg.pattern or ())] for x, (_, arg) in pairs)
+    )
 
 
 def make_inputs(
     binding: Binding, shapes: list[tuple[int, ...]], values: Values, random: np.random.Generator
 ) -> list[Array]:
+    return [make_input(binding, i, shape, values, random) for i, shape in enumerate(shapes)]
+
+
+def make_input(
+    binding: Binding,
+    position: int,
+    shape: tuple[int, ...],
+    values: Values,
+    random: np.random.Generator,
+) -> Array:
     """An integer input whose value decides a shape is taken for an axis or a size."""
-    return [
-        np.asarray(random.integers(0, 3, shape)).astype(dtype.numpy)
-        if dtype.kind == "int" and position in binding.value_inputs
-        else _make_array(dtype, shape, values, random)
-        for position, (dtype, shape) in enumerate(zip(binding.input_types, shapes, strict=True))
-    ]
+    dtype = binding.input_types[position]
+    if dtype.kind == "opaque":
+        name = binding.inputs.names[position]
+        raise ValidationError(f"input {name} takes a Handle, which cannot be made up")
+    if dtype.kind == "int" and position in binding.value_inputs:
+        return np.asarray(random.integers(0, 3, shape)).astype(dtype.numpy)
+    return _make_array(dtype, shape, values, random)
 
 
 def _make_array(

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from opforge.data.arrays import Array
-from opforge.defs.patterns import ANY_SIZE, BATCH, Pattern
+from opforge.defs.layout import ABSENT
+from opforge.defs.patterns import ANY_SIZE, Pattern, names_in
 from opforge.errors import ValidationError
 from opforge.testing.case import Case
 from opforge.testing.comparing import disagreement
+from opforge.testing.inputs import batch_axes, batch_of
 from opforge.testing.report import Fault
 from opforge.testing.trial import Trial
 
@@ -24,9 +26,7 @@ def check_batched(trial: Trial) -> None:
     if not (binding.op_def.is_batched and trial.is_repeatable):
         return
     patterns = [arg.pattern or () for _, arg in binding.inputs.slots]
-    batch = np.broadcast_shapes(
-        *(x.shape[_batch_axes(x, p)] for x, p in zip(case.inputs, patterns, strict=True))
-    )
+    batch = batch_of(binding, case.inputs)
     count = int(np.prod(batch))
     if count < 2:
         return
@@ -47,10 +47,12 @@ def _check_position(trial: Trial, alone: Case, position: list[int]) -> None:
     patterns = [arg.pattern or () for _, arg in alone.binding.outputs.slots]
     parts = [_part(trial.expected[i], pattern, position) for i, pattern in enumerate(patterns)]
     # A size that depends on the data may depend on all of it.
+    data_sizes = set(alone.op.op_def.data_sizes)
     kept = [
         i
         for i, pattern in enumerate(patterns)
-        if ANY_SIZE not in pattern or results[i].shape == parts[i].shape
+        if (ANY_SIZE not in pattern and data_sizes.isdisjoint(names_in(*pattern)))
+        or results[i].shape == parts[i].shape
     ]
 
     def compute(case: Case) -> list[Array]:
@@ -63,21 +65,14 @@ def _check_position(trial: Trial, alone: Case, position: list[int]) -> None:
         raise Fault("batched", f"{claim} gives another result in the batch than alone: {detail}")
 
 
-def _batch_axes(array: Array, pattern: Pattern) -> slice:
-    if BATCH not in pattern:
-        return slice(0, 0)
-    start = pattern.index(BATCH)
-    return slice(start, start + array.ndim - len(pattern) + 1)
-
-
 def _part(array: Array, pattern: Pattern, position: Sequence[int]) -> Array:
     """The part at one position of the batch, with every axis kept."""
     key: list[Any] = [slice(None)] * array.ndim
-    axes = range(array.ndim)[_batch_axes(array, pattern)]
+    axes = range(array.ndim)[batch_axes(array, pattern)]
     for axis, index in zip(reversed(axes), reversed(position), strict=False):
         if array.shape[axis] > 1:
             key[axis] = slice(index, index + 1)
-    return np.asarray(array[tuple(key)])
+    return array[(*key, ...)]
 
 
 def check_commutative(trial: Trial) -> None:
@@ -87,6 +82,8 @@ def check_commutative(trial: Trial) -> None:
         return
     flag = "commutative" if binding.op_def.is_commutative else "aggregate"
     length = binding.inputs.lengths[0]
+    if ABSENT in binding.inputs.lengths[: 2 if length is None else 1]:
+        return  # another input has its place in the row
     for other in {1} if length is None else {1, length - 1} & set(range(1, length)):
         if binding.input_types[0] is not binding.input_types[other]:
             continue

@@ -10,7 +10,7 @@ from opforge.data import arrays, dtypes
 from opforge.data.arrays import Array
 from opforge.data.dtypes import DType, Kind
 from opforge.errors import ValidationError
-from opforge.testing.case import Case, Route, routes_for
+from opforge.testing.case import Case, Route, bind, routes_for, setting_of
 from opforge.testing.comparing import disagreement, widened
 from opforge.testing.report import Fault
 from opforge.testing.trial import Trial
@@ -24,12 +24,14 @@ _WIDEST_FIRST: dict[Kind, tuple[str, ...]] = {
 
 def widen(case: Case, kind: Kind, to: Kind | None = None) -> tuple[Case, Route] | None:
     """The same values, with the inputs of one kind in the widest dtype that has a kernel."""
+    if case.handles:  # what they hold may suit only the dtypes that came with them
+        return None
     for name in _WIDEST_FIRST[to or kind]:
         for changes in _retypings(case, kind, dtypes.BY_NAME[name]):
-            attrs = {**case.binding.attrs, **changes}
+            setting = setting_of(case.binding) | changes
             try:
-                types = case.op.op_def.resolve(attrs).input_types
-                wide = Case.of(case.op, attrs, list(map(_exactly, case.inputs, types)))
+                types = bind(case.op, setting).input_types
+                wide = Case.of(case.op, setting, list(map(_exactly, case.inputs, types)))
                 routes = routes_for(wide)
             except (ValidationError, Fault):
                 continue
@@ -42,11 +44,14 @@ def widen(case: Case, kind: Kind, to: Kind | None = None) -> tuple[Case, Route] 
 def _retypings(case: Case, kind: Kind, dtype: DType) -> Iterator[dict[str, DType]]:
     """Changes to the inputs' type attrs: all of those that allow it, or failing that one."""
     op_def = case.op.op_def
+    decided = {arg.type_attr for _, arg in case.binding.inputs.slots}
+    # That of an empty list changes with the rest, but that of an absent input may be None.
+    decided |= op_def.inferred_attrs - op_def.nullable_attrs
     names = [
         attr.name
         for attr in op_def.attrs
         if attr.type == "type"
-        and attr.name in op_def.inferred_attrs
+        and attr.name in decided
         and case.binding.attrs[attr.name].kind == kind
         and dtype in (attr.allowed or dtypes.ALL)
     ]
@@ -70,7 +75,7 @@ def has_delicate_attrs(case: Case) -> bool:
     for attr in case.op.op_def.attrs:
         value = case.binding.attrs[attr.name]
         edges = [bound.edge for bound in attr.bounds if bound.edge != bound.limit]
-        if attr.kind == "float" and set(edges) & set(value if attr.is_list else [value]):
+        if attr.kind == "float" and set(edges) & set(value or () if attr.is_list else [value]):
             return True
     return False
 

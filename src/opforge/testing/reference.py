@@ -10,12 +10,16 @@ import numpy as np
 from opforge.binding import functions
 from opforge.data import arrays
 from opforge.data.arrays import Array
+from opforge.data.dtypes import DType
+from opforge.data.handles import Handle
+from opforge.data.libraries import CPU
 from opforge.defs.op_def import OpDef
 from opforge.dispatch.outputs import flatten
 from opforge.errors import RegistrationError, ValidationError
 from opforge.support.messages import shorten
 from opforge.testing.case import Case, Route
-from opforge.testing.comparing import disagreement
+from opforge.testing.comparing import difference, disagreement
+from opforge.testing.handles import boxed, to_device
 from opforge.testing.report import Fault
 from opforge.testing.trial import Trial
 
@@ -46,7 +50,12 @@ class Reference:
             return
         self.has_answered = True
         for route, found in trial.results.items():
-            self._compare(case, route, found, expected)
+            try:
+                self._compare(case, route, found, expected)
+            except Fault:
+                if trial.is_repeatable or not _has_moved_on(case, route, found):
+                    raise
+                trial.note("some cases were not compared, since each call changes a Handle")
 
     def _compare(self, case: Case, route: Route, found: list[Array], expected: list[Array]) -> None:
         outputs = slice(len(expected))  # what Ref inputs hold afterwards is left out
@@ -64,11 +73,21 @@ class Reference:
 
     def _compute(self, case: Case) -> list[Array]:
         binding = case.binding
-        inputs = binding.inputs.group([array.copy() for array in case.inputs])
+        inputs = binding.inputs.group([to_device(CPU, array.copy()) for array in case.inputs])
         try:
             result = self._function(*inputs, **functions.as_keywords(binding.attrs, self._keywords))
             if binding.outputs.is_single and not isinstance(result, tuple):
-                result = np.asarray(result)
-            return [arrays.plain(np.asarray(x)) for x in flatten(result, binding.outputs)]
+                result = (_as_array(result, binding.output_types[0]),)
+            return list(map(_as_array, flatten(result, binding.outputs), binding.output_types))
         except Exception as error:
             raise Fault("reference", f"the reference raised {shorten(repr(error), 300)}") from error
+
+
+def _as_array(value: Any, dtype: DType) -> Array:
+    """Anything will do for a Handle, since it is not compared."""
+    return boxed(Handle(value)) if dtype.kind == "opaque" else arrays.plain(np.asarray(value))
+
+
+def _has_moved_on(case: Case, route: Route, found: list[Array]) -> bool:
+    """The reference runs after the kernel, and so may have found a Handle in another state."""
+    return bool(case.handles and difference(route.run(case), found, case.result_names))

@@ -6,6 +6,7 @@ import linecache
 import os
 import textwrap
 import traceback
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from opforge.dispatch.kernel import Kernel
@@ -26,10 +27,16 @@ class Fault(Exception):
         self.check, self.kernel = check, kernel
 
 
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """The error, then what caused it, and so on."""
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
 def raised_at(error: BaseException) -> str:
     """A line to append that names where the user's code raised, and not a library it called."""
-    while error.__cause__:
-        error = error.__cause__
+    *_, error = causes(error)
     lines = [
         (frame.f_code.co_filename, number)
         for frame, number in traceback.walk_tb(error.__traceback__)

@@ -33,22 +33,24 @@ def handle(op: Op) -> str:
 
 
 def direct_call(case: Case) -> str | None:
-    return None if _is_large(case) else f"{handle(case.op)}({_arguments(case)})"
+    return None if _is_referred_to(case) else f"{handle(case.op)}({_arguments(case)})"
 
 
 def recheck(op: Op, case: Case | None, seed: int, check: str) -> str:
     """A call of `check_op` for one case alone."""
     parts = [handle(op)]
     if case:
-        sample = case.sample if _is_large(case) else f"dict({_arguments(case)})"
+        sample = case.sample if _is_referred_to(case) else f"dict({_arguments(case)})"
         parts.append(f"samples=[{sample}]")
     parts += ["reference=reference"] * (check == "reference") + [f"seed={seed}"] * bool(seed)
     parts += ["all_frameworks=True"] * (check == "frameworks")
     return f"of.check_op({', '.join(parts)})"
 
 
-def _is_large(case: Case) -> bool:
-    return bool(case.sample) and sum(array.size for array in case.inputs) > _MAX_PRINTED
+def _is_referred_to(case: Case) -> bool:
+    """What a Handle holds cannot be written out at all."""
+    is_large = sum(array.size for array in case.inputs) > _MAX_PRINTED
+    return bool(case.sample and (is_large or case.handles))
 
 
 def _arguments(case: Case) -> str:
@@ -65,7 +67,7 @@ def _source(value: Any) -> str:
         case DType() | Func():
             return repr(value.name)
         case Shape():
-            return _source(value.dims)
+            return "of.Shape(None)" if value.rank is None else _source(value.named_dims)
         case list() | tuple():
             return f"[{', '.join(map(_source, value))}]"
         case complex():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -13,15 +14,16 @@ from opforge.core.call import Call
 from opforge.core.calling import Caller
 from opforge.core.op import Op, Sample
 from opforge.core.operands import Operand
-from opforge.data import literals
-from opforge.data.arrays import Array
-from opforge.data.dtypes import DType
+from opforge.data.handles import Handle
 from opforge.data.libraries import library_of
 from opforge.data.tensor import unwrap
+from opforge.defs.attr_def import AttrDef
 from opforge.defs.naming import parameter_name
 from opforge.defs.op_def import OpDef
 from opforge.errors import ValidationError
 from opforge.support.messages import brief
+from opforge.testing import omissions
+from opforge.testing.accidents import Recorder
 from opforge.testing.attr_values import (
     declared_types,
     edge_settings,
@@ -30,7 +32,8 @@ from opforge.testing.attr_values import (
     unique,
     usual_values,
 )
-from opforge.testing.case import Case
+from opforge.testing.case import Case, bind, setting_of
+from opforge.testing.completing import Original, convert, with_omission
 
 
 def read_samples(op_def: OpDef, samples: Any) -> list[Sample]:
@@ -40,7 +43,7 @@ def read_samples(op_def: OpDef, samples: Any) -> list[Sample]:
     if isinstance(samples, str | bytes) or not isinstance(samples, Iterable):
         raise ValidationError(f"samples is a list of calls' arguments, not {brief(samples)}")
     items = list(samples)
-    if len(items) == len(op_def.inputs) > 1 and all(map(_is_array, items)):
+    if len(items) == len(op_def.inputs) > 1 and all(x is None or _is_array(x) for x in items):
         items = [tuple(items)]
     return [_read_sample(op_def, item) for item in items]
 
@@ -67,43 +70,60 @@ def _read_sample(op_def: OpDef, item: Any) -> Sample:
 
 
 def _is_array(value: object) -> bool:
-    return isinstance(value, np.generic) or library_of(unwrap(value)) is not None
+    return isinstance(value, np.generic | Handle) or library_of(unwrap(value)) is not None
 
 
-def cases_from(op: Op, samples: list[Sample], source: str) -> Iterator[Case]:
+def cases_from(
+    op: Op, samples: list[Sample], source: str, seed: int, record: Recorder
+) -> Iterator[Case]:
     """Each sample as it is, in each dtype that it fits, and with the attrs that none sets varied.
 
-    `source` is an expression for the list of samples.
+    It then gains and loses optional arguments, in ways that no sample shows. `source` is an
+    expression for the list of samples.
     """
     op_def = op.op_def
     calls = []
     for index, sample in enumerate(samples):
         try:
             call = _as_call(op, sample)
-            calls.append((call, _as_given(call)))
+            calls.append((call, _as_given(call, f"{source}[{index}]")))
         except ValidationError as error:
             problem = Exception.__str__(error)
             raise ValidationError(f"sample {index} is not a valid call: {problem}") from None
-    set_somewhere = {name for call, _ in calls for name in call.attrs} | op_def.inferred_attrs
-    free = [a for a in op_def.attrs if a.kind != "type" and a.name not in set_somewhere]
-    edges = edge_settings(op, free)
+    taken = {name for call, _ in calls for name in _set_by(call)} | op_def.inferred_attrs
+    free = [a for a in op_def.attrs if a.kind != "type" and a.name not in taken]
+    for call, given in calls:
+        yield from _varied(given, _set_by(call), free)
+    shown = [frozenset(omissions.omitted_in(given.case.binding)) for _, given in calls]
+    for call, given in calls:
+        change = functools.partial(with_omission, given, seed=seed, record=record)
+        for changed in omissions.search(omissions.optional_names(op_def), change, shown):
+            omitted = omissions.omitted_in(changed.case.binding)
+            unset = omissions.leaving_out(op_def, omitted)
+            attrs = [attr for attr in free if attr.name not in unset]
+            yield from _varied(changed, _set_by(call), attrs)
+
+
+def _set_by(call: Call) -> list[str]:
+    return [name for name, value in call.attrs.items() if value is not None]
+
+
+def _varied(original: Original, fixed: list[str], free: list[AttrDef]) -> Iterator[Case]:
+    """In each dtype but for the type attrs that are `fixed`, then with other values for `free`."""
+    given, op = original.case, original.case.op
+    own = setting_of(given.binding)
+    unset = omissions.leaving_out(op.op_def, omissions.omitted_in(given.binding))
+    # What a Handle holds may suit only the dtypes that came with it.
+    types = [] if given.handles else type_settings(op, [*fixed, *unset])
+    typed = _variants(original, [own | _fitted(setting, own) for setting in ({}, *types)])
+    yield from typed
+    # Floats, where the sample fits them, also have the gradient checked.
+    base = setting_of(next((x for x in typed if x.eps and not x.is_half_precision), given).binding)
+    yield from _variants(original, [base | edge for edge in edge_settings(op, free)])[1:]
     # Another int, such as an axis, may well not suit a sample's values.
-    probes = probe_settings(op, [attr for attr in free if attr.kind == "float"])
-    for index, (call, given) in enumerate(calls):
-        operands = list(map(Operand.of, call.inputs))
-        attrs = dict(given.binding.attrs)
-        types = [_fitted(setting, attrs) for setting in type_settings(op, call.attrs)]
-        typed = _variants(op, operands, [attrs | setting for setting in ({}, *types)])
-        # Floats, where the sample fits them, also have the gradient checked.
-        base = next(
-            (case for case in typed if case.eps and not case.is_half_precision), given
-        ).binding.attrs
-        varied = _variants(op, operands, [{**base, **edge} for edge in edges])[1:]
-        for probe in probes:
-            (name,) = probe
-            probed = _variants(op, operands, [{**base, **probe}])
-            varied += [case._replace(guessed=name) for case in probed]
-        yield from (case._replace(sample=f"{source}[{index}]") for case in (*typed, *varied))
+    for probe in probe_settings(op, [attr for attr in free if attr.kind == "float"]):
+        for case in _variants(original, [base | probe]):
+            yield case._replace(guessed=(*case.guessed, *probe))
 
 
 def _as_call(op: Op, sample: Sample) -> Call:
@@ -115,13 +135,15 @@ def _as_call(op: Op, sample: Sample) -> Call:
         given = signature_of(op_def).bind_partial(*sample.args, **keywords).arguments
     except TypeError as error:
         raise ValidationError(str(error)) from None
-    inputs = [given.get(parameter_name(arg.name), MISSING) for arg in op_def.inputs]
+    inputs = [
+        given.get(parameter_name(x.name), None if x.is_optional else MISSING) for x in op_def.inputs
+    ]
     attrs = [given.get(parameter_name(attr.name), MISSING) for attr in positional_attrs(op_def)]
     attrs += [given.get(parameter_name(attr.name)) for attr in inferred_attrs(op_def)]
     return Caller(op).make_call(inputs, attrs, None)
 
 
-def _as_given(call: Call) -> Case:
+def _as_given(call: Call, sample: str) -> Original:
     """A required attr that the sample leaves out gets a usual value."""
     op_def = call.op.op_def
     missing = {
@@ -131,8 +153,9 @@ def _as_given(call: Call) -> Case:
         for value in (declared_types(attr) if attr.kind == "type" else usual_values(attr))[:1]
     }
     call = call._replace(attrs={**call.attrs, **missing})
-    binding, operands = eager.HANDLER.bind(call).binding, map(Operand.of, call.inputs)
-    return Case.of(call.op, binding.attrs, list(map(_convert, operands, binding.input_types)))
+    binding, operands = eager.HANDLER.bind(call).binding, list(map(Operand.of, call.inputs))
+    case = Case.of(call.op, setting_of(binding), list(map(convert, operands, binding.input_types)))
+    return Original(case._replace(sample=sample), operands)
 
 
 def _fitted(setting: Mapping[str, Any], attrs: Mapping[str, Any]) -> dict[str, Any]:
@@ -143,22 +166,15 @@ def _fitted(setting: Mapping[str, Any], attrs: Mapping[str, Any]) -> dict[str, A
     }
 
 
-def _variants(op: Op, operands: list[Operand], settings: list[dict[str, Any]]) -> list[Case]:
-    cases = []
-    for attrs in unique(settings):
+def _variants(original: Original, settings: list[dict[str, Any]]) -> list[Case]:
+    (given, operands), cases = original, []
+    for setting in unique(settings):
         try:
-            types = op.op_def.resolve(attrs).input_types
-            if len(types) == len(operands):
-                cases.append(Case.of(op, attrs, list(map(_convert, operands, types))))
+            binding = bind(given.op, setting)
+            if binding.inputs.count == len(operands):
+                inputs = tuple(map(convert, operands, binding.input_types))
+                binding.shapes_from(inputs)
+                cases.append(given._replace(binding=binding, inputs=inputs))
         except ValidationError:
             continue
     return cases
-
-
-def _convert(operand: Operand, dtype: DType) -> Array:
-    if operand.device is None:
-        array: Array = operand.to_array(dtype)
-        return array
-    if (operand.type.kind == "bool") != (dtype.kind == "bool"):
-        raise ValidationError("bools and numbers do not stand in for each other")
-    return literals.to_array(operand.device.to_numpy(operand.data), dtype)

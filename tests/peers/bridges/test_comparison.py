@@ -34,6 +34,44 @@ def test_a_gradient_that_differs_in_one_framework_is_found(name, kind):
     assert failure.reproduction.endswith("all_frameworks=True)")
 
 
+def scaled():
+    op = of.register_op("Scaled").attr("k: int = None").input("w: float[n]?").input("x: float[n]")
+    op.output("y: float[n]").kernel(lambda w, x, k: (x if w is None else x * w) * (k or 1))
+    return op
+
+
+def scaled_gradient(ctx, dy):
+    (w, x), dy = ctx.inputs, dy * (ctx.attrs["k"] or 1)
+    return (None, dy) if w is None else (dy * x, dy * w)
+
+
+def test_optional_arguments_agree_everywhere():
+    op = scaled()
+    op.gradient(scaled_gradient)
+    assert of.check_op(op, samples=[(None, [1.0, 2.0])]).notes == ()
+
+
+@pytest.mark.parametrize("kind", [torch.Tensor, jax.Array, tf.Tensor])
+def test_a_gradient_that_differs_in_one_framework_only_without_an_input(kind):
+    op = scaled()
+
+    @op.gradient
+    def gradient(ctx, dy):
+        return scaled_gradient(ctx, -dy if ctx.inputs[0] is None and isinstance(dy, kind) else dy)
+
+    with pytest.raises(AssertionError) as caught:
+        of.check_op(op, samples=[([3.0, 4.0], [1.0, 2.0])])
+    (failure,) = caught.value.report.failures
+    assert failure.check == "frameworks"
+    assert "w=None" in failure.reproduction
+
+
+def test_calls_with_handles_are_skipped_with_a_note():
+    op = of.register_op("Wrap").input("x: int32[]").output("h: variant")
+    op.kernel(lambda x: of.Handle(x))
+    assert any("frameworks, which refuse them" in note for note in of.check_op(op).notes)
+
+
 PARTIAL = """
 import opforge as of
 

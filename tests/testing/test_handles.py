@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import opforge as of
+import strict_device  # noqa: F401 (registers the device)
 from planted import declare, only_failure, with_kernel
 
 X = np.float32([1, 2, 3])
@@ -136,3 +137,11 @@ def test_a_handle_may_be_used_up(count, labels):
 def test_a_stateful_op_that_crashes_is_still_found():
     op = taking(lambda table, x, w: x * w, "resource", "w: T[n]?").sample(of.Handle({}), X, X)
     assert "Left out: w" in only_failure(op, "crash").message
+
+
+def test_a_kernel_on_another_device_gets_the_handle_too():
+    op = taking(lambda table, x: x * table.value, "variant").sample(of.Handle(2.0), X)
+    op.kernel(lambda table, x: x * table.value, device="strict")
+    assert not any("was not run" in note for note in of.check_op(op).notes)
+    op.kernel(lambda table, x: x + table.value, device="strict", replace=True)
+    only_failure(op, "kernels")

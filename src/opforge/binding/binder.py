@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,14 +11,14 @@ import numpy as np
 from opforge.binding import inference
 from opforge.binding.inference import InputType
 from opforge.binding.matching import match_patterns
+from opforge.binding.numbers import number_readers
 from opforge.binding.rules import Rule
+from opforge.binding.signature import MISSING
 from opforge.data.arrays import Array
 from opforge.data.shapes import NamedSize, Shape
-from opforge.defs.attr_def import AttrDef
+from opforge.data.symbols import is_symbol
 from opforge.defs.layout import Lengths
-from opforge.defs.naming import parameter_name
 from opforge.defs.op_def import OpDef, Resolved
-from opforge.defs.patterns import names_in
 from opforge.defs.values import fingerprint, has_symbols
 from opforge.errors import ValidationError
 from opforge.support.caching import remember
@@ -34,36 +35,24 @@ Dims: TypeAlias = tuple[NamedSize, ...] | None
 class Binding:
     """An op with all of its attrs decided and checked."""
 
-    __slots__ = (
-        "_resolved",
-        "_rules",
-        "_shapes",
-        "attrs",
-        "differentiable_inputs",
-        "differentiable_outputs",
-        "has_handles",
-        "host_inputs",
-        "input_types",
-        "inputs",
-        "is_complex",
-        "is_shared",
-        "is_symbolic",
-        "op_def",
-        "output_types",
-        "outputs",
-        "ref_inputs",
-        "value_inputs",
-    )
-
     def __init__(
-        self, op_def: OpDef, resolved: Resolved, rules: Sequence[Rule], is_shared: bool
+        self,
+        op_def: OpDef,
+        resolved: Resolved,
+        rules: Sequence[Rule],
+        numbers: Iterable[str],
+        has_key: bool,
     ) -> None:
         self.op_def, self._resolved, self._rules = op_def, resolved, rules
         self.attrs, self.input_types, self.output_types, self.inputs, self.outputs = resolved
-        self.is_shared = is_shared
-        """Whether equal calls get this same object, so that it is worth keeping as a key."""
-        self.is_symbolic = not is_shared and any(map(has_symbols, self.attrs.values()))
+        self.numbers = tuple([self.attrs[name] for name in numbers])
+        """The values of the op's numbers. See `opforge.binding.numbers`."""
+        self.family = object()
+        """The same for the bindings that differ in nothing else."""
+        self.is_symbolic = any(map(has_symbols, self.attrs.values()))
         """Whether a compiler holds an attr as a symbol. Each real run is then bound anew."""
+        self.is_shared = has_key and not self.is_symbolic
+        """Whether equal calls get this same object, so that it is worth keeping as a key."""
         args = [arg for _, arg in self.inputs.slots]
         wanted = {name for rule in rules for name in rule.value_inputs}
         self.value_inputs = tuple(i for i, arg in enumerate(args) if arg.name in wanted)
@@ -79,6 +68,17 @@ class Binding:
         kinds = {dtype.kind for dtype in self.input_types + self.output_types}
         self.is_complex, self.has_handles = "complex" in kinds, "opaque" in kinds
         self._shapes: dict[Hashable, tuple[Shape, ...]] = {}
+
+    def sibling(self, numbers: dict[str, Any], is_symbolic: bool) -> Binding:
+        other = object.__new__(Binding)
+        vars(other).update(vars(self))
+        other.attrs, other.numbers = (
+            MappingProxyType({**self.attrs, **numbers}),
+            (*numbers.values(),),
+        )
+        if is_symbolic:
+            other.is_symbolic, other.is_shared = True, False
+        return other
 
     def output_shapes(
         self,
@@ -139,41 +139,43 @@ class Binder:
         )
         self.reads_values = any(rule.value_inputs for rule in rules)
         """Whether a rule asks for the value of an input."""
-        self.varying = _varying_attrs(op_def, rules)
-        """The numbers that binding only checks against their bounds, such as a learning rate."""
+        self.numbers = number_readers(op_def, rules)
         self._bindings: dict[Hashable, Binding] = {}
+        self._siblings: dict[Hashable, Binding] = {}
 
     def bind(
-        self,
-        types: tuple[InputType, ...],
-        lengths: Lengths,
-        attrs: Mapping[str, Any],
+        self, types: tuple[InputType, ...], lengths: Lengths, attrs: Mapping[str, Any]
     ) -> Binding:
         """`types` has an item for each tensor, and `lengths` for each arg, as in a Layout."""
         key: Hashable = types, lengths
-        if attrs:
+        if others := {name: attrs[name] for name in attrs if name not in self.numbers}:
             try:
-                key = key, tuple(attrs), fingerprint(tuple(attrs.values()), MAX_KEY_BYTES)
+                key = key, tuple(others), fingerprint(tuple(others.values()), MAX_KEY_BYTES)
             except (TypeError, RecursionError):
                 key = None
         binding = self._bindings.get(key)
         if binding is None:
             resolved = inference.resolve(self.op_def, types, lengths, attrs)
-            binding = Binding(self.op_def, resolved, self._shape_rules, is_shared=key is not None)
+            binding = Binding(self.op_def, resolved, self._shape_rules, self.numbers, bool(key))
             for check in () if binding.is_symbolic else self.attr_checks:
                 check.check_attrs(resolved.attrs)
             if binding.is_shared:
                 binding = remember(self._bindings, key, binding)
-        return binding
+        if not self.numbers:
+            return binding
+        return self.with_numbers(binding, [attrs.get(name, MISSING) for name in self.numbers])
 
-
-def _varying_attrs(op_def: OpDef, rules: Sequence[Rule]) -> list[AttrDef]:
-    patterns = [arg.pattern or () for arg in (*op_def.inputs, *op_def.outputs)]
-    sizes = {name for pattern in patterns for name in names_in(*pattern)}
-    in_rules = {keyword for rule in rules for keyword in rule.keywords}
-    return [
-        attr
-        for attr in op_def.attrs
-        if attr.type in ("int", "float") and attr.name in op_def.free_attrs
-        if attr.name not in sizes and parameter_name(attr.name) not in in_rules
-    ]
+    def with_numbers(self, binding: Binding, values: Sequence[Any]) -> Binding:
+        """The binding of the same call, but with these values for the op's numbers."""
+        numbers, is_symbolic = {}, False
+        for (name, read), value in zip(self.numbers.items(), values, strict=True):
+            if is_symbol(value) and self.op_def.attr(name).kind == "int":
+                numbers[name], is_symbolic = value, True
+            else:
+                numbers[name] = read(value)
+        if is_symbolic or not binding.is_shared:
+            return binding.sibling(numbers, is_symbolic)
+        key = binding.family, *[x.hex() if type(x) is float else x for x in numbers.values()]
+        return self._siblings.get(key) or remember(
+            self._siblings, key, binding.sibling(numbers, False)
+        )

@@ -63,14 +63,11 @@ class FrameworkHandler(Handler):
 
     def bind(self, call: Call) -> BoundCall:
         op_def = call.op.op_def
-        attrs = {name: self.plain_attr(op_def, name, value) for name, value in call.attrs.items()}
+        attrs = {name: self._plain_attr(op_def, name, value) for name, value in call.attrs.items()}
         bound = super().bind(call._replace(attrs=attrs))
         if bound.binding.has_handles:
             self._refuse_handles(bound.binding)
         return bound
-
-    def plain_attr(self, op_def: OpDef, name: str, value: Any) -> Any:
-        return trees.map_leaves(functools.partial(self._read_attr, op_def, name), value)
 
     def type_of(self, value: Any) -> InputType:
         if handler_of(value) is self:
@@ -93,10 +90,13 @@ class FrameworkHandler(Handler):
             if not (dtype is INT64 and position in guests and position in binding.value_inputs)
         }.union(binding.output_types)
 
-        package = results.packager(binding)
+        package, count = results.packager(binding), len(binding.inputs.args)
+        plain_attr = functools.partial(self._plain_attr, binding.op_def)
 
         def process(*args: Any) -> Any:
-            inputs = binding.inputs.spread(args)
+            if binding.numbers:
+                args = (*args[:count], *map(plain_attr, call.op.binder.numbers, args[count:]))
+            made, inputs = call.given(args)
             for dtype in crossing:  # a framework's settings may change between calls
                 self.check_type(dtype)
             if binding.ref_inputs:
@@ -106,12 +106,12 @@ class FrameworkHandler(Handler):
                 # A copy, since a gradient or a lazy framework reads it later.
                 inputs[position] = np.array(operands.read(binding, position, data)[0])
             if not binding.value_inputs:
-                return package(self.launch(call, inputs))
+                return package(self.launch(made, inputs))
             constants = [
                 inputs[position] if position in guests else self.frozen_value(inputs[position])
                 for position in binding.value_inputs
             ]
-            return package(self.launch(call._replace(constants=tuple(constants)), inputs))
+            return package(self.launch(made._replace(constants=tuple(constants)), inputs))
 
         return process
 
@@ -127,7 +127,12 @@ class FrameworkHandler(Handler):
                     f"{name} is a Handle, of type {dtype}, which cannot be mixed with {self.title}"
                 )
 
-    def _read_attr(self, op_def: OpDef, name: str, value: Any) -> Any:
+    def _plain_attr(self, op_def: OpDef, name: str, value: Any) -> Any:
+        if type(value) is float or type(value) is int:
+            return value
+        return trees.map_leaves(functools.partial(self._plain_element, op_def, name), value)
+
+    def _plain_element(self, op_def: OpDef, name: str, value: Any) -> Any:
         is_free = name in op_def.free_attrs and op_def.attr(name).kind in ("int", "shape")
         if is_free and is_symbol(value):
             return value  # so that one compiled program serves all its values

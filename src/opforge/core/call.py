@@ -13,6 +13,8 @@ from opforge.data.shapes import Shape
 from opforge.defs.layout import Lengths
 from opforge.dispatch.launcher import Launcher
 from opforge.errors import DispatchError, OpForgeError, blaming
+from opforge.support.caching import remember
+from opforge.support.codegen import Function
 
 if TYPE_CHECKING:
     from opforge.core.op import Op
@@ -51,10 +53,17 @@ class BoundCall(NamedTuple):
         """Whether a compiler must not drop, merge or reorder the call."""
         return self.binding.op_def.has_effects
 
-    @property
-    def is_repeatable(self) -> bool:
-        """Whether what is prepared for the call is worth keeping."""
-        return self.binding.is_shared and self.name is None
+    def with_numbers(self, values: Sequence[Any]) -> BoundCall:
+        """The same call, with other values for the op's numbers."""
+        op, binding, label, constants, name = self
+        return BoundCall(op, op.binder.with_numbers(binding, values), label, constants, name)
+
+    def given(self, args: Sequence[Any]) -> tuple[BoundCall, list[Any]]:
+        """From the arguments of a prepared function, the call to make and its flat inputs."""
+        layout = self.binding.inputs
+        if not self.binding.numbers:
+            return self, layout.spread(args)
+        return self.with_numbers(args[len(layout.args) :]), layout.spread(args[: len(layout.args)])
 
     def output_shapes(self, dims: Sequence[Dims], data_sizes: Any = ()) -> tuple[Shape, ...]:
         with blaming(self.op.name):
@@ -64,17 +73,57 @@ class BoundCall(NamedTuple):
         with blaming(self.op.name):
             self.op.select(self.binding, CPU, self.label)
 
-    def launcher(self, arrays: Sequence[Any], device: Library = CPU) -> Launcher:
-        try:
-            return self.op.launcher(self.binding, device, self.label)
-        except DispatchError:
-            self.binding.shapes_from(arrays)  # as in a graph, a bad shape is reported first
-            raise
-
     def compute(self, arrays: Sequence[Any], device: Library = CPU) -> list[Any]:
         """Run the kernel. The results share no memory with `arrays`."""
         try:
-            return self.launcher(arrays, device).run(arrays)
+            numbers = self.binding.numbers if self._passes_numbers else ()
+            return self._launcher(device, arrays).run(arrays, "nothing", numbers)
         except OpForgeError as error:  # `blaming` costs as much as a small kernel
             error.blame(self.op.name)
+            raise
+
+    def prepare_kernel(
+        self,
+        device: Library,
+        readers: Sequence[Function | None],
+        finish: Function | None,
+        arrays: Sequence[Any] | None = None,
+    ) -> Function:
+        """`Launcher.prepare`, for a function that takes the inputs and then the op's numbers."""
+        launcher, count = self._launcher(device, arrays), len(readers)
+        if self._passes_numbers or not self.binding.numbers:
+            return launcher.prepare("nothing", readers, finish)
+        known, token = self.op.kernel_table.prepared, object()
+
+        def launch(*args: Any) -> Any:
+            call = self.with_numbers(args[count:])
+            function = known.get(key := (token, call.binding))
+            if function is None:
+                function = call._launcher(device).prepare("nothing", readers, finish)
+                if call.binding.is_shared:
+                    remember(known, key, function)
+            return function(*args[:count])
+
+        return launch
+
+    @property
+    def _passes_numbers(self) -> bool:
+        """Whether one launcher serves all their values."""
+        numbers = self.op.binder.numbers
+        return bool(numbers) and self.op.kernel_table.deciding_attrs.isdisjoint(numbers)
+
+    def _launcher(self, device: Library, arrays: Sequence[Any] | None = None) -> Launcher:
+        op, binding, label, _, _ = self
+        try:
+            if not self._passes_numbers:
+                return op.launcher(binding, device, label)
+            known, key = op.kernel_table.launchers, (binding.family, device, label)
+            if launcher := known.get(key):
+                return launcher
+            kernel = op.select(binding, device, label)
+            launcher = Launcher(kernel, binding, device, numbers=op.binder.numbers)
+            return remember(known, key, launcher) if binding.is_shared else launcher
+        except DispatchError:
+            if arrays is not None:
+                binding.shapes_from(arrays)  # as in a graph, a bad shape is reported first
             raise

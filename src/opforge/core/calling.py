@@ -15,7 +15,7 @@ import numpy as np
 
 from opforge.binding.binder import MAX_KEY_BYTES
 from opforge.binding.signature import MISSING, inferred_attrs, positional_attrs, signature_of
-from opforge.core import handlers, varying
+from opforge.core import handlers
 from opforge.core.call import Call
 from opforge.core.handlers import KEYS, Handler, Prepared
 from opforge.data.tensor import Tensor
@@ -67,7 +67,9 @@ def make_function(op: Op, label: str, handler: Handler | None = None) -> Functio
     keys = [_input_key(arg, op_def.is_list(arg)) for arg in op_def.inputs]
     optional = {parameter_name(arg.name) for arg in op_def.inputs if arg.is_optional}
     positional = [f"{x}={None if x in optional else '_MISSING'}" for x in inputs + given]
-    keys += [_attr_key(attr) for attr in positional_attrs(op_def) if attr not in op.binder.varying]
+    keys += [
+        _attr_key(attr) for attr in positional_attrs(op_def) if attr.name not in op.binder.numbers
+    ]
     keys += [f"{name} is None or _fingerprint({name})" for name in inferred]
     source = _TEMPLATE.format(
         positional=each("{}", positional),
@@ -75,7 +77,7 @@ def make_function(op: Op, label: str, handler: Handler | None = None) -> Functio
         keys=each("{}", keys),
         inputs=each("{}", inputs),
         attrs=each("{}", given + inferred),
-        passed=each("{}", inputs + [parameter_name(attr.name) for attr in op.binder.varying]),
+        passed=each("{}", inputs + list(map(parameter_name, op.binder.numbers))),
     )
     function = define(
         "call", source, {**_HELPERS, "_op": op, "_caller": Caller(op, label, handler)}
@@ -165,8 +167,7 @@ class Caller:
             key = None  # so that every call warns
             message = f"op {self._op.name} is deprecated. {deprecation.explanation}".strip()
             warnings.warn(message, DeprecationWarning, stacklevel=user_frame()[1])
-        prepare = varying.prepare if self._op.binder.varying else handlers.prepare
-        return prepare(call, key, self._handler)
+        return handlers.prepare(call, key, self._handler)
 
     def make_call(self, args: Sequence[Any], attrs: Sequence[Any], name: str | None) -> Call:
         layout, pairs = self._layout(args), zip(self._attrs, attrs, strict=True)

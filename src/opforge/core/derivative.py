@@ -134,12 +134,14 @@ class Derivative:
         return pull_back(functools.partial(self.decomposition.apply, binding), inputs, needs, seeds)
 
     def _through(self, gradient_op: Op, call: BoundCall, values: Row, needs: Row) -> list[Any]:
-        key = gradient_op, call.binding, tuple(needs)
+        binding, key = call.binding, (gradient_op, call.binding.family, tuple(needs))
         packed = self._packed.get(key)
         if packed is None:
-            packed = gradient_rules.pack(*key)
-            if not call.binding.is_symbolic:
+            packed = gradient_rules.pack(gradient_op, binding, tuple(needs))
+            if not binding.is_symbolic:
                 remember(self._packed, key, packed)
+        elif binding.numbers:
+            packed = packed.with_numbers([binding.attrs[x] for x in gradient_op.binder.numbers])
         found = packed.binding.outputs.unpack(handlers.repeat(packed, values))
         return [gradient if need else None for gradient, need in zip(found, needs, strict=True)]
 

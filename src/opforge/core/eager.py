@@ -21,7 +21,7 @@ from opforge.data.dtypes import STRING, DType
 from opforge.data.handles import Handle
 from opforge.data.libraries import CPU, Library, library_of
 from opforge.data.tensor import Tensor, unwrap, wrap, wrap_any
-from opforge.dispatch.launcher import NO_ATTRS, AttrReaders
+from opforge.dispatch.launcher import input_devices
 from opforge.errors import ValidationError
 from opforge.support.codegen import Function
 
@@ -34,28 +34,21 @@ class _DataHandler(Handler):
     def type_of(self, value: Any) -> InputType:
         return Operand.of(value).type
 
-    def prepare_varying(
-        self, call: BoundCall, inputs: Sequence[Any], attrs: AttrReaders, by_value: Prepared
-    ) -> Prepared:
-        return self.prepare(call, inputs, attrs)
-
-    def prepare(
-        self, call: BoundCall, inputs: Sequence[Any], attrs: AttrReaders = NO_ATTRS
-    ) -> Prepared:
+    def prepare(self, call: BoundCall, inputs: Sequence[Any]) -> Prepared:
         binding = call.binding
         found = [operands.read(binding, position, x) for position, x in enumerate(inputs)]
         arrays, homes = [array for array, _ in found], [home for _, home in found]
-        launcher = call.launcher(arrays, operands.device_of_call(binding, homes))
+        device = operands.device_of_call(binding, homes)
         readers: list[Function | None] = []
-        for position, (value, place) in enumerate(zip(inputs, launcher.input_devices, strict=True)):
-            read = _reader(binding, position, value, arrays[position])
+        for position, place in enumerate(input_devices(binding, device)):
+            read = _reader(binding, position, inputs[position], arrays[position])
             if (homes[position] or CPU) is not place:
                 read = functools.partial(_moved, binding, homes, position, place)
             readers.append(read)
         as_tensors = not any(homes) or any(isinstance(value, Tensor) for value in inputs)
         finish = _wrapper(binding) if as_tensors else results.namer(binding.op_def)
         by_arg = [_for_list(x) if type(x) is list else x for x in binding.inputs.group(readers)]
-        return launcher.prepare("nothing", by_arg, finish, attrs)
+        return call.prepare_kernel(device, by_arg, finish, arrays)
 
     def key_function(self, cls: type) -> KeyFunction:
         if cls is np.ndarray:

@@ -21,14 +21,12 @@ from opforge.data.dtypes import DType
 from opforge.data.libraries import Library
 from opforge.data.shapes import Shape
 from opforge.defs.layout import Layout
-from opforge.defs.op_def import OpDef
-from opforge.dispatch.launcher import AttrReaders
 from opforge.errors import OpForgeError, ValidationError
 from opforge.support.caching import ByType, remember
 from opforge.support.scope import active_scope
 
 Prepared: TypeAlias = Callable[..., Any]
-"""Takes an op's inputs, with a list for a list arg, and gives the result that callers get."""
+"""Takes an op's inputs, with a list for a list arg, and then its numbers. It gives the result."""
 KeyFunction: TypeAlias = Callable[[Any], Hashable]
 
 NO_KEY = TypeError, ValueError, RecursionError
@@ -58,16 +56,6 @@ class Handler(ABC):
     @abstractmethod
     def prepare(self, call: BoundCall, inputs: Sequence[Any]) -> Prepared:
         """A function that makes the call, on these inputs or on any with the same keys."""
-
-    def prepare_varying(
-        self, call: BoundCall, inputs: Sequence[Any], attrs: AttrReaders, by_value: Prepared
-    ) -> Prepared:
-        """The same for any values of `attrs`, which follow the inputs. `by_value` is one way."""
-        return by_value
-
-    def plain_attr(self, op_def: OpDef, name: str, value: Any) -> Any:
-        """An attr's value as binding takes it, if it came in a framework's own spelling."""
-        return value
 
     def key_function(self, cls: type) -> KeyFunction:
         """It gives all about a value of this class that `bind` and `prepare` rely on."""
@@ -126,7 +114,7 @@ def prepare(call: Call, key: Hashable = None, handler: Handler | None = None) ->
     table, handler = call.op.kernel_table, handler or choose(call.inputs)
     bound = handler.bind(call)
     prepared = handler.prepare(bound, call.inputs)
-    if key is not None and bound.is_repeatable:
+    if key is not None and bound.binding.is_shared and call.name is None:
         remember(table.prepared, key, prepared)
     return prepared
 
@@ -136,13 +124,14 @@ def run(call: Call, handler: Handler | None = None) -> list[Any]:
     handler = handler or choose(call.inputs)
     bound = handler.bind(call)
     inputs, outputs = bound.binding.inputs, bound.binding.outputs
-    return outputs.unpack(handler.prepare(bound, call.inputs)(*inputs.group(call.inputs)))
+    prepared = handler.prepare(bound, call.inputs)
+    return outputs.unpack(prepared(*inputs.group(call.inputs), *bound.binding.numbers))
 
 
 def repeat(call: BoundCall, inputs: Sequence[Any]) -> Any:
     """The result of the same call on other inputs, which may be of any kind."""
     op, binding, label, _, name = call
-    key: Any = binding, label, name, active_scope.get() is None
+    key: Any = binding.family, label, name, active_scope.get() is None
     try:
         key += tuple([KEYS[type(value)](value) for value in inputs])
         prepared = op.kernel_table.prepared.get(key)
@@ -152,7 +141,7 @@ def repeat(call: BoundCall, inputs: Sequence[Any]) -> Any:
         if prepared is None:
             again = Call(op, inputs, binding.inputs.lengths, binding.attrs, name, label)
             prepared = prepare(again, key if binding.is_shared else None)
-        return prepared(*binding.inputs.group(inputs))
+        return prepared(*binding.inputs.group(inputs), *binding.numbers)
     except OpForgeError as error:
         error.blame_unless_blamed(op.name)
         raise

@@ -144,12 +144,12 @@ class _TapeHandler(Handler):
         data = [i for i, value in enumerate(inputs) if is_data(value)]
 
         def record(*args: Any) -> Any:
-            inputs, needs = binding.inputs.spread(args), [False] * len(flows)
+            (made, inputs), needs = call.given(args), [False] * len(flows)
             tape, primals = _innermost(inputs), inputs.copy()
             for position in tracers:
                 if inputs[position].tape is tape:
                     primals[position], needs[position] = inputs[position].primal, flows[position]
-            result = handlers.repeat(call, primals)
+            result = handlers.repeat(made, primals)
             if tape.steps is None or not (True in needs and True in varying):
                 return result
             for position in data:
@@ -161,7 +161,7 @@ class _TapeHandler(Handler):
                     traced[position] = Tracer(output, tape)
                 else:
                     outputs[position] = private_copy(output)
-            tape.steps.append(Step(call, primals, outputs, needs, inputs, traced))
+            tape.steps.append(Step(made, primals, outputs, needs, inputs, traced))
             return package(traced)
 
         return record

@@ -22,7 +22,7 @@ def is_jaxs(size: object) -> bool:
 
 
 def is_symbol(size: object) -> bool:
-    return type(size) is not int and (is_torchs(size) or is_jaxs(size))
+    return type(size) not in (int, float) and (is_torchs(size) or is_jaxs(size))
 
 
 def is_negative(size: Any) -> bool:

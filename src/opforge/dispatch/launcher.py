@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from types import MappingProxyType
-from typing import Any, TypeAlias
+from typing import Any
 
 from opforge.binding.binder import Binding
+from opforge.binding.numbers import require_real
 from opforge.data.handles import Handle
 from opforge.data.libraries import CPU, Library
 from opforge.defs.naming import parameter_name
-from opforge.defs.values import has_symbols
 from opforge.dispatch.kernel import Kernel
 from opforge.dispatch.outputs import Contract, Sharing
 from opforge.dispatch.unrolling import LONG, Arg, unrolled
-from opforge.errors import ValidationError
 from opforge.support.codegen import Function
 from opforge.support.scope import outside_graphs
-
-AttrReaders: TypeAlias = Mapping[str, Function]
-"""For some attrs, a function that checks what a caller passes, and gives the kernel's value."""
-NO_ATTRS: AttrReaders = MappingProxyType({})
 
 
 def input_devices(binding: Binding, device: Library) -> tuple[Library, ...]:
@@ -32,12 +26,21 @@ class Launcher:
     """A kernel that is ready to run for one binding on one device."""
 
     def __init__(
-        self, kernel: Kernel, binding: Binding, device: Library, source: Library | None = None
+        self,
+        kernel: Kernel,
+        binding: Binding,
+        device: Library,
+        source: Library | None = None,
+        numbers: Mapping[str, Function] | None = None,
     ) -> None:
-        """`source` is where the inputs are, for a kernel that brings them to `device`."""
+        """`source` is where the inputs are, for a kernel that brings them to `device`.
+
+        Given the readers of the op's `numbers`, it serves the binding's whole family. Their values
+        then follow the inputs.
+        """
+        self._numbers = numbers or {}
         for name, value in binding.attrs.items() if binding.is_symbolic else ():
-            if has_symbols(value):
-                raise ValidationError(f"attr {name} is a symbol, but a kernel needs its value")
+            require_real(name, value)
         self.kernel, self.binding, self.device = kernel, binding, device
         self.input_devices = input_devices(binding, source or device)
         self.output_device = CPU if kernel.options.host_outputs else device
@@ -53,13 +56,11 @@ class Launcher:
         sharing: Sharing = "nothing",
         readers: Sequence[Function | None] = (),
         finish: Function | None = None,
-        attrs: AttrReaders = NO_ATTRS,
     ) -> Function:
         """The kernel with all of its checks, as a function in the kernel's own form.
 
         An arg first passes through its reader, if it has one, and the result through `finish`.
-        That spares the caller a function of its own around this one. Values for `attrs` follow the
-        inputs, and take the place of the binding's.
+        That spares the caller a function of its own around this one.
         """
         binding, layout, args, protectors = self.binding, self.binding.inputs, [], []
         readers, first = readers or [None] * len(layout.args), 0
@@ -78,16 +79,20 @@ class Launcher:
         are_plain = binding.outputs.is_flat and len(dtypes) == binding.outputs.count
         are_independent = self.output_device is CPU and not binding.op_def.data_sizes
         count = len(dtypes) if are_plain and are_independent else None
-        keywords = [x if x in self.kernel.keywords else "" for x in map(parameter_name, attrs)]
+        keywords = [
+            x if x in self.kernel.keywords else "" for x in map(parameter_name, self._numbers)
+        ]
         prepare = unrolled(tuple(args), tuple(keywords), count, sharing != "anything")
-        readers = [*readers, *attrs.values()]
+        readers = [*readers, *self._numbers.values()]
         return prepare(self._function, self._contract, sharing, readers, protectors, dtypes, finish)
 
-    def run(self, inputs: Sequence[Any], sharing: Sharing = "nothing") -> list[Any]:
+    def run(
+        self, inputs: Sequence[Any], sharing: Sharing = "nothing", numbers: Sequence[Any] = ()
+    ) -> list[Any]:
         """The same, from one flat row of arrays to another."""
         if sharing not in self._flat:
             self._flat[sharing] = self.prepare(sharing, finish=self.binding.outputs.unpack)
-        outputs: list[Any] = self._flat[sharing](*self.binding.inputs.group(inputs))
+        outputs: list[Any] = self._flat[sharing](*self.binding.inputs.group(inputs), *numbers)
         return outputs
 
 

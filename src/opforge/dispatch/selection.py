@@ -25,7 +25,7 @@ def select(
 
     def is_narrower(a: Kernel, b: Kernel) -> bool:
         ours, theirs = a.options.constraints, b.options.constraints
-        return ours.within(theirs, op_def) and not theirs.within(ours, op_def)
+        return a is not b and ours.within(theirs, op_def) and not theirs.within(ours, op_def)
 
     highest = max(kernel.options.priority for kernel in fitting)
     first = [kernel for kernel in fitting if kernel.options.priority == highest]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from opforge.binding.binder import Binding
@@ -12,27 +12,22 @@ from opforge.dispatch.kernel import Kernel
 from opforge.dispatch.launcher import Launcher
 from opforge.dispatch.roster import Roster
 from opforge.dispatch.selection import miss, select
-from opforge.support.caching import remember
+from opforge.support.caching import cached_property, remember
 
 
 class KernelTable:
     """What has been decided from the kernels. Registering makes a new table, which retires it."""
 
-    __slots__ = ("_kernels", "_launchers", "_roster", "_selected", "op_def", "prepared")
-
     def __init__(self, op_def: OpDef, roster: Roster | None = None) -> None:
         self.op_def, self._roster = op_def, roster or Roster(op_def)
-        self._kernels: tuple[Kernel, ...] | None = None
         self._selected: dict[Hashable, Kernel] = {}
-        self._launchers: dict[Hashable, Launcher] = {}
+        self.launchers: dict[Hashable, Launcher] = {}
         self.prepared: dict[Hashable, Callable[..., Any]] = {}
         """From the key of a call's arguments to the function that a handler made for it."""
 
-    @property
+    @cached_property
     def kernels(self) -> tuple[Kernel, ...]:
-        if self._kernels is None:  # not before, or registering n kernels would make n copies
-            self._kernels = self._roster.kernels()
-        return self._kernels
+        return self._roster.kernels()  # not before, or registering n would make n copies
 
     def with_kernel(self, kernel: Kernel, replace: bool) -> KernelTable:
         self._roster.add(kernel, replace)
@@ -41,13 +36,12 @@ class KernelTable:
     def renewed(self) -> KernelTable:
         return KernelTable(self.op_def, self._roster)
 
-    def passes_on(self, attrs: Iterable[str]) -> bool:
-        """Whether these attrs' values neither choose a kernel nor go into making one."""
-        names = set(attrs)
-        return all(
-            not kernel.is_class and names.isdisjoint(kernel.options.constraints.choices)
-            for kernel in self.kernels
-        )
+    @cached_property
+    def deciding_attrs(self) -> frozenset[str]:
+        """Those whose values choose a kernel, or go into making an instance of one."""
+        if any(kernel.is_class for kernel in self.kernels):
+            return frozenset(self.op_def.attrs_by_name)
+        return frozenset().union(*(x.options.constraints.choices for x in self.kernels))
 
     def select(self, binding: Binding, device: Library, label: str) -> Kernel:
         key = binding, device, label
@@ -65,11 +59,11 @@ class KernelTable:
     def launcher(self, kernel: Kernel, binding: Binding, device: Library) -> Launcher:
         """A launcher that equal calls share, and with it the instance of a class kernel."""
         key = kernel, binding, device
-        launcher = self._launchers.get(key)
+        launcher = self.launchers.get(key)
         if launcher is None:
             if kernel.is_class and any(dtype.kind == "opaque" for dtype in binding.output_types):
                 kernel = kernel.without_memory()  # an instance would keep its Handle in this cache
             launcher = Launcher(kernel, binding, device)
             if binding.is_shared:
-                launcher = remember(self._launchers, key, launcher)
+                launcher = remember(self.launchers, key, launcher)
         return launcher

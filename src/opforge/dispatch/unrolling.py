@@ -64,7 +64,7 @@ def unrolled(
 ) -> Callable[..., Function]:
     """The template's `prepare`. With None for the number of `outputs`, all are checked in full.
 
-    `keywords` has an item for each attr that follows the args: empty if the kernel ignores it.
+    `keywords` has an item for each number that follows the args: empty if the kernel ignores it.
     """
     attrs = dict(enumerate(keywords, len(args)))
     read = [f"x{i} = read{i}(x{i})" for i in attrs]

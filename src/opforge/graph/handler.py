@@ -23,14 +23,14 @@ class _GraphHandler(Handler):
     precedence = 2
 
     def prepare(self, call: BoundCall, inputs: Sequence[Any]) -> Prepared:
-        layout, package = call.binding.inputs, results.packager(call.binding)
+        package = results.packager(call.binding)
         # The graph comes from the inputs if it can, since a new thread does not inherit the scope.
         first = next((i for i, value in enumerate(inputs) if type(value) is Value), None)
 
         def add(*args: Any) -> Any:
-            inputs = layout.spread(args)
+            made, inputs = call.given(args)
             graph = active_scope.get().graph if first is None else inputs[first].node.graph
-            node, outputs = graph.add_bound(call, inputs)
+            node, outputs = graph.add_bound(made, inputs)
             return package(outputs) if call.binding.outputs.args else node
 
         return add

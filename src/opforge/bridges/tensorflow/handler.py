@@ -30,10 +30,10 @@ class _TensorFlowHandler(FrameworkHandler):
             return super().prepare(call, inputs)
 
         def on_current_values(*args: Any) -> Any:
-            inputs = call.binding.inputs.spread(args)
+            made, inputs = call.given(args)
             for position in variables:
                 inputs[position] = tf.convert_to_tensor(inputs[position])
-            return repeat(call, inputs)
+            return repeat(made, inputs)
 
         return on_current_values
 

@@ -28,8 +28,7 @@ from opforge.core import results
 from opforge.core.call import BoundCall
 from opforge.core.handlers import Prepared
 from opforge.data.libraries import CPU
-from opforge.dispatch.launcher import AttrReaders
-from opforge.errors import DispatchError, OpForgeError
+from opforge.errors import DispatchError, KernelError
 from opforge.support.codegen import Function
 
 PLAIN_TYPES = frozenset({torch.Tensor, torch.nn.Parameter})
@@ -44,18 +43,17 @@ def is_plain(value: Any) -> bool:
 
 
 def prepare(
-    native: TorchOp, call: BoundCall, inputs: Sequence[Any], attrs: AttrReaders, dispatch: Prepared
+    native: TorchOp, call: BoundCall, inputs: Sequence[Any], dispatch: Prepared
 ) -> Prepared:
     """For plain inputs. A call that anything in PyTorch is waiting for goes to `dispatch`."""
     binding = call.binding
     if native.results_vary or not inputs:
         return dispatch
+    readers = [None if arg is None else _reader(arg) for arg in binding.inputs.group(inputs)]
     try:
-        launcher = call.op.launcher(binding, CPU, call.label)
+        compute = call.prepare_kernel(CPU, readers, _finisher(call))
     except DispatchError:  # PyTorch may have a kernel, or need none
         return dispatch
-    readers = [None if arg is None else _reader(arg) for arg in binding.inputs.group(inputs)]
-    compute = launcher.prepare("nothing", readers, _finisher(call), attrs)
     requires_grad = any(tensor.requires_grad for tensor in inputs)
     has_other_kernels = native.definition.has_other_kernels
 
@@ -73,10 +71,10 @@ def prepare(
         ):
             try:
                 return compute(*args)
-            except OpForgeError:
+            except KernelError:
                 raise
-            except (TypeError, RuntimeError):  # a tensor is sparse, batched or a lazy view
-                pass
+            except (TypeError, RuntimeError, DispatchError):
+                pass  # the call is invalid, or a tensor is sparse, batched or a lazy view
         return dispatch(*args)
 
     return run

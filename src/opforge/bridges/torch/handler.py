@@ -17,7 +17,6 @@ from opforge.core.handlers import KeyFunction, Prepared
 from opforge.core.op import Op
 from opforge.data.arrays import Array, read_only
 from opforge.data.dtypes import DType
-from opforge.dispatch.launcher import NO_ATTRS, AttrReaders
 from opforge.errors import ValidationError
 
 private.require_all()
@@ -41,15 +40,10 @@ class _TorchHandler(FrameworkHandler):
             return torch.compiler.disable(self.prepare)(call, inputs)  # type: ignore[no-any-return]
         for dtype in call.binding.output_types:
             self.check_type(dtype)
-        return self.prepare_varying(call, inputs, NO_ATTRS, super().prepare(call, inputs))
-
-    def prepare_varying(
-        self, call: BoundCall, inputs: Sequence[Any], attrs: AttrReaders, by_value: Prepared
-    ) -> Prepared:
-        dispatch, binding = private.never_compiled(by_value), call.binding
+        dispatch, binding = private.never_compiled(super().prepare(call, inputs)), call.binding
         if binding.ref_inputs or binding.is_symbolic or not all(map(direct.is_plain, inputs)):
             return dispatch
-        return direct.prepare(self.native(call.op, call.label), call, inputs, attrs, dispatch)
+        return direct.prepare(self.native(call.op, call.label), call, inputs, dispatch)
 
     def launch(self, call: BoundCall, inputs: list[Any]) -> Sequence[Any]:
         if gpu := cuda.gpu_of(inputs):

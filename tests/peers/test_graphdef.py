@@ -59,6 +59,15 @@ def test_tensorflow_runs_a_saved_network_and_its_gradients(tmp_path, suffix):
         np.testing.assert_allclose(ours, expected, rtol=1e-4, atol=1e-5)
 
 
+@both_suffixes
+def test_tensorflow_runs_a_graph_with_named_sizes(tmp_path, suffix):
+    with of.Graph() as graph:
+        x = of.placeholder("float32", ["batch", None], name="x")
+        of.ops.neg(of.ops.ensure_shape(x, ["batch", "the width"]), name="y")
+    of.save_graph(graph, path := tmp_path / f"model.{suffix}")
+    assert run_in_tensorflow(path, "y:0", {"x:0": [[1, 2]]}).tolist() == [[-1, -2]]
+
+
 def constants():
     for dtype in dtypes.ALL:
         if dtype.kind != "opaque":

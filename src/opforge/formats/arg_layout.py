@@ -18,6 +18,8 @@ Rows: TypeAlias = Sequence[Types]
 """A row for each node of the op."""
 Attrs: TypeAlias = Mapping[str, Sequence[Any]]
 """For each attr its value in each node."""
+Gaps: TypeAlias = Sequence[Collection[int]]
+"""For each row, the positions that stand for absent inputs."""
 
 
 class Arg(NamedTuple):
@@ -25,6 +27,7 @@ class Arg(NamedTuple):
     """Which of each node's tensors it holds."""
     length_attr: str | None = None
     """For a list, an int or a list of types."""
+    is_optional: bool = False
 
     def column(self, rows: Rows) -> Rows:
         return [row[span] for row, span in zip(rows, self.spans, strict=True)]
@@ -34,9 +37,9 @@ def fits(declared: Sequence[object], types: Types) -> bool:
     return all(seen is None or seen is dtype for dtype, seen in zip(declared, types, strict=False))
 
 
-def divide(rows: Rows, attrs: Attrs) -> list[Arg] | None:
+def divide(rows: Rows, attrs: Attrs, gaps: Gaps = ()) -> list[Arg] | None:
     """Args that hold exactly the tensors of every row, with lists wherever an attr explains one."""
-    ends = tuple(map(len, rows))
+    ends, gaps = tuple(map(len, rows)), gaps or [()] * len(rows)
     lengths = {
         key: found
         for key, values in attrs.items()
@@ -49,10 +52,11 @@ def divide(rows: Rows, attrs: Attrs) -> list[Arg] | None:
     def choices(starts: Sequence[int], args: Sequence[Arg]) -> Iterator[Arg]:
         for key, sizes in lengths.items():
             is_new = all(arg.length_attr != key for arg in args)
-            arg = Arg([slice(at, at + n) for at, n in zip(starts, sizes, strict=True)], key)
-            if (is_new or max(sizes) > 1) and _is_list(arg.column(rows), attrs[key]):
+            arg = _arg_at(starts, sizes, gaps, key)
+            if arg and (is_new or max(sizes) > 1) and _is_list(arg.column(rows), attrs[key]):
                 yield arg
-        yield Arg([slice(at, at + 1) for at in starts])
+        if single := _arg_at(starts, [1] * len(rows), gaps):
+            yield single
 
     def extend(starts: tuple[int, ...], args: list[Arg]) -> list[Arg] | None:
         if starts == ends and args:
@@ -88,6 +92,29 @@ def open_list(rows: Rows, attrs: Attrs, taken: Collection[str]) -> Arg | None:
 def singles(rows: Rows) -> list[Arg]:
     count = min(max(map(len, rows)), MOST_ARGS + 1)
     return [Arg([slice(index, index + 1)] * len(rows)) for index in range(count)]
+
+
+def optional_singles(rows: Rows, gaps: Gaps) -> list[Arg]:
+    """An arg for each position, which is optional if some row has a gap there or stops before."""
+    shortest, absent = min(map(len, rows)), set().union(*gaps)
+    return [
+        arg._replace(is_optional=position >= shortest or position in absent)
+        for position, arg in enumerate(singles(rows))
+    ]
+
+
+def _arg_at(
+    starts: Sequence[int], sizes: Sequence[int], gaps: Gaps, length_attr: str | None = None
+) -> Arg | None:
+    """An absent list takes one position. None if there would be a gap inside a list."""
+    spans, is_optional = [], False
+    for start, size, absent in zip(starts, sizes, gaps, strict=True):
+        if size and start in absent:
+            size, is_optional = 1, True
+        elif any(start < gap < start + size for gap in absent):
+            return None
+        spans.append(slice(start, start + size))
+    return Arg(spans, length_attr, is_optional)
 
 
 def _lengths(values: Sequence[Any]) -> list[int] | None:

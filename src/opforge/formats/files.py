@@ -17,6 +17,7 @@ from opforge.formats.atomic import replacing
 from opforge.formats.lookalikes import refuse_lookalike
 from opforge.formats.ordering import needed_by
 from opforge.formats.request import DEFAULT_MAX_BYTES, Request, as_list
+from opforge.formats.storable import check_storable
 from opforge.graph.graph import Graph
 from opforge.graph.node import Node, Value
 from opforge.graph.placing import place_loaded
@@ -85,6 +86,7 @@ def save_graph(graph: Graph, path: PathLike, *, outputs: Any = None) -> None:
     if named is not None:
         nodes = needed_by(map(graph.own_node, named.values()))
     with naming(path):
+        check_storable(nodes)
         content = _on_cpu(_format(path).dump, path, nodes, named)
     with replacing(path) as file:
         file.write(content)

@@ -12,7 +12,21 @@ from opforge.data.dtypes import DType
 from opforge.defs import naming
 from opforge.defs.printing import format_value
 from opforge.defs.values import kind_of
-from opforge.formats.arg_layout import MOST_ARGS, Arg, Rows, Types, divide, fits, open_list, singles
+from opforge.formats.arg_layout import (
+    MOST_ARGS,
+    Arg,
+    Gaps,
+    Rows,
+    Types,
+    divide,
+    fits,
+    open_list,
+    optional_singles,
+    singles,
+)
+
+_MOST_OPTIONAL = 16
+"""Nodes with more inputs than this, and not all as many, more likely take a list."""
 
 
 class Use(NamedTuple):
@@ -23,6 +37,8 @@ class Use(NamedTuple):
     attrs: Mapping[str, Any]
     shows_all_outputs: bool = True
     """If not, `output_types` stops at the last output that is read."""
+    gaps: Collection[int] = ()
+    """The positions in `input_types` that stand for absent inputs."""
 
 
 def starter(name: str, uses: Sequence[Use], guesses: Sequence[Use] | None = None) -> str:
@@ -34,7 +50,7 @@ def starter(name: str, uses: Sequence[Use], guesses: Sequence[Use] | None = None
     if naming.op_name_fault(name) or any(map(naming.attr_name_fault, keys)):
         return ""
     draft = _Draft(uses, guesses or uses)
-    if max(len(keys), len(draft.outputs)) > MOST_ARGS:
+    if max(len(keys), len(draft.inputs), len(draft.outputs)) > MOST_ARGS:
         return ""
     inputs, outputs = (
         dict(zip(_names(stem, specs, draft.attrs), specs, strict=True))
@@ -78,7 +94,8 @@ class _Spec(NamedTuple):
     def __str__(self) -> str:
         element = self.type if isinstance(self.type, str) else self.type.spec_name
         is_counted = self.arg.length_attr not in (None, element)
-        return f"{self.arg.length_attr} * {element}" if is_counted else element
+        text = f"{self.arg.length_attr} * {element}" if is_counted else element
+        return text + "?" * self.arg.is_optional
 
 
 class _Draft:
@@ -97,23 +114,27 @@ class _Draft:
                 self.defaults[key] = given[0]
         self.inferred: set[object] = set()
         """The attrs that the inputs decide."""
-        self.inputs = self._inputs([u.input_types for u in uses], [u.input_types for u in guesses])
+        shown, guessed = ([use.input_types for use in some] for some in (uses, guesses))
+        self.inputs = self._inputs(shown, guessed, [use.gaps for use in uses])
         self.outputs = self._outputs(uses, [use.output_types for use in guesses])
 
     def attr_spec(self, key: str) -> str:
-        spec = self.attrs[key]
-        is_length = any(arg.length_attr == key for arg, *_ in (*self.inputs, *self.outputs))
+        spec, args = self.attrs[key], [*self.inputs, *self.outputs]
+        is_length = any(arg.length_attr == key for arg, *_ in args)
         if is_length and not all(self.values[key]):
             spec += " >= 0"  # a list has at least one tensor unless it says so
         if key in self.defaults:
-            return f"{spec} = {format_value(self.defaults[key])}"
-        # Beside a list, which may be empty, a type that no node states needs a default.
-        has_list = any(arg.length_attr for arg, *_ in self.inputs)
+            is_needed = is_length or any(arg.type == key for arg in args)
+            return f"{spec} = {format_value(self.defaults[key] if is_needed else None)}"
+        # Beside an input that may be empty or absent, a type that no node states needs a default.
+        may_lack = any(arg.length_attr or arg.is_optional for arg, *_ in self.inputs)
         is_unstated = spec == "type" and key not in self._from_file
-        return f"{spec} = float" if has_list and is_unstated else spec
+        return f"{spec} = float" if may_lack and is_unstated else spec
 
-    def _inputs(self, shown: Rows, rows: Rows) -> list[_Spec]:
-        args = divide(rows, self.values)
+    def _inputs(self, shown: Rows, rows: Rows, gaps: Gaps) -> list[_Spec]:
+        args = divide(rows, self.values, gaps)
+        if args is None and (any(gaps) or all(0 < len(row) <= _MOST_OPTIONAL for row in rows)):
+            args = optional_singles(rows, gaps)
         if args is None:
             key = self._invent("list(type)", [tuple(row) for row in rows])
             args = [Arg([slice(None)] * len(rows), key)]

@@ -50,7 +50,7 @@ class TestMissingOps:
             ),
             (
                 [node("a", "My", mode=r's: "\")\nexit()"', pads="list {}"), node("b", "My")],
-                ["mode: string = ", "pads: list(int) = []"],
+                ["mode: string = None", "pads: list(int) = None"],
             ),
             (
                 [node("a", "Ns>None", "x", **{"from": "f: 1", "x": "b: true"})],
@@ -109,6 +109,21 @@ class TestMissingOps:
             ),
             ([node("a", "My", N="i: 0")], ["N: int >= 0", "xs: N * T"]),
             ([node("a", "My"), node("b", "My", *"xi")], ["T: list(type) >= 0", "xs: T"]),
+            (
+                [node("a", "My", *"xi", _opforge_gaps="list { i: 1 }")],
+                ['"x0: float"', '"x1: T?"', '"x2: int32"'],
+            ),
+            (
+                [node("a", "My", "x"), node("b", "My", *"xi")],
+                ['"x0: float"', '"x1: int32?"'],
+            ),
+            (
+                [
+                    node("a", "My", *"xxi", N="i: 2"),
+                    node("b", "My", "i", _opforge_gaps="list { i: 0 }"),
+                ],
+                ['"xs0: N * float?"', '"x1: int32"'],
+            ),
         ],
     )
     def test_the_starter_declarations_make_the_file_load(self, load, parts, specs):
@@ -119,12 +134,16 @@ class TestMissingOps:
         assert len(load(*parts)) == len(parts)
 
     @pytest.mark.parametrize("seed", range(60))
-    def test_the_starters_of_a_random_graph_make_it_load(self, load, seed):
+    @pytest.mark.parametrize("most_gaps", [0, 2])
+    def test_the_starters_of_a_random_graph_make_it_load(self, load, seed, most_gaps):
         draw, parts, values = random.Random(seed), list(INPUTS), ["x", "i"]
         choices = {"N": ["i: 0", "i: 1", "i: 2"], "T": [FLOAT, INT32], "U": [FLOAT, INT64]}
         for name in "abcd":
             attrs = {key: draw.choice(choices[key]) for key in choices if draw.random() < 0.8}
             inputs = draw.choices(values, k=draw.randint(0, 3))
+            if count := most_gaps and draw.randint(0, most_gaps):
+                gaps = sorted(draw.sample(range(len(inputs) + count), count))
+                attrs["_opforge_gaps"] = f"list {{ i: {gaps} }}"
             parts.append(node(name, draw.choice(["My", "Other"]), *inputs, **attrs))
             values += [name, f"{name}:1"]
         with raises(of.FormatError, "fit the nodes:") as caught:

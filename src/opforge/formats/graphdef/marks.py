@@ -3,8 +3,11 @@
 Stored graphs depend on these names, and docs/files.md describes them.
 """
 
-FORMAT_VERSION = 1
-"""To be raised when a reader that ignored some new mark would misread the file."""
+FORMAT_VERSION = 2
+"""To be raised when a reader that ignored some new mark would misread the file.
+
+A file gets the lowest version that holds it. Version 2 has GAPS, NONE and the names of sizes.
+"""
 
 VERSION = "_opforge_version"
 NAME = "_opforge_name"
@@ -13,4 +16,6 @@ LABEL = "_opforge_label"
 DEVICE = "_opforge_device"
 ALIASES = "_opforge_aliases"
 DEFAULTS = "_opforge_defaults"
+GAPS = "_opforge_gaps"
+NONE = "_opforge_none"
 EXACT_PREFIX = "_opforge_exact_"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from pathlib import Path
@@ -14,6 +14,7 @@ from opforge.data.dtypes import DType
 from opforge.data.shapes import UNKNOWN
 from opforge.defs.attr_def import AttrDef
 from opforge.errors import FormatError, NodeLookupError, OpForgeError, ValidationError
+from opforge.formats import gaps
 from opforge.formats.graphdef import marks
 from opforge.formats.graphdef.cutting import needed_nodes
 from opforge.formats.graphdef.stored import Port, StoredGraph, StoredNode
@@ -79,11 +80,13 @@ class _Reader:
         for name, value in attrs.items():
             if name in declared and declared[name].kind == "float":
                 attrs[name] = _within_bounds(value, declared[name])
+        attrs |= {name: None for name in stored.texts(marks.NONE) if name in declared}
         inputs = [self._input(stored, port) for port in stored.inputs]
-        if key := _sole_type_list(op):
+        if (key := _sole_type_list(op)) and (inputs or not op.op_def.inputs[0].is_optional):
             attrs.setdefault(key, [value.dtype for value in inputs])
         controls = [node for name in stored.controls for node in self._nodes[name]]
-        node = self._add(stored, op, inputs, attrs, stored.name, dict.fromkeys(controls))
+        row = stored.with_gaps(inputs)
+        node = self._add(stored, op, row, attrs, stored.name, dict.fromkeys(controls))
         self._values.update({Port(stored.name, value.index): value for value in node.outputs})
 
     def add_placeholder(self, port: Port, cut: Cut) -> None:
@@ -108,7 +111,7 @@ class _Reader:
         self,
         stored: StoredNode,
         op: Op,
-        inputs: list[Value],
+        row: Sequence[Value | None],
         attrs: Mapping[str, Any],
         name: str,
         controls: Iterable[Node],
@@ -116,7 +119,7 @@ class _Reader:
         try:
             node = self.graph.add_node(
                 op,
-                inputs,
+                gaps.layout_of(op, row, attrs).with_gaps(gaps.present(row)),
                 attrs,
                 name,
                 control_inputs=controls,

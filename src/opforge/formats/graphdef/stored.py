@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from attrs import define
 
@@ -17,6 +17,8 @@ from opforge.formats.graphdef import marks, protos, values
 from opforge.formats.graphdef.protos import Message
 from opforge.formats.lookalikes import META_GRAPH
 from opforge.support.messages import brief, suggest
+
+T = TypeVar("T")
 
 _PORT = re.compile(r"(.*):([0-9]{1,9})", re.DOTALL)
 _FIRST_PRODUCER_WITH_SCALAR_PLACEHOLDERS = 22
@@ -42,6 +44,7 @@ class StoredNode:
     name: str
     op: str
     inputs: list[Port]
+    """Without those that are absent."""
     controls: list[str]
     message: Message
 
@@ -58,6 +61,19 @@ class StoredNode:
     def attr_names(self) -> list[str]:
         return sorted(name for name in self.message.attr if not name.startswith("_"))
 
+    @property
+    def gaps(self) -> Sequence[int]:
+        attrs = self.message.attr
+        gaps = list(attrs[marks.GAPS].list.i) if marks.GAPS in attrs else []
+        if gaps and gaps != sorted({at for at in gaps if 0 <= at < len(self.inputs) + len(gaps)}):
+            raise FormatError(f"node {brief(self.name)} cannot have gaps at {brief(gaps)}")
+        return gaps
+
+    def with_gaps(self, items: Sequence[T]) -> Sequence[T | None]:
+        """From an item for each of its `inputs`, a row with None for each absent one too."""
+        gaps, rest = set(self.gaps), iter(items)
+        return [None if at in gaps else next(rest) for at in range(len(items) + len(gaps))]
+
     def output_name(self, output: int | None = None) -> str:
         """What a caller would best call an output. None stands for the node's only one."""
         aliases = (alias for alias, port in _aliases(self) if port.output == (output or 0))
@@ -73,7 +89,7 @@ class StoredNode:
     def attr(self, name: str) -> Any:
         with self._reading(name):
             notes = self.texts(marks.EXACT_PREFIX + name)
-            return values.read_value(self.message.attr[name], notes)
+            return values.read_value(self.message.attr[name], notes, _version(self.message) > 1)
 
     def attr_bytes(self, name: str) -> int:
         with self._reading(name):
@@ -127,8 +143,12 @@ def _text(node: Message, mark: str) -> str | None:
     return to_text(node.attr[mark].s) if mark in node.attr else None
 
 
+def _version(node: Message) -> int:
+    return node.attr[marks.VERSION].i if marks.VERSION in node.attr else 0
+
+
 def _format_version(message: Message) -> int | None:
-    versions = (node.attr[marks.VERSION].i for node in message.node if marks.VERSION in node.attr)
+    versions = (_version(node) for node in message.node if marks.VERSION in node.attr)
     version: int | None = max(versions, default=None)
     if version is not None and version > marks.FORMAT_VERSION:
         raise FormatError(

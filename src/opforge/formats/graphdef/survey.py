@@ -20,6 +20,7 @@ from opforge.data.shapes import UNKNOWN
 from opforge.defs.arg_def import MAX_LIST_LENGTH, ArgDef
 from opforge.defs.values import Func
 from opforge.errors import OpForgeError
+from opforge.formats import gaps
 from opforge.formats.arg_layout import Types
 from opforge.formats.graphdef.cutting import is_control_flow
 from opforge.formats.graphdef.stored import Port, StoredGraph, StoredNode
@@ -102,7 +103,8 @@ class Survey:
         """
         if op := self.op_of(node):
             with suppress(OpForgeError):
-                args = getattr(op.op_def, side)
+                absent = _absent_args(op, node)
+                args = [arg for arg in getattr(op.op_def, side) if arg.name not in absent]
                 return [dtype for arg in args for dtype in _arg_types(op, arg, node, most)]
         return None
 
@@ -143,8 +145,8 @@ class Survey:
         guesses = []
         for node, use in zip(nodes, uses, strict=True):
             inputs = [
-                shown or _at(guessed.get(port.node, ()), port.output)
-                for shown, port in zip(use.input_types, node.inputs, strict=True)
+                shown or (port and _at(guessed.get(port.node, ()), port.output))
+                for shown, port in zip(use.input_types, node.with_gaps(node.inputs), strict=True)
             ]
             guesses.append(use._replace(input_types=inputs, output_types=guessed[node.name]))
         return MissingOp(first.op, names, first.module, starter(first.op, uses, guesses))
@@ -163,10 +165,11 @@ class Survey:
         shapes = node.message.attr.get("_output_shapes")
         count = max(max(wanted, default=0) + 1, len(shapes.list.shape) if shapes else 0)
         return Use(
-            [self.type_of(port) for port in node.inputs],
+            node.with_gaps([self.type_of(port) for port in node.inputs]),
             [wanted.get(index) for index in range(min(count, _MAX_GUESSED_TENSORS))],
-            {name: _sample(node, name) for name in node.attr_names},
+            _samples(node),
             shows_all_outputs=shapes is not None,
+            gaps=node.gaps,
         )
 
     @cached_property
@@ -178,6 +181,15 @@ class Survey:
             for index, (source, output) in enumerate(node.inputs):
                 wanted[source][output] = wanted[source].get(output) or _at(types, index)
         return wanted
+
+
+def _absent_args(op: Op, node: StoredNode) -> set[str]:
+    """The inputs that it leaves out, and the outputs of a gradient op that go with them."""
+    if not any(arg.is_optional for arg in op.op_def.inputs):
+        return set()
+    absent = gaps.layout_of(op, node.with_gaps(node.inputs), _samples(node)).absent
+    pairs = zip(op.op_def.inputs, op.op_def.outputs, strict=False)
+    return {*absent, *(y.name for x, y in pairs if y.is_optional and x.name in absent)}
 
 
 def _arg_types(op: Op, arg: ArgDef, node: StoredNode, most: int) -> Types:
@@ -199,6 +211,10 @@ def _arg_types(op: Op, arg: ArgDef, node: StoredNode, most: int) -> Types:
 
 def _at(types: Types, index: int) -> DType | None:
     return types[index] if index < len(types) else None
+
+
+def _samples(node: StoredNode) -> dict[str, Any]:
+    return {name: _sample(node, name) for name in node.attr_names}
 
 
 def _sample(node: StoredNode, name: str) -> Any:

@@ -24,17 +24,23 @@ _MAX_LISTED_VALUES = 16
 """A tensor up to this size is saved as numbers that a person can read."""
 
 
-def read_shape(message: Message) -> Shape:
+def read_shape(message: Message, has_names: bool = False) -> Shape:
     if message.unknown_rank:
         return Shape(None)
-    return Shape(None if dim.size == -1 else dim.size for dim in message.dim)
+    return Shape(
+        dim.size if dim.size != -1 else dim.name if has_names and dim.name else None
+        for dim in message.dim
+    )
 
 
 def write_shape(shape: Shape, message: Message) -> None:
     message.SetInParent()
     message.unknown_rank = shape.rank is None
-    for size in shape.dims or ():
-        message.dim.add(size=-1 if size is None else size)
+    for size in shape.named_dims or ():
+        if isinstance(size, str):
+            message.dim.add(size=-1, name=size)
+        else:
+            message.dim.add(size=-1 if size is None else size)
 
 
 def tensor_bytes(message: Message) -> int:

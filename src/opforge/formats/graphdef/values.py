@@ -23,9 +23,10 @@ from opforge.formats.graphdef.protos import Message, read_dtype, write_dtype
 _STR, _BYTES = "s", "b"
 
 
-def read_value(message: Message, notes: Iterable[str] = ()) -> Any:
+def read_value(message: Message, notes: Iterable[str] = (), has_names: bool = False) -> Any:
+    """`has_names` says that axes of one name have one size. To TensorFlow, a name is a remark."""
     notes = iter(notes)
-    items = tuple(_read_element(field, item, notes) for field, item in _elements(message))
+    items = tuple(_read_element(*element, notes, has_names) for element in _elements(message))
     return items if message.WhichOneof("value") in ("list", None) else items[0]
 
 
@@ -68,7 +69,7 @@ def _elements(message: Message) -> list[tuple[str, Any]]:
     return [(field, getattr(message, field))]
 
 
-def _read_element(field: str, item: Any, notes: Iterator[str]) -> Any:
+def _read_element(field: str, item: Any, notes: Iterator[str], has_names: bool) -> Any:
     match field:
         case "s":
             return to_text(item)
@@ -79,12 +80,12 @@ def _read_element(field: str, item: Any, notes: Iterator[str]) -> Any:
         case "type":
             return read_dtype(item)
         case "shape":
-            return tensors.read_shape(item)
+            return tensors.read_shape(item, has_names)
         case "tensor":
             array = tensors.read_tensor(item)
             return _with_text(array, next(notes, "")) if array.dtype.hasobject else array
         case "func":
-            pairs = [(key, read_value(item.attr[key], notes)) for key in sorted(item.attr)]
+            pairs = [(k, read_value(item.attr[k], notes, has_names)) for k in sorted(item.attr)]
             return Func(item.name, tuple(pairs))
         case "placeholder":
             raise ValidationError("only a function's body may refer to another attr")

@@ -8,11 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from opforge.data.libraries import CPU
+from opforge.data.shapes import Shape
 from opforge.errors import FormatError
+from opforge.formats.gaps import gaps_in
 from opforge.formats.graphdef import marks, protos
 from opforge.formats.graphdef.protos import Message
 from opforge.formats.graphdef.values import notes_on, write_value
 from opforge.formats.missing import module_of
+from opforge.formats.storable import elements
 from opforge.graph.node import Node
 from opforge.support.messages import brief
 
@@ -34,7 +37,7 @@ def dump(path: Path, nodes: Sequence[Node], outputs: object) -> bytes:
         except FormatError as error:
             raise FormatError(f"node {brief(node.name)}: {error}") from None
     if nodes:
-        write_value(marks.FORMAT_VERSION, graph.node[0].attr[marks.VERSION])
+        write_value(max(map(_version, nodes)), graph.node[0].attr[marks.VERSION])
     graph.versions.producer = _PRODUCER
     return protos.serialize(path, graph)
 
@@ -59,20 +62,32 @@ def _write_node(
         message.input.append(names[value.node] + (f":{value.index}" if value.index else ""))
     message.input.extend(f"^{names[control]}" for control in node.control_inputs)
     for name, value in node.attrs.items():
-        write_value(value, message.attr[name])
+        if value is not None:
+            write_value(value, message.attr[name])
     for name, value in _marks(node, names[node], module).items():
         if value:
             write_value(value, message.attr[name])
 
 
+def _version(node: Node) -> int:
+    """The lowest that holds the node."""
+    items = elements(tuple(node.attrs.values()))
+    has_new_attr = any(x is None or (isinstance(x, Shape) and x.has_names) for x in items)
+    return 2 if has_new_attr or node.binding.inputs.absent else 1
+
+
 def _marks(node: Node, stored_name: str, module: str | None) -> dict[str, Any]:
     defaults = [a.name for a in node.op.op_def.attrs if a.is_default(node.attrs[a.name])]
+    version = _version(node)
     return {
+        marks.VERSION: version > 1 and version,  # which outlasts a tool's pruning of the first node
         marks.NAME: node.name != stored_name and node.name,
         marks.MODULE: module,
         marks.LABEL: node.label,
         marks.DEVICE: node.device is not CPU and node.device.name,
         marks.ALIASES: tuple(f"{alias}:{index}" for alias, index in node.aliases),
         marks.DEFAULTS: tuple(defaults),
+        marks.GAPS: gaps_in(node.stored_inputs),
+        marks.NONE: tuple(name for name, value in node.attrs.items() if value is None),
         **{marks.EXACT_PREFIX + name: tuple(notes_on(x)) for name, x in node.attrs.items()},
     }

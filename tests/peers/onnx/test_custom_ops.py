@@ -308,3 +308,19 @@ of.save_graph(graph, "model.onnx")
 """
     process = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
     assert (process.returncode, process.stderr) == (0, b"")
+
+
+def test_handles_and_their_types_are_refused(save, tmp_path):
+    create = of.register_op("Create").output("h: variant")
+    find = of.register_op("Find").attr("T: type").input("h: T").output("y: float[]")
+    hidden = of.register_op("Hidden").input("x: float[...]").output("y: float[]")
+    hidden.decomposition(lambda x: find(of.Handle({})))
+    for build, message in [
+        (lambda x: find(of.constant(of.Handle({}), name="h")), r"'h'.*Handle\(<dict>\)"),
+        (lambda x: hidden(x, name="h"), r"'h'.*Handle\(<dict>\)"),
+        (lambda x: find(create(name="h")), "'h'.*the type variant holds a Handle"),
+        (lambda x: find(of.placeholder("resource", name="h")), "'h'.*the type resource holds a"),
+    ]:
+        with pytest.raises(of.FormatError, match=message):
+            save(build)
+    assert not list(tmp_path.iterdir())

@@ -81,6 +81,10 @@ def is_expressible(case):
     )
 
 
+def fail(fault, case):
+    raise fault
+
+
 def test_only_these_ops_have_no_exporter():
     assert {op.name for op in registry if op not in converters.EXPORTERS} == WITHOUT_COUNTERPART
 
@@ -89,7 +93,8 @@ def test_only_these_ops_have_no_exporter():
 def test_the_calls_that_check_op_makes(op, check):
     counts = collections.Counter()
     with np.errstate(all="ignore"):
-        cases = list(cases_from(op, list(op.samples), "") if op.samples else Generator(op, 0))
+        samples = list(op.samples)
+        cases = list(cases_from(op, samples, "", 0, fail) if samples else Generator(op, 0, fail))
     for case in cases:
         types = case.binding.input_types
         if case.is_brief or counts[types] == 6 or not (routes_for(case) and is_expressible(case)):

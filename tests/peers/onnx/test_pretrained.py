@@ -16,7 +16,10 @@ def check(path, folder, batches):
     of.save_graph(graph, folder / "again.onnx")
     onnx.checker.check_model(folder / "again.onnx", full_check=True)
     sessions = of.Session(graph), of.Session(of.load_graph(folder / "again.onnx"))
-    runners = *sessions, runtime(folder / "again.onnx")
+    again = runtime(folder / "again.onnx")
+    assert [x.shape for x in again.get_inputs()] == [x.shape for x in original.get_inputs()]
+    assert again.get_outputs()[0].shape == original.get_outputs()[0].shape
+    runners = *sessions, again
     for feeds in batches:
         (expected,) = original.run(names, feeds)
         for runner in runners:

@@ -58,6 +58,15 @@ def test_standard_ops_with_lists_constants_and_attrs(tmp_path):
     assert graph.value("y").shape == [None, 1]
 
 
+def test_an_absent_input_is_an_empty_name(tmp_path):
+    op = of.register_op("Affine").attr("limit: float = None").input("x: float[..., d]")
+    op.input("bias: float[d]?").input("w: float[d]").input("last: float[d]?")
+    op.output("y: float[..., d]").kernel(lambda x, bias, w, last: x * w)
+    export(lambda x, w: op(x, None, w), tmp_path / "model.onnx")
+    (node,) = (node for node in onnx.load(tmp_path / "model.onnx").graph.node if node.domain)
+    assert ([*map(bool, node.input[:3])], node.attribute) == ([True, False, True], [])
+
+
 def test_an_attr_that_pytorch_cannot_write_is_refused(tmp_path):
     op = of.register_op("Shift").attr("by: tensor").input("x: float[...]").output("y: float[...]")
     with pytest.raises(torch.onnx.OnnxExporterError, match=r"Shift: attr by .* cannot write"):

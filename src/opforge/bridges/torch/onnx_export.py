@@ -23,7 +23,7 @@ def custom_node(call: BoundCall, inputs: Sequence[torch.Tensor]) -> list[torch.T
     outputs = fakes.outputs_of(call, inputs, [tuple(tensor.shape) for tensor in inputs])
     results: Any = torch.onnx.ops.symbolic_multi_out(
         f"{custom.DOMAIN}::{call.op.name}",
-        inputs,
+        call.binding.inputs.with_gaps(inputs),
         attrs,
         dtypes=[output.dtype for output in outputs],
         shapes=[output.shape for output in outputs],

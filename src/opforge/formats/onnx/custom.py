@@ -12,11 +12,13 @@ from opforge.core.call import Call
 from opforge.core.op import Op
 from opforge.core.registry import Registry
 from opforge.data.shapes import Shape
-from opforge.defs.layout import Layout
+from opforge.defs.arg_def import ArgDef
+from opforge.defs.layout import ABSENT, Layout
 from opforge.defs.op_def import OpDef
 from opforge.errors import FormatError
+from opforge.formats import gaps
 from opforge.formats.missing import find_op, module_of
-from opforge.formats.onnx import attributes
+from opforge.formats.onnx import attributes, tensors
 from opforge.support.messages import brief
 
 DOMAIN = "opforge"
@@ -41,31 +43,38 @@ def op_for(proto: NodeProto, registry: Registry) -> Op | None:
     return standard if proto.domain == DOMAIN else users or standard
 
 
-def call_of(op: Op, inputs: Sequence[Any], values: Mapping[str, Any], label: str = "") -> Call:
-    """The call that a node makes. `values` are its attributes, as `attributes.read` gives them."""
+def call_of(op: Op, row: Sequence[Any], values: Mapping[str, Any], label: str = "") -> Call:
+    """The call that a node makes, from its inputs with None for each empty name.
+
+    `values` are its attributes, as `attributes.read` gives them.
+    """
     attrs = attributes.to_attrs(op.op_def, values)
-    return Call(op, inputs, _lengths(op.op_def, len(inputs), attrs), attrs, None, label)
+    row = gaps.realigned(op, row, attrs)
+    layout = gaps.checked(_layout(op.op_def, row, attrs), row)
+    return Call(op, gaps.present(row), layout.lengths, attrs, None, label)
 
 
 def describe(op: Op, binding: Binding, label: str) -> tuple[list[AttributeProto], dict[str, str]]:
     """A node's attributes and metadata.
 
-    Defaults are left out, so that the file also loads where the op lacks a newer attr.
+    Defaults and None are left out, so that the file also loads where the op lacks a newer attr.
     """
     op_def = op.op_def
     if binding.ref_inputs:
         raise FormatError("it writes to a Ref input, which no ONNX node can")
     if not binding.output_types:
         raise FormatError("it has no outputs, and ONNX runs no node for its effects")
-    lists = filter(op_def.is_list, op_def.inputs)
-    in_lists = {name for arg in lists for name in (arg.type_attr, arg.number_attr)}
+    tensors.refuse_handles(binding.input_types + binding.output_types)
+    given = [arg for arg in op_def.inputs if arg.name not in binding.inputs.absent]
+    inferred = {name for arg in given for name in arg.attr_names}
+    in_lists = {name for arg in filter(op_def.is_list, given) for name in arg.attr_names}
     written = []
     for attr in op_def.attrs:
         value = binding.attrs[attr.name]
-        if attr.name in op_def.inferred_attrs:
+        if attr.name in inferred:
             is_implied = attr.name not in in_lists
         else:
-            is_implied = attr.is_default(value)
+            is_implied = value is None or attr.is_default(value)
         if not is_implied:
             written += attributes.from_attr(attr, value)
     notes = {MODULE: module_of(op), LABEL: label}
@@ -77,7 +86,7 @@ def describe_plainly(op: Op, binding: Binding, label: str) -> tuple[dict[str, An
     written, notes = describe(op, binding, label)
     values = {attribute.name: attributes.read(attribute) for attribute in written}
     for name, value in values.items():
-        if isinstance(value, Shape) and value.rank:
+        if isinstance(value, Shape) and value.rank and not value.has_names:
             value = values[name] = [-1 if size is None else size for size in value]
         items = value if isinstance(value, list) else [value]
         if not items or not isinstance(items[0], int | float | str):
@@ -85,21 +94,40 @@ def describe_plainly(op: Op, binding: Binding, label: str) -> tuple[dict[str, An
     return values, notes
 
 
-def _lengths(op_def: OpDef, count: int, attrs: Mapping[str, Any]) -> tuple[int | None, ...]:
-    """Lists whose length the attrs do not give share the inputs that are left, if they can."""
-    keys = [
-        (arg.number_attr or arg.type_attr) if op_def.is_list(arg) else None for arg in op_def.inputs
-    ]
-    known = {}
-    for key in filter(None, keys):
-        if key in attrs:
-            value = op_def.attr(key).convert(attrs[key])
-            known[key] = value if isinstance(value, int) else len(value)
+def _layout(op_def: OpDef, row: Sequence[Any], attrs: Mapping[str, Any]) -> Layout:
+    """Unlike a GraphDef's, a node need not say how long its lists are."""
+    keys = [_length_attr(op_def, arg) for arg in op_def.inputs]
+    known = {key: _length(op_def.attr(key).convert(attrs[key])) for key in attrs if key in keys}
+    lengths: list[int | None] = []
+    start = 0
+    for position, (arg, key) in enumerate(zip(op_def.inputs, keys, strict=True)):
+        is_gap = start >= len(row) or row[start] is None
+        if arg.is_optional and is_gap and known.get(key or "") != 0:
+            lengths.append(ABSENT)
+        elif key and key not in known:
+            known[key] = _share(op_def, op_def.inputs[position:], len(row) - start, known)
+            lengths.append(known[key])
+        else:
+            lengths.append(known[key] if key else None)
+        start += known[key] if key and lengths[-1] != ABSENT else 1
+    return Layout(op_def.inputs, tuple(lengths))
+
+
+def _share(op_def: OpDef, args: Sequence[ArgDef], count: int, known: Mapping[str, int]) -> int:
+    """The length of the first of these args, if `count` inputs can fill them in only one way."""
+    keys = [_length_attr(op_def, arg) for arg in args]
     unknown = [key for key in keys if key and key not in known]
-    if len(set(unknown)) > 1:
+    is_open = any(arg.is_optional for arg in args[1:])
+    if is_open and (default := op_def.attr(unknown[0]).default) is not None:
+        return _length(default)
+    if is_open or len(set(unknown)) > 1:
         op_def.require(dict.fromkeys(unknown))
-    left = count - sum(known.get(key, 0) if key else 1 for key in keys)
-    share = max(left, 0) // max(len(unknown), 1)
-    lengths = tuple(known.get(key, share) if key else None for key in keys)
-    Layout(op_def.inputs, lengths).require_count(count)
-    return lengths
+    return max(count - sum(known.get(key, 0) if key else 1 for key in keys), 0) // len(unknown)
+
+
+def _length_attr(op_def: OpDef, arg: ArgDef) -> str | None:
+    return (arg.number_attr or arg.type_attr) if op_def.is_list(arg) else None
+
+
+def _length(value: int | Sequence[Any]) -> int:
+    return value if isinstance(value, int) else len(value)

@@ -20,6 +20,7 @@ from opforge.formats.onnx.naming import Names
 from opforge.formats.onnx.schemas import register_schema
 from opforge.formats.onnx.writer import OPSET, Wire, Writer
 from opforge.formats.ordering import needed_by
+from opforge.formats.storable import check_storable
 from opforge.graph.building import constant, placeholder
 from opforge.graph.builtins import Const, Placeholder
 from opforge.graph.graph import Graph
@@ -55,6 +56,8 @@ class Translator:
 
     def write(self, nodes: Sequence[Node]) -> Writer:
         _refuse_unknown(nodes)
+        if self._depth:
+            check_storable(nodes)
         writer = Writer()
         for node in nodes:
             writer._stem = node.name
@@ -89,8 +92,8 @@ class Translator:
             return self._call_function(writer, node)
         attributes, metadata = custom.describe(node.op, node.binding, node.label)
         register_schema(node.op)
-        count = len(node.outputs)
-        return writer._add(node.op.name, custom.DOMAIN, node.inputs, count, attributes, metadata)
+        row, count = node.stored_inputs, len(node.outputs)
+        return writer._add(node.op.name, custom.DOMAIN, row, count, attributes, metadata)
 
     def _call_function(self, writer: Writer, node: Node) -> list[Wire]:
         if self._depth == MAX_DEPTH:
@@ -142,6 +145,7 @@ class Translator:
 
 def _source(writer: Writer, value: Value) -> Wire:
     """Small constants stay apart, under their own names."""
+    tensors.refuse_handles([value.dtype])
     name, array = name_of(value), value.constant
     if array is not None and array.nbytes > tensors.MAX_COMPARED_BYTES:
         return writer._constant(name, array)

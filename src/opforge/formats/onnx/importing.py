@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -48,11 +49,9 @@ def _bind(
 ) -> list[Value]:
     op = custom.op_for(step.proto, registry)
     assert op
-    if None in inputs:
-        raise FormatError(f"its input {inputs.index(None)} is left out, but an op needs them all")
     label = custom.metadata(step.proto, custom.LABEL) or ""
     call = custom.call_of(op, inputs, values, label)
-    binding = call.bind([x.dtype for x in inputs if x is not None]).binding
+    binding = call.bind([x.dtype for x in call.inputs]).binding
     # Trailing outputs may be left out, but no list can be far longer than the file says.
     listed, count = len(step.outputs), binding.outputs.count
     if not listed <= count <= listed + _MAX_UNLISTED:
@@ -80,7 +79,12 @@ def _convert(
     facts = {"opset": opset, "output_count": len(step.outputs)}
     keywords |= {name: fact for name, fact in facts.items() if name in parameters}
     given = list(inputs)
-    while given and given[-1] is None:
+    kinds = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
+    needed = sum(
+        p.kind in kinds and p.default is p.empty and p.name not in keywords
+        for p in parameters.values()
+    )
+    while len(given) > needed and given[-1] is None:  # so that the converter's defaults apply
         given.pop()
     try:
         converter.signature.bind(*given, **keywords)

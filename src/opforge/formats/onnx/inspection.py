@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from opforge.formats.starter import Use, starter
 from opforge.formats.summary import Summary, Terminal
 
 _MAX_USES = 100
-"""How many nodes of a missing op its suggested declaration is made to fit."""
+"""How many nodes of a missing op its suggested declaration is made to fit, and how many forms."""
 
 
 def summarize(path: Path, registry: Registry) -> Summary:
@@ -54,8 +54,15 @@ def _missing(model: Model, steps: Sequence[Step]) -> MissingOp:
         remark = "It is ONNX's own, and needs a converter: see opforge.formats.onnx.importer"
         return MissingOp(first.title, names, remark=remark)
     module = custom.metadata(first.proto, custom.MODULE)
-    uses = [_use(model, step) for step in steps[:_MAX_USES]]
+    later = {_form(step): step for step in steps[_MAX_USES:]}
+    uses = [_use(model, step) for step in [*steps[:_MAX_USES], *[*later.values()][:_MAX_USES]]]
     return MissingOp(first.title, names, module, starter(first.op_type, uses))
+
+
+def _form(step: Step) -> Hashable:
+    """Which inputs, outputs and attributes a node has."""
+    names = frozenset(attribute.name for attribute in step.proto.attribute)
+    return tuple(map(bool, step.inputs)), len(step.outputs), names
 
 
 def _use(model: Model, step: Step) -> Use:
@@ -71,6 +78,7 @@ def _use(model: Model, step: Step) -> Use:
         [_dtype(model, name) for name in step.inputs],
         [_dtype(model, name) for name in step.outputs],
         {name: value for name, value in values.items() if not name.startswith(attributes.EXACT)},
+        gaps=[position for position, name in enumerate(step.inputs) if not name],
     )
 
 

@@ -139,14 +139,14 @@ class _Loader:
         taken.update(value for value, count in Counter(results).items() if count > 1)
         for name in outputs:
             if name not in terminals:
-                value = self.values[name]
+                value = self._with_names(name, self.values[name])
                 if value in taken or len(value.node.outputs) > 1:
                     value = self._unfolded("Identity", value)
                 terminals[name] = value
         return terminals
 
     def _as_declared(self, name: str, value: Value) -> Value:
-        """Where inference has no rank, the file may. Its sizes are too often stale to use."""
+        """Where inference has no rank, the file may. Its numbers are too often stale to use."""
         if name in self._checked:
             code = self._model.types[name].tensor_type.elem_type
             if code and (declared := tensors.read_dtype(code)) != value.dtype:
@@ -154,9 +154,21 @@ class _Loader:
                 raise FormatError(
                     f"{brief(name)} is {value.dtype}, but is declared as {declared}{hint}"
                 )
-        if value.shape.rank is None and (rank := self._declared_shape(name).rank) is not None:
-            return self._unfolded("EnsureShape", value, [None] * rank)
+        if value.shape.rank is None and (names := self._declared_names(name)) is not None:
+            return self._unfolded("EnsureShape", value, names)
         return value
+
+    def _with_names(self, name: str, value: Value) -> Value:
+        """The file's names for the sizes of which inference knows nothing."""
+        names, sizes = self._declared_names(name) or [], value.shape.named_dims or ()
+        if len(names) != len(sizes):
+            return value
+        names = [name if size is None else None for name, size in zip(names, sizes, strict=True)]
+        return self._unfolded("EnsureShape", value, names) if any(names) else value
+
+    def _declared_names(self, name: str) -> list[str | None] | None:
+        sizes = self._declared_shape(name).named_dims
+        return None if sizes is None else [x if isinstance(x, str) else None for x in sizes]
 
     def _declared_shape(self, name: str) -> Shape:
         declared = self._model.types.get(name)

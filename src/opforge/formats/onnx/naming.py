@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from opforge.errors import FormatError, ValidationError
+from opforge.formats.storable import check_storable
 from opforge.graph.builtins import Placeholder
 from opforge.graph.graph import Graph, check_name
 from opforge.graph.node import Node, Value, ancestors
@@ -46,6 +47,7 @@ def named_copy(
     inner = ancestors([x.node for node in roots for x in node.inputs], _producers)
     sources = [node for node in roots if node.op is Placeholder]
     nodes = dict.fromkeys([*sources, *inner, *roots])
+    check_storable(nodes)
     chosen = {value: name for name, value in terminals.items()}
     # "a:0" means the first output of a node "a", so no node may be called that.
     blocked = {_INDEX.sub("", name) for name in (*terminals, *others) if _INDEX.search(name)}
@@ -58,9 +60,9 @@ def named_copy(
         name = chosen.get(node.outputs[0], "") if len(node.outputs) == 1 else ""
         if name in blocked or not _is_valid(name):
             name = names.fresh(_tidy(f"{stems.get(node) or name}/{node.op.name}"))
-        inputs = [copies[value.node].outputs[value.index] for value in node.inputs]
+        row = [x if x is None else copies[x.node].outputs[x.index] for x in node.stored_inputs]
         copies[node] = graph.add_node(
-            node.op, inputs, node.attrs, name, label=node.label, made_at=made_at
+            node.op, row, node.attrs, name, label=node.label, made_at=made_at
         )
     for value, name in chosen.items():
         if value.node in copies and copies[value.node].name != name:

@@ -9,6 +9,7 @@ import onnx
 from google.protobuf.message import EncodeError
 from onnx import ModelProto, ValueInfoProto, helper
 
+from opforge.data.shapes import Shape
 from opforge.errors import FormatError
 from opforge.formats.onnx import tensors
 from opforge.formats.onnx.converters import load_converters
@@ -107,6 +108,8 @@ def _infer_ranks(model: ModelProto) -> None:
     """ONNX needs the rank of each output, and can sometimes infer one that the graph lacks."""
     if all(tensors.read_shape(info.type).rank is not None for info in model.graph.output):
         return
+    infos = *model.graph.input, *model.graph.output, *model.graph.value_info
+    ours = {size for info in infos for size in tensors.read_shape(info.type).named_dims or ()}
     inferred = onnx.shape_inference.infer_shapes(model, data_prop=True)
     for info, found in zip(model.graph.output, inferred.graph.output, strict=True):
         shape = tensors.read_shape(found.type)
@@ -115,4 +118,9 @@ def _infer_ranks(model: ModelProto) -> None:
                 f"ONNX needs the rank of output {brief(info.name)}, which cannot be inferred. "
                 "Declare it with a shape pattern, or with of.ops.ensure_shape"
             )
+        # ONNX makes up a name for each size that it does not know.
+        sizes = shape.named_dims or ()
+        shape = Shape(
+            None if isinstance(size, str) and size not in ours else size for size in sizes
+        )
         info.type.CopyFrom(tensors.write_type(tensors.read_type(info.type)[0], shape))

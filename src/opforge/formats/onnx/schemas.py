@@ -16,6 +16,7 @@ from opforge.defs.arg_def import ArgDef
 from opforge.defs.attr_def import AttrDef
 from opforge.defs.op_def import OpDef
 from opforge.errors import OpForgeError, RegistrationError
+from opforge.formats.gaps import GapError
 from opforge.formats.onnx import attributes, custom, tensors
 from opforge.support.forks import new_lock
 from opforge.support.messages import brief
@@ -58,7 +59,8 @@ def _deregister_all() -> None:
 
 
 def _schema(op_def: OpDef) -> OpSchema:
-    inputs, outputs = _formals(op_def, op_def.inputs), _formals(op_def, op_def.outputs)
+    inputs = _formals(op_def, op_def.inputs, has_gaps=True)
+    outputs = _formals(op_def, op_def.outputs, has_gaps=False)
     allowed = {attr.name: attr.allowed for attr in op_def.attrs if attr.kind == "type"}
     allowed[_ANY] = None
     used = {formal.type_str for formal in (*inputs, *outputs)}
@@ -79,15 +81,20 @@ def _schema(op_def: OpDef) -> OpSchema:
     )
 
 
-def _formals(op_def: OpDef, args: Sequence[ArgDef]) -> list[Any]:
-    """Only the last of ONNX's parameters can be a list, so it takes all from the first list on."""
-    formals = []
+def _formals(op_def: OpDef, args: Sequence[ArgDef], *, has_gaps: bool) -> list[Any]:
+    """Only the last of ONNX's parameters can be a list, so it takes all from the first list on.
+
+    Where an absent arg leaves no gap, it moves the later ones as a list does.
+    """
+    formals, options = [], OpSchema.FormalParameterOption
     for position, arg in enumerate(args):
         if not isinstance(arg.type, str):
             tensors.write_dtype(arg.type)  # refuses a type that ONNX lacks
         type_str = arg.type if isinstance(arg.type, str) else tensors.type_string(arg.type)
-        if not op_def.is_list(arg):
-            formals.append(OpSchema.FormalParameter(arg.name, type_str, str(arg)))
+        if not op_def.is_list(arg) and (has_gaps or not arg.is_optional):
+            option = options.Optional if arg.is_optional else options.Single
+            formal = OpSchema.FormalParameter(arg.name, type_str, str(arg), param_option=option)
+            formals.append(formal)
             continue
         rest = args[position:]
         is_uniform = len(rest) == 1 and arg.number_attr is not None
@@ -95,7 +102,7 @@ def _formals(op_def: OpDef, args: Sequence[ArgDef]) -> list[Any]:
             "_and_".join(item.name for item in rest),
             type_str if is_uniform else _ANY,
             ", ".join(map(str, rest)),
-            param_option=OpSchema.FormalParameterOption.Variadic,
+            param_option=options.Variadic,
             is_homogeneous=is_uniform,
             min_arity=0,
         )
@@ -105,7 +112,7 @@ def _formals(op_def: OpDef, args: Sequence[ArgDef]) -> list[Any]:
 
 def _attribute(op_def: OpDef, attr: AttrDef) -> Any:
     is_inferred = attr.name in op_def.inferred_attrs
-    if attr.has_default and not is_inferred:
+    if attr.default is not None and not is_inferred:
         with contextlib.suppress(OpForgeError):  # the default may be of a type that ONNX lacks
             default = attributes.from_attr(attr, attr.default)[0]
             return OpSchema.Attribute(attr.name, default, str(attr))
@@ -115,19 +122,24 @@ def _attribute(op_def: OpDef, attr: AttrDef) -> Any:
 
 
 def _infer(op: Op, ctx: Any) -> None:
+    """ONNX gives None both for an absent input and for one whose type it does not know."""
     protos = [ctx.get_input_type(position) for position in range(ctx.get_num_inputs())]
-    if not all(proto and proto.tensor_type.elem_type for proto in protos):
+    may_have_gaps = any(arg.is_optional for arg in op.op_def.inputs)
+    if not all(proto.tensor_type.elem_type if proto else may_have_gaps for proto in protos):
         return
     names = [prefix + attr.name for attr in op.op_def.attrs for prefix in ("", attributes.EXACT)]
     try:
-        inputs = list(map(tensors.read_type, protos))
+        row = [tensors.read_type(proto) if proto else None for proto in protos]
         found = filter(None, map(ctx.get_attribute, names))
-        call = custom.call_of(op, inputs, {a.name: attributes.read(a) for a in found})
-        binding = call.bind([dtype for dtype, _ in inputs]).binding
-        data = map(ctx.get_input_data, binding.value_inputs)
+        call = custom.call_of(op, row, {a.name: attributes.read(a) for a in found})
+        binding = call.bind([dtype for dtype, _ in call.inputs]).binding
+        places = [position for position, proto in enumerate(protos) if proto]
+        data = (ctx.get_input_data(places[position]) for position in binding.value_inputs)
         values = [tensors.read_tensor(proto) if proto else None for proto in data]
-        shapes = binding.output_shapes(tuple(shape.dims for _, shape in inputs), values)
+        shapes = binding.output_shapes(tuple(shape.named_dims for _, shape in call.inputs), values)
         types = list(map(tensors.write_type, binding.output_types, shapes))
+    except GapError:
+        return
     except OpForgeError as error:
         raise onnx.shape_inference.InferenceError(str(error.blame(op.name))) from None
     for position, type_ in enumerate(types[: ctx.get_num_outputs()]):

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, TypeProto, helper, numpy_helper
+from onnx import TensorProto, TensorShapeProto, TypeProto, helper, numpy_helper
 
 from opforge.data import arrays
 from opforge.data.arrays import Array
 from opforge.data.dtypes import BY_NAME, STRING, DType
-from opforge.data.shapes import Shape
+from opforge.data.shapes import NamedSize, Shape, is_size_name
 from opforge.defs.values import fingerprint, to_bytes, to_text
 from opforge.errors import FormatError
 from opforge.support.messages import brief
@@ -23,6 +23,13 @@ MAX_RANK = 64
 """NumPy's limit."""
 
 MAX_COMPARED_BYTES = 1024
+
+_MAX_NAME_LENGTH = 200
+_NOT_NAMES = frozenset(
+    {"any", "dyn", "dynamic", "n/a", "nan", "none", "null", "unk", "unknown"}
+    | {"undef", "undefined", "unspecified", "var", "variable"}
+)
+"""What exporters write for any unknown size, without meaning that two of them are equal."""
 
 _NAMES = {
     "float32": "FLOAT",
@@ -52,6 +59,12 @@ def write_dtype(dtype: DType) -> int:
     return CODES[dtype]
 
 
+def refuse_handles(dtypes: Iterable[DType]) -> None:
+    for dtype in dtypes:
+        if dtype.kind == "opaque":
+            raise FormatError(f"the type {dtype} holds a Handle, which cannot be saved to ONNX")
+
+
 def type_string(dtype: DType) -> str:
     """As a schema spells it."""
     return f"tensor({_NAMES[dtype.name].lower()})"
@@ -74,19 +87,25 @@ def describe_type(proto: TypeProto) -> DType | str | None:
 
 
 def read_shape(proto: TypeProto) -> Shape:
-    """A symbolic size is an unknown one."""
     if not proto.tensor_type.HasField("shape"):
         return Shape(None)
     dims = proto.tensor_type.shape.dim
     _check_rank(len(dims))
-    return Shape(
-        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else None for d in dims
-    )
+    return Shape(map(_read_size, dims))
+
+
+def _read_size(dim: TensorShapeProto.Dimension) -> NamedSize:
+    if dim.HasField("dim_value"):
+        return int(dim.dim_value) if dim.dim_value >= 0 else None
+    name = dim.dim_param  # bytes, if it is not UTF-8
+    if isinstance(name, str) and len(name) <= _MAX_NAME_LENGTH and is_size_name(name):
+        return None if name.strip(" _?<>()[]").lower() in _NOT_NAMES else name
+    return None
 
 
 def write_type(dtype: DType | None, shape: Shape) -> TypeProto:
     code = write_dtype(dtype) if dtype else TensorProto.UNDEFINED
-    return helper.make_tensor_type_proto(code, shape.dims)
+    return helper.make_tensor_type_proto(code, shape.named_dims)
 
 
 def byte_size(proto: TensorProto) -> int:

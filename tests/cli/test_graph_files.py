@@ -202,3 +202,26 @@ def test_draw_without_graphviz_still_writes_source(opforge, monkeypatch):
     assert "Install Graphviz" in opforge("draw model.pbtxt --output x --out x.png").stderr
     rows(opforge("draw model.pbtxt --output x --out x.dot"))
     assert Path("x.dot").read_text().startswith("digraph")
+
+
+def test_sizes_are_shown_and_checked_by_name(opforge):
+    with of.Graph() as graph:
+        x, z = (of.placeholder("float32", ["batch"], name) for name in "xz")
+        of.ops.add(x, z, name="y")
+    of.save_graph(graph, "named.pb")
+    assert ["x", "float32[batch]"] in rows(opforge("inspect named.pb"))
+    np.save("short.npy", np.float32([1]))
+    result = opforge("run named.pb --feed x=in.npy --feed z=short.npy")
+    assert result.exit_code == 1
+    assert "'batch' is 2" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [("", "cannot be printed or stored"), ("--feed h=in.npy", "no .npy file can hold")],
+)
+def test_run_neither_feeds_nor_fetches_a_handle(opforge, options, message):
+    Path("model.pbtxt").write_text(placeholder("h", "type: DT_RESOURCE"))
+    result = opforge(f"run model.pbtxt {options}")
+    assert result.exit_code == 1
+    assert f"'h' is a resource, so its value is a Handle, which {message}" in result.stderr

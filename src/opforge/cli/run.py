@@ -14,10 +14,13 @@ from opforge.cli.graph_files import file_argument, max_bytes_option, named
 from opforge.cli.loading import load_all, ops_option
 from opforge.cli.terminal import echo, print_table
 from opforge.data import arrays
+from opforge.data.dtypes import DType
 from opforge.data.shapes import Shape
+from opforge.errors import ValidationError
 from opforge.formats.files import load_graph, summarize
 from opforge.session.plan import Step
 from opforge.session.session import Session
+from opforge.support.messages import brief
 
 
 class _Profile:
@@ -87,12 +90,18 @@ def run(
     load_all(sources)
     feeds = {name: npy.read_array(Path(file)) for name, file in feed_files.items()}
     summary = summarize(path)
+    for name in feeds:
+        _refuse_handle(name, summary.dtype_of(name), "no .npy file can hold")
     feeds = {name: npy.restored(array, summary.dtype_of(name)) for name, array in feeds.items()}
     names = fetches or [output.name for output in summary.outputs]
     if not names:
         raise click.UsageError("the graph has no outputs of its own, so name one with --fetch")
     inputs = {name: array.dtype for name, array in feeds.items()}
     graph = load_graph(path, inputs=inputs, outputs=names, max_bytes=max_bytes)
+    for name in names:
+        if name not in graph or graph.node(name).outputs:
+            advice = "cannot be printed or stored. Name other values with --fetch"
+            _refuse_handle(name, graph.value(name).dtype, advice)
 
     session, profile = Session(graph, optimise=not no_optimise), _Profile()
     if shows_plan:
@@ -112,3 +121,8 @@ def run(
     if shows_profile:
         echo("")
         profile.print()
+
+
+def _refuse_handle(name: str, dtype: DType | None, why: str) -> None:
+    if dtype and dtype.kind == "opaque":
+        raise ValidationError(f"{brief(name)} is a {dtype}, so its value is a Handle, which {why}")

@@ -81,11 +81,11 @@ PLUMBING = {
     "Fault": "is_direct",
     "Graph": "add add_alias add_bound add_node claim_prefix own_node scope",
     "KernelContext": "__init__",
-    "Node": "__init__ aliases blamed copy is_pinned placement position stored_inputs",
+    "Node": "__init__ aliases blamed copy is_pinned placement position",
     "Op": "__init__ binder decomposed gradient_rule kernel_table launcher memo parent select",
     "OpDef": (
-        "attrs_by_name data_sizes flat_inputs has_effects input_layout is_list nullable_attrs "
-        "require stored_layout without_docs"
+        "attrs_by_name data_sizes flat_inputs free_attrs has_effects input_layout is_list "
+        "nullable_attrs require without_docs"
     ),
     "OpForgeError": "blame blame_unless_blamed",
     "Shape": "has_names",

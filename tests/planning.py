@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 import opforge as of
+from standard_kernels import spare_table
 
 
 def planned(session, fetches, feeds=(), targets=()):
@@ -45,5 +46,5 @@ def optimised(function, *inputs, shapes=None, **options):
 
 def override(monkeypatch, op, kernel):
     """Give a standard op a user's kernel, until the test ends."""
-    monkeypatch.setattr(op, "_table", op.kernel_table)
+    monkeypatch.setattr(op, "_table", spare_table(op))
     op.kernel(kernel, priority=1)

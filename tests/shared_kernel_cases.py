@@ -17,7 +17,8 @@ OPS = list(dict.fromkeys(entry.op for entry in (*ENTRIES, *BORROWED)))
 def compare_with_cpu(op, device_name):
     """On the calls that `check_op` would make."""
     device, cpu = get_device(device_name), get_device("cpu")
-    cases = cases_from(op, list(op.samples), "samples") if op.samples else Generator(op, 0)
+    samples = list(op.samples)
+    cases = cases_from(op, samples, "samples", 0, _fail) if samples else Generator(op, 0, _fail)
     compared = 0
     for case in itertools.islice(cases, 400):
         if can_run(op, case.binding, "", device):
@@ -29,6 +30,10 @@ def compare_with_cpu(op, device_name):
                 assert_close(launcher.output_device.to_numpy(ours), theirs)
             compared += 1
     assert compared
+
+
+def _fail(fault, case):
+    raise fault
 
 
 def assert_close(ours, theirs):

@@ -135,6 +135,9 @@ def test_handles_pass_through():
     assert of.create_layer(of.Operator(op)).forward([handle, (handle, 1)]) == [handle, handle]
 
 
-def test_none_does_not_declare_an_attr():
-    with raises(of.ValidationError, "attr factor is None", "'factor: int = None'"):
-        of.Layer(Scale, factor=None)
+def test_none_reaches_a_kernel_class_as_none():
+    class Probe(of.OpKernel):
+        def compute(self, ctx):
+            ctx.set_output(0, np.bool_(ctx.attr("factor") is None))
+
+    assert of.Layer(Probe, factor=None).forward([False]) == [True]

@@ -77,6 +77,8 @@ class Window(NamedTuple):
         """The size of an output's axis, if what is known decides it."""
         if self.padding == "SAME":
             taps = 1
+        if taps == self.strides[axis] == 1 and not any(self.explicit_padding(axis)):
+            return size  # with its name, if it has one
         return None if size is None or taps is None else self.slide(axis, size, taps).steps
 
     def check_paddings(self) -> None:

@@ -172,11 +172,7 @@ def _attr_like(name: str, value: Any) -> AttrDef:
     if fault := attr_name_fault(name):
         raise ValidationError(fault)
     if value is None:
-        raise ValidationError(
-            f"attr {name} is None, which does not show its type. Declare an op with an attr such "
-            f"as '{name}: int = None', and give the Layer an Operator of it. "
-            "For an unknown shape, pass of.Shape(None)"
-        )
+        return AttrDef(name, "shape", is_optional=True)  # the one kind whose values include None
     kinds: tuple[AttrKind, ...] = ("int", "float", "bool", "string", "type", "tensor", "shape")
     for kind in kinds:
         attr = AttrDef(name, kind, is_list=isinstance(value, list | tuple))

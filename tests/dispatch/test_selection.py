@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 
@@ -139,3 +141,40 @@ def test_an_edited_cell_replaces_its_kernel_even_if_it_widens_it(op):
 def test_inputs_named_in_the_wrong_order_are_refused():
     with raises(of.RegistrationError, "takes b, a, but they are passed in the order a, b"):
         declare(inputs=["a: float", "b: float"]).kernel(lambda b, a: None)
+
+
+def _class_kernel(n):
+    class Constant(of.OpKernel):
+        def compute(self, ctx):
+            ctx.set_output(0, np.int32(n))
+
+    return Constant
+
+
+def _function_kernel(n):
+    def constant():
+        return np.int32(n)
+
+    return constant
+
+
+@pytest.mark.parametrize(
+    ("make", "option"),
+    [(_function_kernel, "k"), (_function_kernel, "priority"), (_class_kernel, "k")],
+)
+def test_registering_a_kernel_does_not_look_at_the_others(make, option):
+    op = declare(attrs=["k: int"], outputs=["y: int32[]"])
+
+    def calls_to_register(numbers):
+        calls = []
+        sys.setprofile(lambda *_: calls.append(None))
+        try:
+            for n in numbers:
+                op.kernel(make(n), **{option: n})
+        finally:
+            sys.setprofile(None)
+        return len(calls)
+
+    first, _, last = map(calls_to_register, (range(10), range(10, 200), range(200, 210)))
+    assert last <= first
+    assert (len(op.kernels), op(k=209)) == (210, 209)

@@ -11,6 +11,7 @@ import opforge as of
 from declaring import declare, raises, unary
 from opforge.optimiser.request import REWRITING_PASSES
 from planning import assert_same, noise, override, planned
+from standard_kernels import spare_table
 
 ops = of.ops
 DATA = noise(2, 4, 4, 4)
@@ -126,7 +127,7 @@ def test_a_kernel_registered_over_a_standard_one_runs_at_once(case, monkeypatch)
 
 def test_a_labelled_kernel_runs(case, monkeypatch):
     calls = []
-    monkeypatch.setattr(case.op, "_table", case.op.kernel_table)
+    monkeypatch.setattr(case.op, "_table", spare_table(case.op))
     case.op.kernel(case.spy(calls), label="mine")
     case.label = "mine"
     case.build()

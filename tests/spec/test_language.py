@@ -118,3 +118,44 @@ def test_faults_between_specs_show_at_first_use(attrs, inputs, outputs, message)
 def test_none_is_not_taken_for_the_name_of_a_size():
     with raises(of.SpecError, "write '_'"):
         declare(inputs=["x: float[None, None]"])
+
+
+@pytest.mark.parametrize(
+    ("role", "typed", "meant"),
+    [
+        ("input", "Ref(float)[n]", "Ref(float[n])"),
+        ("input", "Ref(float)[n]?", "Ref(float[n])?"),
+        ("input", "Ref(float?)", "Ref(float)?"),
+        ("input", "optional float", "float?"),
+        ("input", "Optional[float]", "float?"),
+        ("input", "Optional(float[n])", "float[n]?"),
+        ("input", "float?[n]", "float[n]?"),
+        ("input", "float | None", "float?"),
+        ("input", "float = None", "float?"),
+        ("input", "float? = None", "float?"),
+        ("attr", "int?", "int = None"),
+        ("attr", "int? >= 1", "int >= 1 = None"),
+        ("attr", "list(int)?", "list(int) = None"),
+        ("attr", "Optional[int] = None", "int = None"),
+        ("attr", "optional int", "int = None"),
+        ("attr", "int = null", "int = None"),
+    ],
+)
+def test_a_likely_misspelling_gets_the_right_one(role, typed, meant):
+    with raises(of.SpecError, f'\nDid you mean "a: {meant}"?'):
+        getattr(declare(), role)(f"a: {typed}")()
+
+
+@pytest.mark.parametrize(
+    ("size", "message"),
+    [
+        ("abs(n)", "only the functions min and max"),
+        ("min(n)", "min takes two sizes"),
+        ("max(n, _)", "'_' stands for a whole size"),
+        ("_k + 1", "'_k' depends on the data, so it must stand alone in some output"),
+        ("k", "or '_k' if outputs share it"),
+    ],
+)
+def test_faulty_sizes(size, message):
+    with raises(of.SpecError, message):
+        declare(inputs=["x: float[n]"], outputs=[f"y: float[{size}]"])()

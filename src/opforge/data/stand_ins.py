@@ -103,7 +103,7 @@ def _calculation(function: Callable[..., Any]) -> Any:
         values = [x.value if type(x) is StandIn else x for x in (self, *others)]
         try:
             return StandIn(self._run, function(*values))
-        except (TypeError, ValueError):
+        except Exception:
             return self.another()
 
     return calculate
@@ -115,7 +115,7 @@ def _both_ways(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
 
 def _comparison(function: Callable[[Any, Any], Any]) -> Any:
     def compare(self: StandIn, other: Any) -> bool:
-        with suppress(TypeError, ValueError):
+        with suppress(Exception):  # JAX can tell in some cases, and a Multiple in none
             return bool(function(self.value, other.value if type(other) is StandIn else other))
         return self._run.answer()
 

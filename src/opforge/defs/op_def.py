@@ -119,33 +119,6 @@ class OpDef:
         ]
         return Layout(self.inputs, tuple(lengths))
 
-    def stored_layout(self, row: Sequence[Any], attrs: Mapping[str, Any]) -> Layout:
-        """That of a row from `Layout.with_gaps`, which may stop before optional inputs.
-
-        `attrs` give the lengths of the lists.
-        """
-        lengths: list[int | None] = []
-        start = 0
-        for arg in self.inputs:
-            length = self._stored_length(arg, attrs)
-            is_gap = start >= len(row) or row[start] is None
-            if arg.is_optional and is_gap and length != 0:
-                length = ABSENT
-            elif length == ABSENT:
-                self.require([arg.number_attr or str(arg.type)])
-            lengths.append(length)
-            start += 1 if length is None or length == ABSENT else length
-        layout = Layout(self.inputs, tuple(lengths))
-        layout.require_count(sum(value is not None for value in row))
-        return layout
-
-    def _stored_length(self, arg: ArgDef, attrs: Mapping[str, Any]) -> int | None:
-        if not self.is_list(arg):
-            return None
-        attr = self.attr(arg.number_attr or str(arg.type))
-        value = attr.default if attrs.get(attr.name) is None else attr.convert(attrs[attr.name])
-        return ABSENT if value is None else len(value) if attr.is_list else int(value)
-
     @cached_property
     def flat_inputs(self) -> Layout | None:
         """The layout of every call, if no input is a list or optional."""

@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
+from opforge.binding.binder import Binding
 from opforge.core.op import Op
+from opforge.defs.arg_def import ArgDef
 from opforge.defs.layout import ABSENT, Layout
+from opforge.defs.op_def import OpDef
 from opforge.errors import ValidationError
 
 T = TypeVar("T")
@@ -24,29 +27,74 @@ def present(row: Sequence[T | None]) -> list[T]:
     return [item for item in row if item is not None]
 
 
+def unwritten_lengths(binding: Binding) -> set[str]:
+    """The length attrs that a file leaves out, since a 0 would make an absent list an empty one."""
+    op_def, absent = binding.op_def, binding.inputs.absent
+    lengths = {_length_attr(op_def, arg) for arg in op_def.inputs if arg.name in absent}
+    lengths -= {_length_attr(op_def, arg) for arg in op_def.inputs if arg.name not in absent}
+    return {x for x in lengths if x and op_def.attr(x).is_default(binding.attrs[x])}
+
+
+def unmarkable_gaps(binding: Binding) -> list[str]:
+    """The absent lists that would still come back as empty ones."""
+    op_def, absent = binding.op_def, binding.inputs.absent
+    lengths = {arg.name: _length_attr(op_def, arg) for arg in op_def.inputs if arg.name in absent}
+    empty = {name: key for name, key in lengths.items() if key and binding.attrs[key] in (0, ())}
+    return [name for name, key in empty.items() if key not in unwritten_lengths(binding)]
+
+
+def absent_from(op: Op, row: Sequence[object], attrs: Mapping[str, Any]) -> list[str]:
+    may_lack_some = gaps_in(row) or any(arg.is_optional for arg in op.op_def.inputs)
+    return layout_of(op, row, attrs).absent if may_lack_some else []
+
+
 def layout_of(op: Op, row: Sequence[object], attrs: Mapping[str, Any]) -> Layout:
-    """Which args a node's inputs are. Its attrs give the lengths of the lists."""
-    row = realigned(op, row, attrs)
-    if not (layout := op.op_def.flat_inputs):
-        layout = op.op_def.stored_layout(row, attrs)
-    return checked(layout, row)
-
-
-def checked(layout: Layout, row: Sequence[object]) -> Layout:
-    """Refuse a gap where the layout has a tensor. Gaps after the last arg mean nothing."""
-    if gaps := set(gaps_in(row)):
-        start = 0
-        for arg, length in zip(layout.args, layout.lengths, strict=True):
-            stop = start + (1 if length is None or length == ABSENT else length)
-            if length != ABSENT and (gap := [at for at in gaps if start <= at < stop]):
-                fault = "is not optional" if length is None else "is a list, which can have no gaps"
-                raise GapError(f"its input {min(gap)} is left out, but {arg.name} {fault}")
-            start = stop
-    layout.require_count(len(row) - len(gaps))
+    """Which args a node's inputs are. The row may stop before optional ones, or go on with gaps."""
+    op_def, row = op.op_def, _realigned(op, row, attrs)
+    keys = [_length_attr(op_def, arg) for arg in op_def.inputs]
+    stated = {key: attrs[key] for key in keys if key and attrs.get(key) is not None}
+    known = {key: _length(op_def.attr(key).convert(value)) for key, value in stated.items()}
+    lengths: list[int | None] = []
+    start = 0
+    for position, (arg, key) in enumerate(zip(op_def.inputs, keys, strict=True)):
+        is_gap = start >= len(row) or row[start] is None
+        if arg.is_optional and is_gap and known.get(key or "") != 0:
+            lengths.append(ABSENT)
+            start += 1
+            continue
+        if key and key not in known:
+            known[key] = _share(op_def, op_def.inputs[position:], len(row) - start, known)
+        lengths.append(known[key] if key else None)
+        stop = start + (known[key] if key else 1)
+        if gaps := gaps_in(row[start:stop]):
+            fault = "is a list, which can have no gaps" if key else "is not optional"
+            raise GapError(f"its input {start + gaps[0]} is left out, but {arg.name} {fault}")
+        start = stop
+    layout = Layout(op_def.inputs, tuple(lengths))
+    layout.require_count(len(present(row)))
     return layout
 
 
-def realigned(op: Op, row: Sequence[T | None], attrs: Mapping[str, Any]) -> Sequence[T | None]:
+def _share(op_def: OpDef, args: Sequence[ArgDef], count: int, known: Mapping[str, int]) -> int:
+    """The length of the first of these args, which `count` inputs are to fill."""
+    keys = [_length_attr(op_def, arg) for arg in args]
+    unknown = [key for key in keys if key and key not in known]
+    if len(set(unknown)) > 1 or any(arg.is_optional for arg in args[1:]):  # there are several ways
+        if (default := op_def.attr(unknown[0]).default) is None:
+            op_def.require(dict.fromkeys(unknown))
+        return _length(default)
+    return max(count - sum(known.get(key, 0) if key else 1 for key in keys), 0) // len(unknown)
+
+
+def _length_attr(op_def: OpDef, arg: ArgDef) -> str | None:
+    return (arg.number_attr or arg.type_attr) if op_def.is_list(arg) else None
+
+
+def _length(value: int | Sequence[Any]) -> int:
+    return value if isinstance(value, int) else len(value)
+
+
+def _realigned(op: Op, row: Sequence[T | None], attrs: Mapping[str, Any]) -> Sequence[T | None]:
     """The row for a gradient op whose parent may have gained or lost trailing optional inputs.
 
     Those lie in the middle of the row, which goes on with the parent's outputs.

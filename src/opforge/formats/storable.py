@@ -8,6 +8,7 @@ from typing import Any
 from opforge.data.handles import Handle
 from opforge.defs.values import Func
 from opforge.errors import FormatError
+from opforge.formats.gaps import unmarkable_gaps
 from opforge.graph.node import Node
 from opforge.support.messages import brief
 
@@ -41,9 +42,6 @@ def _handle_fault(node: Node) -> str | None:
 
 
 def _list_fault(node: Node) -> str | None:
-    """`Graph.add_node` takes a list whose length attr is 0 for an empty one, even at a gap."""
-    for arg in node.op.op_def.inputs:
-        is_absent = arg.name in node.binding.inputs.absent
-        if is_absent and any(node.attrs[name] in (0, ()) for name in arg.attr_names):
-            return f"a file cannot tell its absent input {arg.name} from an empty list"
+    if names := unmarkable_gaps(node.binding):
+        return f"a file cannot tell its absent input {names[0]} from an empty list"
     return None

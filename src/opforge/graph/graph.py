@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from opforge.core.call import BoundCall, Call
@@ -112,23 +112,20 @@ class Graph:
     def add_node(
         self,
         op: Op,
-        inputs: Sequence[Value | None],
+        inputs: Sequence[Value],
         attrs: Mapping[str, Any],
         name: str,
         *,
+        absent: Collection[str] = (),
         control_inputs: Iterable[Node] = (),
         label: str = "",
         device: str | None = None,
         made_at: Location | None = None,
     ) -> Node:
-        """Add a node as files store one: with flat inputs, its full name and no scope.
-
-        None takes the place of an absent input, unless only absent ones follow it.
-        """
+        """Add a node as files store one: with flat inputs, its full name and no scope."""
         with blaming(op.name, name):
             scope = Scope(self, "", tuple(map(self.own_node, control_inputs)))
-            layout = op.op_def.flat_inputs or op.op_def.stored_layout(inputs, attrs)
-            inputs = inputs if layout.is_flat else [x for x in inputs if x is not None]
+            layout = op.op_def.flat_inputs or op.op_def.resolve(attrs, absent).inputs
             layout.require_count(len(inputs))
             call = Call(op, inputs, layout.lengths, attrs, name, label)
             place = get_device(device) if device else None
@@ -238,12 +235,13 @@ class Graph:
         return [
             (
                 node.op,
-                [x if x is None else (x.node.position, x.index) for x in node.stored_inputs],
+                [(value.node.position, value.index) for value in node.inputs],
                 attrs.get(node.binding) or attrs.setdefault(node.binding, dict(node.attrs)),
                 node.name,
                 [control.position for control in node.control_inputs],
                 (node.label, node.device.name, node.made_at),
                 (node.placement, node.aliases, node.is_pinned),
+                *node.binding.inputs.absent,
             )
             for node in self.nodes
         ]
@@ -251,12 +249,13 @@ class Graph:
     def __setstate__(self, rows: list[tuple[Any, ...]]) -> None:
         Graph.__init__(self)
         nodes: list[Node] = []
-        for op, inputs, attrs, name, controls, (label, device, made_at), notes in rows:
+        for op, inputs, attrs, name, controls, (label, device, made_at), notes, *absent in rows:
             node = self.add_node(
                 op,
-                [place and nodes[place[0]].outputs[place[1]] for place in inputs],
+                [nodes[position].outputs[index] for position, index in inputs],
                 attrs,
                 name,
+                absent=absent,
                 control_inputs=[nodes[position] for position in controls],
                 label=label,
                 device=device,

@@ -83,11 +83,6 @@ class Node:
         """Every attr, with defaults and inferred ones."""
         return self.binding.attrs
 
-    @property
-    def stored_inputs(self) -> list[Value | None]:
-        """The inputs as `Graph.add_node` takes them, with None for each absent one."""
-        return self.binding.inputs.with_gaps(self.inputs)
-
     def copy(self, inputs: tuple[Value, ...], device: Library) -> Node:
         """A node like this one, for a plan. It belongs to no graph yet."""
         shapes = tuple([value.shape for value in self.outputs])

@@ -154,9 +154,17 @@ def test_none_does_not_turn_into_a_later_default(path):
 def test_an_absent_list_never_comes_back_as_an_empty_one(path):
     registry = of.Registry()
     op = declare(attrs=["N: int >= 0 = 0"], inputs=["xs: N * float?"], registry=registry)
+    counted = declare(
+        name="Counted", attrs=["N: int >= 0"], inputs=["xs: N * float?"], registry=registry
+    )
     with of.Graph() as graph:
-        op(None, name="a")
-    with raises(of.FormatError, "node 'a'", "absent input xs"):
+        op(None, name="a"), op([], name="b")
+    of.save_graph(graph, path)
+    loaded = of.load_graph(path, registry=registry)
+    assert [loaded.node(name).binding.inputs.absent for name in "ab"] == [["xs"], []]
+    with graph:
+        counted(None, N=0, name="c")
+    with raises(of.FormatError, "node 'c'", "absent input xs"):
         of.save_graph(graph, path)
 
 

@@ -151,10 +151,12 @@ def test_gaps_are_validated(mix, call, message):
         Backend.prepare(foreign(f"y = custom.{call}"))
 
 
-def test_an_absent_list_never_loads_as_an_empty_one():
-    of.register_op("My").attr("N: int >= 0 = 0").input("xs: N * float?").output("y: float[2]")
-    with raises(of.FormatError, "absent input xs"):
-        Backend.prepare(foreign('y = custom.My("")'))
+@pytest.mark.parametrize("xs", [None, []])
+def test_an_absent_list_is_not_an_empty_one(save, tmp_path, xs):
+    op = of.register_op("My").attr("N: int >= 0 = 0").input("xs: N * float?").input("x: float[2]")
+    op.output("y: float[2]").kernel(lambda xs, x: -x if xs is None else x)
+    model, expected = save(lambda x: op(xs, x))
+    assert_same(of.Session(load(model, tmp_path)).run(["y"], {"x": X}), expected)
 
 
 @pytest.mark.parametrize(

@@ -119,9 +119,10 @@ class _Reader:
         try:
             node = self.graph.add_node(
                 op,
-                gaps.layout_of(op, row, attrs).with_gaps(gaps.present(row)),
+                gaps.present(row),
                 attrs,
                 name,
+                absent=gaps.absent_from(op, row, attrs),
                 control_inputs=controls,
                 label="" if op is Placeholder else stored.text(marks.LABEL),
                 device=stored.text(marks.DEVICE) or "cpu",

@@ -187,7 +187,7 @@ def _absent_args(op: Op, node: StoredNode) -> set[str]:
     """The inputs that it leaves out, and the outputs of a gradient op that go with them."""
     if not any(arg.is_optional for arg in op.op_def.inputs):
         return set()
-    absent = gaps.layout_of(op, node.with_gaps(node.inputs), _samples(node)).absent
+    absent = gaps.absent_from(op, node.with_gaps(node.inputs), _samples(node))
     pairs = zip(op.op_def.inputs, op.op_def.outputs, strict=False)
     return {*absent, *(y.name for x, y in pairs if y.is_optional and x.name in absent)}
 

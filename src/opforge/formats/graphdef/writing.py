@@ -10,7 +10,7 @@ from typing import Any
 from opforge.data.libraries import CPU
 from opforge.data.shapes import Shape
 from opforge.errors import FormatError
-from opforge.formats.gaps import gaps_in
+from opforge.formats.gaps import gaps_in, unwritten_lengths
 from opforge.formats.graphdef import marks, protos
 from opforge.formats.graphdef.protos import Message
 from opforge.formats.graphdef.values import notes_on, write_value
@@ -61,8 +61,9 @@ def _write_node(
     for value in node.inputs:
         message.input.append(names[value.node] + (f":{value.index}" if value.index else ""))
     message.input.extend(f"^{names[control]}" for control in node.control_inputs)
+    unwritten = unwritten_lengths(node.binding)
     for name, value in node.attrs.items():
-        if value is not None:
+        if value is not None and name not in unwritten:
             write_value(value, message.attr[name])
     for name, value in _marks(node, names[node], module).items():
         if value:
@@ -87,7 +88,7 @@ def _marks(node: Node, stored_name: str, module: str | None) -> dict[str, Any]:
         marks.DEVICE: node.device is not CPU and node.device.name,
         marks.ALIASES: tuple(f"{alias}:{index}" for alias, index in node.aliases),
         marks.DEFAULTS: tuple(defaults),
-        marks.GAPS: gaps_in(node.stored_inputs),
+        marks.GAPS: gaps_in(node.binding.inputs.with_gaps(node.inputs)),
         marks.NONE: tuple(name for name, value in node.attrs.items() if value is None),
         **{marks.EXACT_PREFIX + name: tuple(notes_on(x)) for name, x in node.attrs.items()},
     }

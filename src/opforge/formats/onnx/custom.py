@@ -12,9 +12,6 @@ from opforge.core.call import Call
 from opforge.core.op import Op
 from opforge.core.registry import Registry
 from opforge.data.shapes import Shape
-from opforge.defs.arg_def import ArgDef
-from opforge.defs.layout import ABSENT, Layout
-from opforge.defs.op_def import OpDef
 from opforge.errors import FormatError
 from opforge.formats import gaps
 from opforge.formats.missing import find_op, module_of
@@ -49,9 +46,7 @@ def call_of(op: Op, row: Sequence[Any], values: Mapping[str, Any], label: str = 
     `values` are its attributes, as `attributes.read` gives them.
     """
     attrs = attributes.to_attrs(op.op_def, values)
-    row = gaps.realigned(op, row, attrs)
-    layout = gaps.checked(_layout(op.op_def, row, attrs), row)
-    return Call(op, gaps.present(row), layout.lengths, attrs, None, label)
+    return Call(op, gaps.present(row), gaps.layout_of(op, row, attrs).lengths, attrs, None, label)
 
 
 def describe(op: Op, binding: Binding, label: str) -> tuple[list[AttributeProto], dict[str, str]]:
@@ -92,42 +87,3 @@ def describe_plainly(op: Op, binding: Binding, label: str) -> tuple[dict[str, An
         if not items or not isinstance(items[0], int | float | str):
             raise FormatError(f"attr {name} is {brief(value)}, which PyTorch cannot write to ONNX")
     return values, notes
-
-
-def _layout(op_def: OpDef, row: Sequence[Any], attrs: Mapping[str, Any]) -> Layout:
-    """Unlike a GraphDef's, a node need not say how long its lists are."""
-    keys = [_length_attr(op_def, arg) for arg in op_def.inputs]
-    known = {key: _length(op_def.attr(key).convert(attrs[key])) for key in attrs if key in keys}
-    lengths: list[int | None] = []
-    start = 0
-    for position, (arg, key) in enumerate(zip(op_def.inputs, keys, strict=True)):
-        is_gap = start >= len(row) or row[start] is None
-        if arg.is_optional and is_gap and known.get(key or "") != 0:
-            lengths.append(ABSENT)
-        elif key and key not in known:
-            known[key] = _share(op_def, op_def.inputs[position:], len(row) - start, known)
-            lengths.append(known[key])
-        else:
-            lengths.append(known[key] if key else None)
-        start += known[key] if key and lengths[-1] != ABSENT else 1
-    return Layout(op_def.inputs, tuple(lengths))
-
-
-def _share(op_def: OpDef, args: Sequence[ArgDef], count: int, known: Mapping[str, int]) -> int:
-    """The length of the first of these args, if `count` inputs can fill them in only one way."""
-    keys = [_length_attr(op_def, arg) for arg in args]
-    unknown = [key for key in keys if key and key not in known]
-    is_open = any(arg.is_optional for arg in args[1:])
-    if is_open and (default := op_def.attr(unknown[0]).default) is not None:
-        return _length(default)
-    if is_open or len(set(unknown)) > 1:
-        op_def.require(dict.fromkeys(unknown))
-    return max(count - sum(known.get(key, 0) if key else 1 for key in keys), 0) // len(unknown)
-
-
-def _length_attr(op_def: OpDef, arg: ArgDef) -> str | None:
-    return (arg.number_attr or arg.type_attr) if op_def.is_list(arg) else None
-
-
-def _length(value: int | Sequence[Any]) -> int:
-    return value if isinstance(value, int) else len(value)

@@ -92,7 +92,7 @@ class Translator:
             return self._call_function(writer, node)
         attributes, metadata = custom.describe(node.op, node.binding, node.label)
         register_schema(node.op)
-        row, count = node.stored_inputs, len(node.outputs)
+        row, count = node.binding.inputs.with_gaps(node.inputs), len(node.outputs)
         return writer._add(node.op.name, custom.DOMAIN, row, count, attributes, metadata)
 
     def _call_function(self, writer: Writer, node: Node) -> list[Wire]:

@@ -60,9 +60,10 @@ def named_copy(
         name = chosen.get(node.outputs[0], "") if len(node.outputs) == 1 else ""
         if name in blocked or not _is_valid(name):
             name = names.fresh(_tidy(f"{stems.get(node) or name}/{node.op.name}"))
-        row = [x if x is None else copies[x.node].outputs[x.index] for x in node.stored_inputs]
+        inputs = [copies[value.node].outputs[value.index] for value in node.inputs]
+        absent = node.binding.inputs.absent
         copies[node] = graph.add_node(
-            node.op, row, node.attrs, name, label=node.label, made_at=made_at
+            node.op, inputs, node.attrs, name, absent=absent, label=node.label, made_at=made_at
         )
     for value, name in chosen.items():
         if value.node in copies and copies[value.node].name != name:

@@ -190,7 +190,7 @@ def test_tensorflows_dtypes_and_shapes_are_attr_values():
 def test_what_tensorflow_cannot_do():
     with raises(of.ValidationError, "Accumulate: input total is a Ref, but a kernel cannot write"):
         bridged_ops.accumulate()(tf.Variable(W), W)
-    with raises(of.ValidationError, "cannot hand a Python kernel resource tensors"):
+    with raises(of.ValidationError, "input x is a Handle, of type resource"):
         pointwise(lambda x: x)(tf.Variable(W).handle)
     with raises(tf.errors.InvalidArgumentError, "unsupported operations", "PyFunc"):
         tf.function(bridged_ops.exp(), jit_compile=True)(tf.constant(W))

@@ -32,7 +32,7 @@ def test_the_schema_follows_the_declaration():
         outputs=["y: out", "z: T"],
     )
     assert str(to_torch(op).overload._schema) == (
-        "opforge::Ns_Schema(Tensor(a0!) state, Tensor[] xs, int[] from_, ScalarType out, "
+        "opforge::Ns_Schema(Tensor(a0!) state, Tensor[] xs, SymInt[] from_, ScalarType out, "
         "float? eps=None) -> (Tensor, Tensor)"
     )
     assert to_torch(op) is to_torch(op)

@@ -39,7 +39,7 @@ TASKS = [
     ),
     Task("Tensors and dtypes", "tensor", "Tensor DType as_dtype dtype_of shape_of constant_value"),
     Task("Layers", "tensor", "Operator Layer create_layer"),
-    Task("Gradients", "gradients", "grad value_and_grad gradients GradientContext"),
+    Task("Gradients", "gradients", "grad value_and_grad jvp gradients GradientContext"),
     Task(
         "Graphs",
         "graphs",
@@ -85,7 +85,7 @@ PLUMBING = {
     "Op": "__init__ binder decomposed gradient_rule kernel_table launcher memo parent select",
     "OpDef": (
         "attrs_by_name data_sizes flat_inputs free_attrs has_effects input_layout is_list "
-        "nullable_attrs require without_docs"
+        "nullable_attrs require results ticketed without_docs"
     ),
     "OpForgeError": "blame blame_unless_blamed",
     "Shape": "has_names",

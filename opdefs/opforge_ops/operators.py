@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 import opforge as of
 from opforge_ops import arithmetic, elementwise, logic
 from opforge_ops.library import ops
@@ -26,6 +28,19 @@ def _shaped_like(value: Any, like: Any) -> Any:
     return arithmetic.AddN([value, ops.zeros_like(like)])
 
 
+def _blank(like: Any, change: int) -> Any:
+    """Like `like`, but with a further last axis of size 0, or for a `change` of -1 without it."""
+    shape, dtype = of.shape_of(like), of.dtype_of(like)
+    shape = shape + of.Shape([0]) if change > 0 else shape[:-1]
+    zero = of.Tensor.zeros((), dtype).data
+    if shape.is_known:
+        return ops.broadcast_to(zero, np.array(shape.dims, np.int64))
+    sizes = ops.shape(like, out_type="int64")
+    sizes = ops.concat_v2([sizes, [0]], 0) if change > 0 else sizes[:-1]
+    return ops.ensure_shape(ops.broadcast_to(zero, sizes), shape)
+
+
+of.register_operator("blank", _blank)
 of.register_operator("shaped_like", _shaped_like)
 of.register_operator("add", arithmetic.AddV2)
 of.register_operator("sub", arithmetic.Sub)

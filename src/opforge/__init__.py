@@ -44,7 +44,7 @@ _trace_instances_as(_Variant, lambda f: None if f.handler else bridges.stand_in_
 
 # The upper layers are imported at first use, which keeps `import opforge` quick.
 _DEFERRED = {
-    **dict.fromkeys(("grad", "gradients", "value_and_grad"), "autodiff"),
+    **dict.fromkeys(("grad", "gradients", "jvp", "value_and_grad"), "autodiff"),
     **dict.fromkeys(("load_graph", "load_op_list", "save_graph"), "formats"),
     "Session": "session.session",
     "breaking_changes": "publishing.compatibility",
@@ -52,7 +52,7 @@ _DEFERRED = {
 }
 
 if TYPE_CHECKING:
-    from opforge.autodiff import grad, gradients, value_and_grad
+    from opforge.autodiff import grad, gradients, jvp, value_and_grad
     from opforge.formats import load_graph, load_op_list, save_graph
     from opforge.publishing.compatibility import breaking_changes
     from opforge.session.session import Session
@@ -109,6 +109,7 @@ __all__ = [
     "get_op",
     "grad",
     "gradients",
+    "jvp",
     "load_graph",
     "load_op_list",
     "name_scope",

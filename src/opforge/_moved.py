@@ -18,7 +18,7 @@ MOVED = {
     **_moves("opforge", "opforge.data", "arrays cuda dtypes literals operators shapes tensor"),
     **_moves("opforge", "opforge.core", "registry"),
     **_moves("opforge.runtime", "opforge", "layers"),
-    **_moves("opforge.runtime", "opforge.core", "decomposition gradient_rules op pickling"),
+    **_moves("opforge.runtime", "opforge.core", "decomposition op pickling"),
     **_moves("opforge.runtime", "opforge.graph", "building builtins drawing graph node placing"),
     **_moves("opforge.runtime", "opforge.session", "session"),
     "opforge.bridges.frameworks": "opforge.bridges.stored",
@@ -27,6 +27,7 @@ MOVED = {
     "opforge.runtime": "opforge.core",
     "opforge.runtime.arguments": "opforge.bridges.stored",
     "opforge.runtime.builder": "opforge.core.declaring",
+    "opforge.runtime.gradient_rules": "opforge.core.derived_ops",
     "opforge.runtime.frontends": "opforge.bridges.stored",
 }
 

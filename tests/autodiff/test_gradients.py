@@ -113,11 +113,6 @@ def test_a_wrong_rule_is_an_error(gradients, decorator, rule, message):
         gradients(op, [1], [2])
 
 
-def test_complex_values_are_refused(gradients):
-    with raises(of.ValidationError, "complex"):
-        gradients(lambda x: of.ops.cast(of.ops.cast(x, "complex128"), "double"), 1)
-
-
 def test_rules_made_of_ops_differentiate_again():
     def cube(x):
         return x * x * x

@@ -80,3 +80,8 @@ EnsureShape = (
 @EnsureShape.gradient
 def _ensure_shape_gradient(ctx: of.GradientContext, dy: Any) -> Any:
     return dy
+
+
+of.register_operator("shape", Shape)
+of.register_operator("rank", Rank)
+of.register_operator("size", Size)

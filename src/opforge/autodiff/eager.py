@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import NoneType
 from typing import Any
 
 import numpy as np
 
-from opforge.core.handlers import dtype_of, is_data
+from opforge.core.handlers import dtype_of, filled, is_data, shape_of
 from opforge.core.reverse import backpropagate, gradient_in
-from opforge.core.tape import Tape, Tracer, private_copy
+from opforge.core.tape import Tape, Tracer, private_copy, push_forward
 from opforge.data import operators
 from opforge.data.libraries import library_of
 from opforge.data.shapes import is_integer
@@ -38,6 +38,59 @@ def value_and_grad(
 ) -> Callable[..., tuple[Any, Any]]:
     """Like `grad`, but the function gives the result as well as the gradient."""
     return functools.partial(_differentiate, function, argnums)
+
+
+def jvp(function: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
+    """Forward mode: `function(*primals)`, and its derivative in the direction of `tangents`.
+
+    Each argument and the result may be a list, tuple or dict of arrays.
+
+    >>> jvp(lambda x, y: x * y, (2.0, 3.0), (1.0, 0.0))
+    (Tensor(6., dtype=float32), Tensor(3., dtype=float32))
+    """
+    if not (isinstance(primals, list | tuple) and isinstance(tangents, list | tuple)):
+        raise ValidationError("primals and tangents are tuples, with an item for each argument")
+    (values, form), (directions, other_form) = _flattened(primals), _flattened(tangents)
+    if form != other_form:
+        raise ValidationError(
+            f"the tangents are arranged as {brief(other_form)}, but the primals as {brief(form)}"
+        )
+    values, results = list(map(_as_source, values)), []
+
+    def on_rows(row: list[Any]) -> list[Any]:
+        results.append(function(*_arranged(form, row)))
+        return trees.leaves(results[0])
+
+    outputs, found = push_forward(on_rows, values, list(map(_as_tangent, directions, values)))
+    found = filled(found, outputs, [output is not None for output in outputs])
+    return tuple(_arranged(results[0], map(_like, row, outputs)) for row in (outputs, found))
+
+
+def _flattened(args: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    """The leaves, and the arguments with `...` in the place of each."""
+    found: list[Any] = []
+
+    def take(leaf: Any) -> Any:
+        found.append(leaf)
+        return ...
+
+    return found, [trees.map_leaves(take, arg, _is_literal) for arg in args]
+
+
+def _arranged(form: Any, leaves: Iterable[Any]) -> Any:
+    remaining = iter(leaves)
+    return trees.map_leaves(lambda _: next(remaining), form)
+
+
+def _as_tangent(tangent: Any, primal: Any) -> Any:
+    dtype, shape = dtype_of(primal), shape_of(primal)
+    if is_data(tangent) and not hasattr(tangent, "dtype"):
+        tangent = Tensor(tangent, dtype).data
+    if dtype_of(tangent) is not dtype or not shape_of(tangent).is_compatible_with(shape):
+        raise ValidationError(
+            f"a tangent is {dtype_of(tangent)}{shape_of(tangent)}, but its primal is {dtype}{shape}"
+        )
+    return private_copy(np.array(tangent) if isinstance(tangent, np.generic) else tangent)
 
 
 def _gradient(function: Callable[..., Any], argnums: Any, /, *args: Any, **keywords: Any) -> Any:
@@ -70,11 +123,11 @@ def _run(function: Callable[..., Any], argnums: Any, args: Any, keywords: Any) -
     value = result.primal if tape.owns(result) else result
     if isinstance(value, (list, tuple, dict, NoneType)) or dtype_of(value).kind != "float":
         raise ValidationError(f"a gradient needs one float tensor as result, not {brief(result)}")
-    seeds = [] if value is result else [(result, operators.apply("ones_like", value))]
-    totals = backpropagate(steps, seeds, sources)
+    seeds = [] if value is result else [(result.key, operators.apply("ones_like", value))]
+    totals = backpropagate(steps, seeds, [source.key for source in sources])
 
     def gradient_of(source: Tracer) -> Any:
-        return _like(gradient_in(totals, source, source.primal), source.primal)
+        return _like(gradient_in(totals, source.key, source.primal), source.primal)
 
     gradients = [trees.map_leaves(gradient_of, chosen[position]) for position in positions]
     return value, gradients[0] if is_one else tuple(gradients)
@@ -91,13 +144,15 @@ def _positions(numbers: Sequence[Any], argnums: Any, count: int) -> list[int]:
 
 def _is_literal(tree: Any) -> bool:
     return type(tree) in (list, tuple) and all(
-        _is_literal(item) if isinstance(item, list | tuple) else isinstance(item, int | float)
+        _is_literal(item)
+        if isinstance(item, list | tuple)
+        else isinstance(item, int | float | complex)
         for item in tree
     )
 
 
 def _as_source(value: Any) -> Any:
-    if dtype_of(value).kind != "float":
+    if dtype_of(value).kind not in ("float", "complex"):
         raise ValidationError(
             f"only floats have gradients, but {brief(value)} is {dtype_of(value)}"
         )

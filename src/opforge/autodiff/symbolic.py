@@ -72,7 +72,7 @@ def _float_values(role: str, tree: Any) -> list[Value]:
             raise ValidationError(
                 f"{role} must be graph values, not {brief(value)}. Use of.grad outside a graph"
             )
-        if value.dtype.kind != "float":
+        if value.dtype.kind not in ("float", "complex"):
             raise ValidationError(f"{role} must be floats to have gradients, but one is {value!r}")
     return values
 
@@ -86,6 +86,8 @@ def _weights(grad_ys: Any, ys: Any, count: int) -> list[Any]:
 
 
 def _seed(y: Value, weight: Any) -> Any:
+    if weight is None and y.dtype.kind == "complex":
+        raise ValidationError(f"ys must be floats unless grad_ys is given, but one is {y!r}")
     if weight is None:
         return operators.apply("ones_like", y)
     if not isinstance(weight, Value):

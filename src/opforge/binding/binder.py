@@ -15,9 +15,10 @@ from opforge.binding.numbers import number_readers
 from opforge.binding.rules import Rule
 from opforge.binding.signature import MISSING
 from opforge.data.arrays import Array
+from opforge.data.dtypes import DType
 from opforge.data.shapes import NamedSize, Shape
 from opforge.data.symbols import is_symbol
-from opforge.defs.layout import Lengths
+from opforge.defs.layout import Layout, Lengths
 from opforge.defs.op_def import OpDef, Resolved
 from opforge.defs.values import fingerprint, has_symbols
 from opforge.errors import ValidationError
@@ -60,13 +61,13 @@ class Binding:
         self.ref_inputs = tuple(i for i, arg in enumerate(args) if arg.is_ref)
         self.host_inputs = tuple(i for i in self.value_inputs if i not in self.ref_inputs)
         """The positions of the inputs that are ndarrays on every device: axes and sizes."""
-        self.differentiable_inputs = tuple(
-            dtype.kind in _INEXACT and arg.name not in op_def.not_differentiable
-            for arg, dtype in zip(args, self.input_types, strict=True)
-        )
-        self.differentiable_outputs = tuple(dtype.kind in _INEXACT for dtype in self.output_types)
-        kinds = {dtype.kind for dtype in self.input_types + self.output_types}
-        self.is_complex, self.has_handles = "complex" in kinds, "opaque" in kinds
+        self.differentiable_inputs = _differentiable(op_def, self.inputs, self.input_types)
+        self.differentiable_outputs = _differentiable(op_def, self.outputs, self.output_types)
+        self.has_handles = any(t.kind == "opaque" for t in self.input_types + self.output_types)
+        self.visible = self.outputs.first(len(op_def.outputs))
+        """The outputs that callers see. In `outputs`, the residuals follow them."""
+        self.memo: dict[Hashable, Any] = {}
+        """What other layers have worked out for the whole family."""
         self._shapes: dict[Hashable, tuple[Shape, ...]] = {}
 
     def sibling(self, numbers: dict[str, Any], is_symbolic: bool) -> Binding:
@@ -124,6 +125,13 @@ class Binding:
                 shapes[position] = shapes[position].merge(shape)
         pairs = zip(shapes, self.output_types, strict=True)
         return tuple([_SCALAR if x.rank is None and t.kind == "opaque" else x for x, t in pairs])
+
+
+def _differentiable(op_def: OpDef, layout: Layout, types: Sequence[DType]) -> tuple[bool, ...]:
+    pairs = zip(layout.slots, types, strict=True)
+    return tuple(
+        t.kind in _INEXACT and x.name not in op_def.not_differentiable for (_, x), t in pairs
+    )
 
 
 class Binder:

@@ -21,7 +21,7 @@ from opforge.support.codegen import Function
 
 def number_readers(op_def: OpDef, rules: Sequence[Rule]) -> dict[str, Function]:
     """For each of them, a function from what a caller passes to what a kernel gets."""
-    patterns = [arg.pattern or () for arg in (*op_def.inputs, *op_def.outputs)]
+    patterns = [arg.pattern or () for arg in (*op_def.inputs, *op_def.results)]
     sizes = {name for pattern in patterns for name in names_in(*pattern)}
     in_rules = {keyword for rule in rules for keyword in rule.keywords}
     return {

@@ -43,6 +43,7 @@ class Rule:
     takes_shapes: bool
     value_inputs: frozenset[str]
     """The inputs whose values it asks for, as `axis_value` asks for that of `axis`."""
+    output_count: int
 
     @staticmethod
     def of(op_def: OpDef, source: RuleSource) -> Rule:
@@ -53,7 +54,7 @@ class Rule:
             source.function, inputs if takes_shapes else (), attrs, values
         )
         wanted = frozenset(values[keyword] for keyword in keywords if keyword in values)
-        return Rule(source, keywords, takes_shapes, wanted)
+        return Rule(source, keywords, takes_shapes, wanted, len(op_def.outputs))
 
     @property
     def is_attr_check(self) -> bool:
@@ -127,7 +128,12 @@ class Rule:
             self._judge(result)
             return [UNKNOWN] * resolved.outputs.count
         try:
-            return _read_shapes(result, resolved.outputs)
+            layout = resolved.outputs
+            if not _is_sequence(result, len(layout.args)) or not _has_shapes(result):
+                layout = layout.first(self.output_count)  # patterns may describe the residuals
+            return _read_shapes(result, layout) + [UNKNOWN] * (
+                resolved.outputs.count - layout.count
+            )
         except ValidationError as error:
             raise ValidationError(f"{self.source} returned {brief(result)}: {error}") from None
 
@@ -202,6 +208,11 @@ def _read_shapes(result: Any, outputs: Layout) -> list[Shape]:
         else:
             raise ValidationError(f"output {arg.name} needs a list of {plural(length, 'shape')}")
     return shapes
+
+
+def _has_shapes(items: Sequence[Any]) -> bool:
+    """Whether it is a list of shapes, and not one shape."""
+    return any(isinstance(item, Shape | list | tuple) for item in items)
 
 
 def _is_sequence(value: object, length: int) -> bool:

@@ -24,6 +24,8 @@ def maps_in_one_call(call: BoundCall, axes: Sequence[int | None]) -> bool:
     binding = call.binding
     if not binding.op_def.is_batched or binding.ref_inputs or call.has_effects:
         return False
+    if not all(arg.has_batch for arg in binding.outputs.args):  # a residual need not
+        return False
     pairs = zip(binding.inputs.slots, axes, strict=True)
     return all(arg.has_batch for (_, arg), axis in pairs if axis is not None)
 

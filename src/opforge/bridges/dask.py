@@ -16,6 +16,7 @@ from opforge.bridges.batching import batch_axes
 from opforge.bridges.handler import FrameworkHandler, unknown_shape
 from opforge.core import eager, handlers
 from opforge.core.call import BoundCall, Call
+from opforge.core.handlers import Blank, outlined
 from opforge.core.op import Op
 from opforge.data import arrays
 from opforge.data.arrays import Array
@@ -54,12 +55,12 @@ class _DaskHandler(FrameworkHandler):
         inputs = [x if isinstance(x, da.Array) else da.from_array(x, -1, False) for x in inputs]
         shapes = call.output_shapes(list(map(self.dims_of, inputs)))
         call.require_kernel()
-        for position, shape in enumerate(shapes):
+        for position, shape in enumerate(shapes[: binding.visible.count]):
             if shape.rank is None:
                 raise unknown_shape(call, position, shape, "a Dask array needs a rank")
         results = _run_by_chunk(call, inputs)
         outputs = []
-        for position, (_, arg) in enumerate(binding.outputs.slots):
+        for position, (_, arg) in enumerate(binding.visible.slots):
             shape, dtype = shapes[position], binding.output_types[position].numpy
             batch = batch_axes(arg, len(shape)) if binding.op_def.is_batched else range(0)
             index = _index("output", len(shape), batch)
@@ -76,7 +77,11 @@ class _DaskHandler(FrameworkHandler):
                 name=_unique_name(call.op),
             )
             outputs.append(output)
-        return outputs
+        return outputs + [None] * (binding.outputs.count - len(outputs))  # nothing reads residuals
+
+    def blank(self, tensor: Any) -> Blank:
+        shape, dtype = tensor.shape, tensor.dtype
+        return lambda change: da.zeros(outlined(shape, change), dtype=dtype)
 
     def dtype_of(self, tensor: Any) -> DType:
         return arrays.dtype_of(tensor)

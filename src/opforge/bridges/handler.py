@@ -18,6 +18,7 @@ from opforge.core.calling import Variant
 from opforge.core.handlers import Handler, Prepared, handler_of, is_data
 from opforge.core.op import Op
 from opforge.core.operands import Operand
+from opforge.data import tickets
 from opforge.data.arrays import Array
 from opforge.data.dtypes import INT64, DType
 from opforge.data.handles import Handle
@@ -37,6 +38,9 @@ class FrameworkHandler(Handler):
     @abstractmethod
     def launch(self, call: BoundCall, inputs: list[Any]) -> Sequence[Any]:
         """Each input is the framework's tensor, or an ndarray that nobody else has."""
+
+    def zeros_like(self, value: Any) -> Any:
+        return self.blank(value)(0)  # the framework's own, which its compiler sees through
 
     def check_type(self, dtype: DType) -> None:
         """Raise if tensors of this type cannot cross."""
@@ -146,6 +150,26 @@ class FrameworkHandler(Handler):
             f"attr {name} is a tensor of {self.title}, but an attr is a constant. "
             "Pass a Python value, and in a traced function make that argument static"
         )
+
+
+def tie_tickets(call: BoundCall, tensors: Sequence[Any], arrays: Sequence[Array]) -> None:
+    """For a framework that has copied a kernel's results into tensors."""
+    if call.binding.op_def.ticketed:
+        count = call.binding.visible.count
+        for tensor, array in zip(tensors[count:], arrays[count:], strict=True):
+            if array.ndim == 0:
+                tickets.tie(tensor, array)
+
+
+def refuse_tickets(op: Op, compiler: str) -> None:
+    """For an op, or a derived op of it, whose residuals a compiler is about to store."""
+    while op.parent and not op.op_def.ticketed:
+        op = op.parent
+    for position in op.op_def.ticketed:
+        raise ValidationError(
+            f"residual {op.op_def.results[position].name} is a Handle, which {compiler} cannot "
+            "store for the derivative. Differentiate the op eagerly, or return arrays instead"
+        ).blame(op.name)
 
 
 def unknown_shape(call: BoundCall, position: int, shape: Shape, need: str) -> ValidationError:

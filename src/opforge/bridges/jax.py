@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -16,9 +17,10 @@ from jax.sharding import ManualAxisType, NamedSharding, PartitionSpec
 
 from opforge.binding.binder import Dims
 from opforge.bridges.batching import element_dims, fold, maps_in_one_call
-from opforge.bridges.handler import FrameworkHandler, unknown_shape
+from opforge.bridges.handler import FrameworkHandler, refuse_tickets, tie_tickets, unknown_shape
+from opforge.core import linear, unsaved
 from opforge.core.call import BoundCall
-from opforge.core.handlers import constant_value
+from opforge.core.handlers import Blank, constant_value, outlined
 from opforge.core.op import Op
 from opforge.data import dtypes
 from opforge.data.arrays import Array, convert_values
@@ -30,7 +32,7 @@ from opforge.support.caching import remember
 
 def _identity(call: BoundCall) -> object:
     # JAX caches derivatives under this too, so it must change when the gradient does.
-    return call.op.derivative, call.binding, call.label, fingerprint(call.constants)
+    return call.op.derivative.version, call.binding, call.label, fingerprint(call.constants)
 
 
 @frozen(repr=False)
@@ -73,7 +75,10 @@ _call = _primitive("opforge")
 
 @_call.def_impl
 def _run_now(*inputs: Any, kernel: _Kernel) -> list[Any]:
-    return list(map(jax.device_put, kernel(*inputs)))
+    arrays = kernel(*inputs)
+    outputs = list(map(jax.device_put, arrays))
+    tie_tickets(kernel.call, outputs, arrays)
+    return outputs
 
 
 @_call.def_effectful_abstract_eval
@@ -123,6 +128,8 @@ def _ordered_effects() -> Any:
 
 def _lower(context: Any, *inputs: Any, kernel: _Kernel) -> Any:
     kernel.call.require_kernel()
+    if kernel.call.op.parent:
+        refuse_tickets(kernel.call.op, "JAX's compiler")
     if (
         kernel.call.has_effects
         or getattr(context.module_context.axis_context, "num_devices", 0) != 1
@@ -176,71 +183,123 @@ def _loop(kernel: _Kernel, axes: Sequence[int | None], *inputs: Any) -> Any:
 
 def _differentiate(inputs: Sequence[Any], tangents: Sequence[Any], *, kernel: _Kernel) -> Any:
     outputs, call = _call.bind(*inputs, kernel=kernel), kernel.call
-    flows = zip(tangents, call.binding.differentiable_inputs, strict=True)
+    binding, derivative = call.binding, call.op.derivative
+    flows = zip(tangents, binding.differentiable_inputs, strict=True)
     needs = tuple(flow and type(tangent) is not ad.Zero for tangent, flow in flows)
-    varies = [any(needs) and flow for flow in call.binding.differentiable_outputs]
+    varies = [any(needs) and flow for flow in binding.differentiable_outputs]
     results: Any = iter(())
     if any(varies):
-        call.op.derivative.require(call.binding)
+        derivative.require(binding, None)
+        saved_inputs, saved_outputs = unsaved.kept(binding, _arrays(inputs), outputs)
+        whole = derivative.reruns_on(binding, needs)
+        saved_inputs = [
+            x if i in whole else y
+            for i, (x, y) in enumerate(zip(inputs, saved_inputs, strict=True))
+        ]
         given = [tangent for tangent, need in zip(tangents, needs, strict=True) if need]
-        values = _vary_like(outputs[0], [*inputs, *outputs, *given])
-        results = iter(_tangent.bind(*values, kernel=kernel, needs=needs))
+        values = _vary_like(
+            outputs[0], unsaved.as_outlines([*saved_inputs, *saved_outputs, *given])
+        )
+        results = iter(_tangent.bind(*values, kernel=kernel, needs=needs, whole=whole))
     return outputs, [
         next(results) if is_varying else ad.Zero(jax.typeof(y).to_tangent_aval())
         for y, is_varying in zip(outputs, varies, strict=True)
     ]
 
 
+def _transpose(seeds: Sequence[Any], *inputs: Any, kernel: _Kernel) -> list[Any]:
+    needs = list(map(ad.is_undefined_primal, inputs))
+    at = _arrays(_zeros(x.aval) if need else x for x, need in zip(inputs, needs, strict=True))
+    zeros = [_zeros(y) for y in _infer(*map(jax.typeof, at), kernel=kernel)[0]]
+    found = linear.transposed(kernel.call, at, zeros, _seeds(seeds), needs)
+    return _gradients(found, zeros[0])
+
+
 mlir.register_lowering(_call, _lower, cacheable=False)
 batching.primitive_batchers[_call] = _map
 ad.primitive_jvps[_call] = _differentiate
+ad.primitive_transposes[_call] = _transpose
 
-# From a call's inputs, its outputs and the tangents that it `needs`, to those of its float outputs.
+# From a call's inputs, its outputs and the tangents that it `needs`, to those of its differentiable
+# outputs. A value that is not saved comes as its outline, unless it is among the `whole` inputs.
 # Reverse mode only ever transposes it, which gives the op's own gradient. Inside shard_map, all
 # that goes in or out varies along the same axes.
 _tangent = _primitive("opforge_tangent")
 
 
-def _split(values: Sequence[Any], kernel: _Kernel) -> tuple[Sequence[Any], ...]:
-    count = kernel.call.binding.inputs.count
-    end = count + kernel.call.binding.outputs.count
-    return values[:count], values[count:end], values[end:]
+def _point(values: Sequence[Any], kernel: _Kernel, whole: Sequence[int]) -> tuple[Any, Any, Any]:
+    binding = kernel.call.binding
+    count, end = binding.inputs.count, binding.inputs.count + binding.outputs.count
+    given = _arrays(values[:count])
+    inputs, outputs = unsaved.from_outlines(binding, given, _arrays(values[count:end]))
+    return [given[i] if i in whole else x for i, x in enumerate(inputs)], outputs, values[end:]
 
 
-def _is_float(value: Any) -> bool:
-    return bool(jax.numpy.issubdtype(value.dtype, jax.numpy.floating))
+def _zeros(type_: Any, change: int = 0) -> Any:
+    zeros = jax.numpy.zeros(outlined(type_.shape, change), type_.dtype)
+    return _vary(zeros, type_.manual_axis_type.varying)
 
 
-def _results(found: Sequence[Any], output: Any) -> list[Any]:
+def _result(value: Any, model: Any) -> Any:
     """What a rule made from constants alone is an ndarray or a Tensor, and does not vary."""
-    given = (x if isinstance(x, jax.Array) else constant_value(x) for x in found if x is not None)
-    return _vary_like(output, _arrays(given))
+    array = value if isinstance(value, jax.Array) else jax.numpy.asarray(constant_value(value))
+    return _vary_like(model, [array])[0]
 
 
 def _arrays(values: Iterable[Any]) -> list[Any]:
     return list(map(jax.numpy.asarray, values))  # a constant comes as a Python or NumPy value
 
 
+def _seeds(seeds: Iterable[Any]) -> list[Any]:
+    """JAX's gradient of a complex value is the conjugate of ours."""
+    return [None if type(x) is ad.Zero else _conjugate(jax.numpy.asarray(x)) for x in seeds]
+
+
+def _gradients(found: Iterable[Any], model: Any) -> list[Any]:
+    return [None if x is None else _conjugate(_result(x, model)) for x in found]
+
+
+def _conjugate(value: Any) -> Any:
+    return value.conj() if jax.numpy.iscomplexobj(value) else value
+
+
 @_tangent.def_abstract_eval
-def _tangent_types(*values: Any, kernel: _Kernel, needs: Sequence[bool]) -> list[Any]:
-    return list(filter(_is_float, _split(values, kernel)[1]))
+def _tangent_types(*values: Any, kernel: _Kernel, needs: Any, whole: Any) -> list[Any]:
+    binding = kernel.call.binding
+    rows = zip(
+        values[binding.inputs.count :],
+        binding.outputs.slots,
+        binding.differentiable_outputs,
+        strict=False,
+    )
+    return [
+        y
+        if unsaved.is_saved(binding.op_def, arg.name)
+        else y.update(shape=y.shape[:-1], sharding=_trimmed(y))
+        for y, (_, arg), varies in rows
+        if varies
+    ]
+
+
+def _trimmed(outline: Any) -> Any:
+    return outline.sharding.update(spec=PartitionSpec(*outline.sharding.spec[:-1]))
 
 
 @_tangent.def_impl
-def _push_forward(*values: Any, kernel: _Kernel, needs: Sequence[bool]) -> list[Any]:
-    inputs, outputs, given = map(_arrays, _split(values, kernel))
-    remaining = iter(given)
+def _push_forward(*values: Any, kernel: _Kernel, needs: Any, whole: Any) -> list[Any]:
+    inputs, outputs, given = _point(values, kernel, whole)
+    remaining = iter(_arrays(given))
     tangents = [next(remaining) if need else None for need in needs]
     found = kernel.call.op.derivative.jvp(kernel.call, inputs, outputs, tangents)
-    return _results(found, outputs[0])
+    return [_result(x, values[0]) for x in found if x is not None]
 
 
-def _pull_back(seeds: Sequence[Any], *values: Any, kernel: _Kernel, needs: Sequence[bool]) -> Any:
-    inputs, outputs, tangents = _split(values, kernel)
-    inputs, outputs, remaining = _arrays(inputs), _arrays(outputs), map(ad.instantiate_zeros, seeds)
-    filled = [next(remaining) if _is_float(y) else jax.numpy.zeros_like(y) for y in outputs]
-    found = kernel.call.op.derivative.vjp(kernel.call, inputs, outputs, _arrays(filled), needs)
-    pairs = zip(_results(found, outputs[0]), tangents, strict=True)
+def _pull_back(seeds: Sequence[Any], *values: Any, kernel: _Kernel, needs: Any, whole: Any) -> Any:
+    inputs, outputs, tangents = _point(values, kernel, whole)
+    call, remaining = kernel.call, iter(_seeds(seeds))
+    seeds = [next(remaining) if varies else None for varies in call.binding.differentiable_outputs]
+    found = call.op.derivative.vjp(call, inputs, outputs, seeds, needs)
+    pairs = zip(_gradients(itertools.compress(found, needs), values[0]), tangents, strict=True)
     gradients = [dx if ad.is_undefined_primal(t) else None for dx, t in pairs]
     return [None] * (len(inputs) + len(outputs)) + gradients
 
@@ -281,6 +340,10 @@ class _JaxHandler(FrameworkHandler):
 
     def dims_of(self, tensor: Any) -> Dims:
         return tuple(tensor.shape)
+
+    def blank(self, tensor: Any) -> Blank:
+        type_ = jax.typeof(tensor)
+        return lambda change: _zeros(type_, change)
 
     def constant_value(self, tensor: Any) -> Array | None:
         return None if isinstance(tensor, jax.core.Tracer) else np.asarray(tensor)

@@ -18,6 +18,7 @@ from opforge.binding.signature import MISSING, inferred_attrs, positional_attrs,
 from opforge.core import handlers
 from opforge.core.call import Call
 from opforge.core.handlers import KEYS, Handler, Prepared
+from opforge.core.results import without_residuals
 from opforge.data.tensor import Tensor
 from opforge.defs.arg_def import ArgDef
 from opforge.defs.attr_def import AttrDef
@@ -44,7 +45,8 @@ def call({positional} *_extra, {keywords} name=None, **_unknown):
     except _NO_KEY:
         _key = _prepared = None
     try:
-        return (_prepared or _caller.prepare(_key, ({inputs}), ({attrs}), name))({passed})
+        _prepared = _prepared or _caller.prepare(_key, ({inputs}), ({attrs}), name)
+        return {finish}(_prepared({passed}))
     except _OpForgeError as _error:
         _caller.blame(_error, name)
         raise
@@ -74,14 +76,14 @@ def make_function(op: Op, label: str, handler: Handler | None = None) -> Functio
     source = _TEMPLATE.format(
         positional=each("{}", positional),
         keywords=each("{}=None", inferred),
+        finish="_visible" if op_def.residuals else "",
         keys=each("{}", keys),
         inputs=each("{}", inputs),
         attrs=each("{}", given + inferred),
         passed=each("{}", inputs + list(map(parameter_name, op.binder.numbers))),
     )
-    function = define(
-        "call", source, {**_HELPERS, "_op": op, "_caller": Caller(op, label, handler)}
-    )
+    own = {"_op": op, "_caller": Caller(op, label, handler), "_visible": without_residuals(op_def)}
+    function = define("call", source, _HELPERS | own)
     function.__name__ = function.__qualname__ = op.name
     vars(function)["autograph_info__"] = None  # or tf.function would try to rewrite it
     return function
@@ -135,7 +137,7 @@ def _key_of_list(values: Any) -> Hashable:
     return tuple(keys)
 
 
-_HELPERS = {
+_HELPERS: dict[str, Any] = {
     "_KEYS": KEYS,
     "_MISSING": MISSING,
     "_NO_KEY": handlers.NO_KEY,

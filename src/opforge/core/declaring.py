@@ -55,6 +55,13 @@ class Builder:
         """Add an output, such as `"y: T[..., 2 * d]"`."""
         return self._add("output", spec, doc)
 
+    def residual(self, spec: str, *, doc: str = "") -> Self:
+        """Add a result that the kernel returns after its outputs, and that callers do not see.
+
+        The derivative rules find it in `ctx.residuals`.
+        """
+        return self._add("residual", spec, doc)
+
     def doc(self, text: str) -> Self:
         """Describe the op. Indentation is removed, as from a docstring."""
         return self._change(lambda draft: draft.fields.update(doc=_text(draft, "a doc", text)))
@@ -97,10 +104,28 @@ class Builder:
         return self._change(change)
 
     def not_differentiable(self, *inputs: str) -> Self:
-        """Have gradients treat these inputs as constants, or with no names all of them."""
+        """Have derivatives treat these inputs or outputs as constants, or with no names all."""
         if inputs:
             return self._change(lambda draft: draft.extend("not_differentiable", *inputs))
         return self._change(lambda draft: setattr(draft, "has_no_gradient", True))
+
+    def saves(self, *names: str) -> Self:
+        """Keep only these inputs and outputs for the derivative rules, and not all of them."""
+        return self._change(lambda draft: draft.extend("saves", *names))
+
+    def linear(self, *inputs: str) -> Self:
+        """Declare that the op is linear in each of these inputs while the others are fixed."""
+
+        def change(draft: Draft) -> None:
+            if not inputs:
+                raise draft.fault("name the inputs in which it is linear, as in .linear('x')")
+            draft.extend("linear", *inputs)
+
+        return self._change(change)
+
+    def surrogate_gradient(self) -> Self:
+        """Declare that the gradient is not the derivative, as for a straight-through estimator."""
+        return self._flag("has_surrogate_gradient")
 
     def shape_fn(self, function: Callable[..., Any]) -> Self:
         """Infer output shapes where patterns cannot.

@@ -39,7 +39,10 @@ class Decomposition:
         return Decomposition(function, keywords, origin)
 
     def apply(self, binding: Binding, inputs: Sequence[Any]) -> list[Any]:
-        """The outputs of a call, checked against its declaration. Both rows are flat."""
+        """The outputs of a call, checked against its declaration. Both rows are flat.
+
+        It may go on to the residuals, which are needed only where it stands in for a kernel.
+        """
         attrs = functions.as_keywords(binding.attrs, self.keywords)
         try:
             return self._checked(self.function(*binding.inputs.group(inputs), **attrs), binding)
@@ -61,13 +64,14 @@ class Decomposition:
         return self._kernels[device.name]
 
     def _checked(self, result: Any, binding: Binding) -> list[Any]:
+        is_whole = isinstance(result, tuple) and len(result) == len(binding.outputs.args)
         try:
-            outputs = flatten(result, binding.outputs)
+            outputs = flatten(result, binding.outputs if is_whole else binding.visible)
         except ValidationError as error:
             raise ValidationError(f"{self} returned {error}") from None
         names = binding.outputs.names
-        for name, output, dtype in zip(names, outputs, binding.output_types, strict=True):
-            if isinstance(output, Handle) and dtype.kind == "opaque":
+        for name, output, dtype in zip(names, outputs, binding.output_types, strict=False):
+            if isinstance(output, Handle) and (dtype.kind == "opaque" or binding.op_def.ticketed):
                 continue
             if output is None or dtype_of(output) is not dtype:
                 found = "nothing" if output is None else f"{dtype_of(output)}{shape_of(output)}"

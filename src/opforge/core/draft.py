@@ -34,7 +34,7 @@ class Draft:
         self._written: dict[tuple[type, str], _Written] = {}
 
     def add_spec(self, role: str, text: str, doc: str) -> None:
-        """Add an "attr", an "input" or an "output"."""
+        """Add an "attr", an "input", an "output" or a "residual"."""
         written = _Written(role, text, user_location())
         try:
             record: Any = spec.parse(role, text)
@@ -44,7 +44,7 @@ class Draft:
         self._written[type(record), record.name] = written
 
     def extend(self, field: str, *items: object) -> None:
-        self.fields[field] = (*self.fields.get(field, ()), *items)
+        self.fields[field] = (*(self.fields.get(field) or ()), *items)
 
     def seal(self) -> Binder:
         fields = dict(self.fields)

@@ -13,7 +13,7 @@ from opforge.binding.binder import Binding, Dims
 from opforge.binding.inference import InputType
 from opforge.core import operands, results
 from opforge.core.call import BoundCall
-from opforge.core.handlers import Handler, KeyFunction, Prepared, key_of
+from opforge.core.handlers import Blank, Handler, KeyFunction, Prepared, key_of, outlined
 from opforge.core.operands import Operand
 from opforge.data import literals
 from opforge.data.arrays import Array
@@ -67,12 +67,22 @@ class _DataHandler(Handler):
     def dims_of(self, value: Any) -> Dims:
         return tuple(Operand.of(value).data.shape)
 
+    def blank(self, value: Any) -> Blank:
+        if type(value) is np.ndarray:
+            return functools.partial(_blank, CPU, value.shape, CPU.dtype_of(value))
+        device = Operand.of(value).device or CPU
+        return functools.partial(_blank, device, self.dims_of(value), self.dtype_of(value))
+
     def constant_value(self, value: Any) -> Array | None:
         operand = Operand.of(value)
         if operand.device not in (None, CPU) or isinstance(value, Handle):
             return None
         array: Array = CPU.read_only(operand.to_array(self.dtype_of(value)))
         return array
+
+
+def _blank(device: Library, shape: Any, dtype: DType, change: int) -> Any:
+    return device.empty(outlined(shape, change), dtype)
 
 
 def _key_of_other(value: Any) -> Any:

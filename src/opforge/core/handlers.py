@@ -16,6 +16,7 @@ from opforge.binding.inference import InputType
 from opforge.core import kinds, operands
 from opforge.core.call import BoundCall, Call
 from opforge.core.operands import Operand
+from opforge.data import operators
 from opforge.data.arrays import Array
 from opforge.data.dtypes import DType
 from opforge.data.libraries import Library
@@ -27,6 +28,8 @@ from opforge.support.scope import active_scope
 
 Prepared: TypeAlias = Callable[..., Any]
 """Takes an op's inputs, with a list for a list arg, and then its numbers. It gives the result."""
+Blank: TypeAlias = Callable[[int], Any]
+"""It makes a tensor like some value, with meaningless data and the shape from `outlined`."""
 KeyFunction: TypeAlias = Callable[[Any], Hashable]
 
 NO_KEY = TypeError, ValueError, RecursionError
@@ -69,6 +72,13 @@ class Handler(ABC):
 
     def constant_value(self, value: Any) -> Array | None:
         return None
+
+    @abstractmethod
+    def blank(self, value: Any) -> Blank:
+        """It keeps no data alive."""
+
+    def zeros_like(self, value: Any) -> Any:
+        return operators.apply("zeros_like", value)
 
     def placement_of(self, value: Any) -> Library | None:
         """Where the calls of a value's gradient are to be placed, if calls on it are placed."""
@@ -145,6 +155,25 @@ def repeat(call: BoundCall, inputs: Sequence[Any]) -> Any:
     except OpForgeError as error:
         error.blame_unless_blamed(op.name)
         raise
+
+
+def filled(derivatives: Sequence[Any], values: Sequence[Any], wanted: Any = None) -> list[Any]:
+    """With zeros like its value in the place of each None, or of each that is `wanted`."""
+    found = list(derivatives)
+    for position, derivative in enumerate(found):
+        if derivative is None and (wanted is None or wanted[position]):
+            value = values[position]  # a Handle has no zero, and stands for its own derivative
+            is_handle = dtype_of(value).kind == "opaque"
+            found[position] = value if is_handle else handler_of(value).zeros_like(value)
+    return found
+
+
+def outlined(sizes: Sequence[Any], change: int) -> tuple[Any, ...]:
+    """With a `change` of 1, the shape gains a last axis of size 0. With -1, it loses that again.
+
+    Such an *outline* holds no data, but carries a shape through any graph or compiler.
+    """
+    return (*sizes, 0) if change > 0 else tuple(sizes[:-1] if change else sizes)
 
 
 def dtype_of(value: Any) -> DType:

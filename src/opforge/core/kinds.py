@@ -9,6 +9,7 @@ from opforge.support.classes import derives_from
 
 DATA = "opforge.core.eager"
 TAPE = "opforge.core.tape"
+UNSAVED = "opforge.core.unsaved"
 GRAPH = "opforge.graph.handler"
 TORCH = "opforge.bridges.torch.handler"
 JAX = "opforge.bridges.jax"
@@ -17,6 +18,7 @@ DASK = "opforge.bridges.dask"
 
 _CLASSES = {
     TAPE: ["opforge.core.tape.Tracer"],
+    UNSAVED: ["opforge.core.unsaved.Unsaved"],
     GRAPH: ["opforge.graph.node.Value"],
     TORCH: ["torch.Tensor"],
     JAX: ["jax.Array", "jax.core.Tracer"],

@@ -11,12 +11,13 @@ from attrs import evolve
 
 from opforge.binding.binder import Binding
 from opforge.binding.signature import docstring_of, signature_of
-from opforge.core import gradient_rules, pickling
+from opforge.core import pickling
 from opforge.core.calling import Variant
 from opforge.core.declaring import Builder, lock
 from opforge.core.decomposition import Decomposition
 from opforge.core.derivative import Derivative
-from opforge.core.gradient_rules import GradientKernel, GradientRule, GradientShapes
+from opforge.core.derived_ops import DerivedShapes, GradientKernel, Mode, derived_def
+from opforge.core.gradient_rules import GradientRule
 from opforge.core.registry import DEFAULT, Registry
 from opforge.data.libraries import Library
 from opforge.defs.naming import parameter_name
@@ -69,7 +70,7 @@ class Op(Builder):
         setattr(self, "__call__", self._first_call)  # noqa: B010 (mypy sees a method)
         self.derivative = Derivative(self)
         self.parent: Op | None = None
-        """The op whose `gradient_op` this is."""
+        """The op whose gradient kernels or jvp kernels this one runs."""
         self.samples: tuple[Sample, ...] = ()
         self.memo: dict[Hashable, Any] = {}
         """What other layers have made from the op. A cache of theirs would keep it alive."""
@@ -147,7 +148,7 @@ class Op(Builder):
             return functools.partial(self.gradient, replace=replace)
         origin, op_def = user_origin(), self.op_def
         with lock, blaming(self.name):
-            rule = GradientRule.of(op_def, function, origin)
+            rule = GradientRule.of(op_def, function, origin, op_def.outputs)
             if existing := self.derivative.origin:
                 check_replaceable("a gradient", existing, origin, replace)
             self.derivative = evolve(self.derivative, rule=rule)
@@ -161,18 +162,32 @@ class Op(Builder):
         """Like `gradient`, but on plain arrays. It takes the options of `kernel`."""
         if function is None:
             return functools.partial(self.gradient_kernel, **options)
-        origin, op_def = user_origin(), self.op_def
+        origin = user_origin()
         with lock, blaming(self.name):
-            rule = GradientRule.of(op_def, function, origin)
             if self.gradient_rule:
                 replace = options.get("replace", False)
                 check_replaceable("a gradient", self.gradient_rule.origin, origin, replace)
-            if options.get("label"):
-                raise RegistrationError("a gradient kernel takes no label; it serves them all")
             # Kernels that a rule replaced stay replaced.
-            derived = self.derivative.kernel_op or self._derive(origin)
-            derived.kernel(GradientKernel(op_def, rule), **options)
+            derived = self.derivative.kernel_op or self._derive(origin, Mode.REVERSE)
+            self._add_derived_kernel(derived, Mode.REVERSE, function, options)
             self.derivative = evolve(self.derivative, rule=None, gradient_op=derived)
+        return function
+
+    @overload
+    def jvp_kernel(self, function: F, /, **options: Any) -> F: ...
+    @overload
+    def jvp_kernel(self, /, **options: Any) -> Callable[[F], F]: ...
+    def jvp_kernel(self, function: Any = None, /, **options: Any) -> Any:
+        """Register `function(ctx, *input_tangents)`, which gives the outputs' tangents.
+
+        It works on plain arrays, and takes the options of `kernel`.
+        """
+        if function is None:
+            return functools.partial(self.jvp_kernel, **options)
+        with lock, blaming(self.name):
+            derived = self.derivative.jvp_op or self._derive(user_origin(), Mode.FORWARD)
+            self._add_derived_kernel(derived, Mode.FORWARD, function, options)
+            self.derivative = evolve(self.derivative, jvp_op=derived)
         return function
 
     @overload
@@ -206,7 +221,7 @@ class Op(Builder):
 
     @property
     def gradient_op(self) -> Op | None:
-        """The op that runs the gradient kernels."""
+        """The op that runs the gradient kernels. Give it a gradient for second derivatives."""
         return self.derivative.gradient_op
 
     @property
@@ -243,10 +258,17 @@ class Op(Builder):
         setattr(self, "__call__", cast(Variant, self.using("")).__call__)  # noqa: B010
         return self(*args, **keywords)
 
-    def _derive(self, origin: Origin) -> Op:
-        derived = Op(gradient_rules.gradient_op_def(self.op_def), origin, None)
+    def _derive(self, origin: Origin, mode: Mode) -> Op:
+        derived = Op(derived_def(self.op_def, mode), origin, None)
         derived.parent = self
-        return derived.shape_fn(GradientShapes(len(self.op_def.inputs)))
+        return derived.shape_fn(DerivedShapes(self.op_def, mode))
+
+    def _add_derived_kernel(self, derived: Op, mode: Mode, function: Any, options: Any) -> None:
+        given, _ = mode.given_and_found(self.op_def.inputs, self.op_def.outputs)
+        rule = GradientRule.of(self.op_def, function, user_origin(), given)
+        if options.get("label"):
+            raise RegistrationError("a gradient kernel takes no label; it serves them all")
+        derived.kernel(GradientKernel(self.op_def, rule, mode), **options)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pickling.reduce(self)

@@ -18,7 +18,8 @@ from attrs import evolve
 
 from opforge._moved import MOVED
 from opforge.binding.rules import RuleSource
-from opforge.core.derivative import Derivative
+from opforge.core.derivative import Derivative, derived_op
+from opforge.core.derived_ops import Mode
 from opforge.defs.op_def import OpDef
 from opforge.dispatch.table import KernelTable
 from opforge.errors import OpLookupError
@@ -40,6 +41,8 @@ class _Part(NamedTuple):
 
     role: str
     item: Any
+    path: tuple[Mode, ...] = ()
+    """It leads from the op to the derived op that has the item."""
 
     @property
     def importer(self) -> str | None:
@@ -54,7 +57,9 @@ def track(op: Op) -> None:
 
 def reduce(op: Op) -> tuple[Any, ...]:
     if op.parent:
-        return getattr, (op.parent, "gradient_op")
+        mode = Mode.of(op.name)
+        assert mode
+        return derived_op, (op.parent, mode)
     parts = _parts(op)
     modules = list(dict.fromkeys([op.origin.importer, *(part.importer for part in parts)]))
     # What a script or a thread adds to a module's op, such as a kernel, no import can bring.
@@ -74,26 +79,35 @@ def reduce(op: Op) -> tuple[Any, ...]:
     return _revive, arguments, (op._draft.rules, parts), None, None, _fill
 
 
-def _parts(op: Op) -> list[_Part]:
-    parts = [_Part("kernel", kernel) for kernel in op.kernels]
-    if op.gradient_op:
-        parts += [_Part("gradient_kernel", kernel) for kernel in op.gradient_op.kernels]
-    rules = _Part("gradient_rule", op.gradient_rule), _Part("decomposed", op.decomposed)
+def _parts(op: Op, path: tuple[Mode, ...] = ()) -> list[_Part]:
+    parts = [_Part("kernel", kernel, path) for kernel in op.kernels]
+    for mode, derived in zip(Mode, (op.gradient_op, op.derivative.jvp_op), strict=True):
+        parts += _parts(derived, (*path, mode)) if derived else []
+    rules = _Part("gradient_rule", op.gradient_rule, path), _Part("decomposed", op.decomposed, path)
     return parts + [part for part in rules if part.item]
 
 
 def _attach(op: Op, parts: list[_Part]) -> None:
-    for role, item in parts:
+    for role, item, path in parts:
         owner = op
-        if role == "gradient_kernel":  # a rule that still holds comes later in the list
-            owner = op.gradient_op or op._derive(item.origin)
-            op.derivative = evolve(op.derivative, rule=None, gradient_op=owner)
+        for mode in (Mode.REVERSE,) if role == "gradient_kernel" else path:  # as release 0.1 has it
+            owner = _attached_op(owner, mode, item.origin)
         if role == "gradient_rule":
-            op.derivative = evolve(op.derivative, rule=item)
+            owner.derivative = evolve(owner.derivative, rule=item)
         elif role == "decomposed":
-            op.derivative = evolve(op.derivative, decomposition=item)
+            owner.derivative = evolve(owner.derivative, decomposition=item)
         else:
             owner._table = owner.kernel_table.with_kernel(item, replace=True)
+
+
+def _attached_op(op: Op, mode: Mode, origin: Origin) -> Op:
+    if mode is Mode.FORWARD:
+        derived = op.derivative.jvp_op or op._derive(origin, mode)
+        op.derivative = evolve(op.derivative, jvp_op=derived)
+    else:  # a rule that still holds comes later among the parts
+        derived = op.gradient_op or op._derive(origin, mode)
+        op.derivative = evolve(op.derivative, rule=None, gradient_op=derived)
+    return derived
 
 
 def _only_script_can_remake(op: Op, parts: list[_Part]) -> bool:
@@ -127,7 +141,7 @@ def _find(name: str, modules: list[str], op_def: OpDef, script_lines: Set[int] =
     op = _by_name.get((modules[0], name))
     if op is None:
         raise OpLookupError(f"the module {modules[0]!r} does not declare op {name} when imported")
-    if op.op_def.without_docs().to_dict() != op_def.without_docs().to_dict():
+    if _interface(op.op_def) != _interface(op_def):
         raise OpLookupError(f"op {name} is declared differently here, at {op.origin}")
     if missing := script_lines - _script_lines(_parts(op)):
         raise OpLookupError(
@@ -135,6 +149,11 @@ def _find(name: str, modules: list[str], op_def: OpDef, script_lines: Set[int] =
             "not run in this process. Move it to the top level, or use functions and not lambdas"
         )
     return op
+
+
+def _interface(op_def: OpDef) -> dict[str, Any]:
+    """What callers rely on. A later release of a module may change the rest."""
+    return evolve(op_def.without_docs(), saves=None, linear=()).to_dict()
 
 
 def _revive(cls: type[Op], token: bytes, op_def: OpDef, origin: Origin) -> Op:

@@ -10,6 +10,7 @@ from types import MethodType
 from typing import Any
 
 from opforge.binding.binder import Binding
+from opforge.defs.arg_def import ArgDef
 from opforge.defs.naming import field_name
 from opforge.defs.op_def import OpDef
 from opforge.support.codegen import Function
@@ -17,12 +18,18 @@ from opforge.support.codegen import Function
 _first = operator.itemgetter(0)
 
 
-def namer(op_def: OpDef) -> Function | None:
-    """From a plain tuple of an op's outputs to a named one. None unless there are several."""
-    if len(op_def.outputs) < 2:
+def namer(op_def: OpDef, args: Sequence[ArgDef] | None = None) -> Function | None:
+    """From a plain tuple of an op's results to a named one. None unless there are several."""
+    fields = tuple([field_name(arg.name) for arg in args or op_def.results])
+    if len(fields) < 2:
         return None
-    fields = tuple([field_name(arg.name) for arg in op_def.outputs])
     return MethodType(tuple.__new__, _outputs_class(op_def.name, fields))  # quicker than `_make`
+
+
+def without_residuals(op_def: OpDef) -> Function:
+    """From the result of a prepared function to the one that callers get."""
+    name, count = namer(op_def, op_def.outputs), len(op_def.outputs)
+    return (lambda result: name(result[:count])) if name else _first
 
 
 def packager(binding: Binding) -> Callable[[Sequence[Any]], Any]:

@@ -39,7 +39,7 @@ def _walk(
 
     def accumulate(pairs: Iterable[tuple[Any, Any]]) -> None:
         for key, gradient in pairs:
-            if gradient is not None:
+            if gradient is not None and key is not None:
                 if id(key) in totals:
                     gradient = beside(key, operators.apply, "add", totals[id(key)], gradient)
                 totals[id(key)] = gradient

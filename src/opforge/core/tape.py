@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 from opforge.binding.binder import Dims
 from opforge.core import handlers, operands, results
 from opforge.core.call import BoundCall, Call
-from opforge.core.handlers import KEYS, Handler, KeyFunction, Prepared, handler_of, is_data
-from opforge.core.reverse import Step, backpropagate, gradient_in
+from opforge.core.handlers import KEYS, Blank, Handler, KeyFunction, Prepared, handler_of, is_data
+from opforge.core.reverse import Step, backpropagate
+from opforge.core.unsaved import Unsaved, kept
 from opforge.data.arrays import plain, snapshot
 from opforge.data.dtypes import DType
 from opforge.data.libraries import CPU, Library, library_of
 from opforge.data.operators import Operators, apply
 from opforge.data.tensor import Tensor, unwrap, wrap
 from opforge.errors import ValidationError
+
+Row: TypeAlias = Sequence[Any]
+"""Flat, with values of any kind that ops take."""
+OnRows: TypeAlias = Callable[[list[Any]], Row]
 
 _levels = itertools.count()
 
@@ -40,34 +45,89 @@ class Tape:
         return type(value) is Tracer and value.tape is self
 
     def watch(self, values: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
-        return [Tracer(x, self) if need else x for x, need in zip(values, needs, strict=True)]
+        pairs = zip(values, needs, strict=True)
+        return [Tracer(x, self) if need and type(x) is not Unsaved else x for x, need in pairs]
 
     def primals(self, values: Sequence[Any]) -> list[Any]:
         return [x.primal if type(x) is Tracer and x.tape is self else x for x in values]
 
+    def record(
+        self,
+        call: BoundCall,
+        inputs: list[Any],
+        primals: list[Any],
+        needs: list[bool],
+        outputs: Any,
+    ) -> list[Any]:
+        """The outputs as the caller gets them. `primals` are the `inputs` without this tape."""
+        binding, traced, keys = call.binding, outputs.copy(), [None] * len(outputs)
+        primals, outputs = kept(binding, primals, outputs)
+        # The function may still change the data that it has in its hands.
+        for position, value in enumerate(primals):
+            if value is inputs[position] and is_data(value):
+                primals[position] = private_copy(value)
+        for position, varies in enumerate(binding.differentiable_outputs):
+            if varies:
+                tracer = traced[position] = Tracer(traced[position], self)
+                keys[position] = tracer.key
+            elif position < binding.visible.count:
+                outputs[position] = private_copy(outputs[position])
+        sources = [x.key if type(x) is Tracer else None for x in inputs]
+        assert self.steps is not None
+        self.steps.append(Step(call, primals, outputs, needs, sources, keys))
+        return traced  # type: ignore[no-any-return]
 
-def pull_back(
-    function: Callable[[list[Any]], Sequence[Any]],
-    values: Sequence[Any],
-    needs: Sequence[bool],
-    seeds: Sequence[Any],
-) -> list[Any]:
-    """The gradient of each value that `needs` it, given a seed or None for each result."""
+
+class ForwardTape(Tape):
+    """It keeps no steps. Each of its tracers has its tangent for a key."""
+
+    def record(
+        self,
+        call: BoundCall,
+        inputs: list[Any],
+        primals: list[Any],
+        needs: list[bool],
+        outputs: Any,
+    ) -> list[Any]:
+        tangents = [x.key if need else None for x, need in zip(inputs, needs, strict=True)]
+        return self.pair(outputs, call.op.derivative.jvp(call, primals, outputs, tangents))
+
+    def pair(self, values: Sequence[Any], tangents: Sequence[Any]) -> list[Any]:
+        pairs = zip(values, tangents, strict=True)
+        return [x if dx is None or type(x) is Unsaved else Tracer(x, self, dx) for x, dx in pairs]
+
+
+def pull_back(function: OnRows, values: Row, needs: Row, seeds: Row) -> tuple[Row, Row]:
+    """The results, and the gradients of the values that `needs` marks.
+
+    Each result has a seed or None. A value that no result depends on gets None.
+    """
     tape = Tape()
     traced = tape.watch(values, needs)
     with tape as steps:
-        pairs = zip(function(traced), seeds, strict=True)
-    totals = backpropagate(steps, [(y, dy) for y, dy in pairs if tape.owns(y)], traced)
-    return [gradient_in(totals, x, x.primal) if tape.owns(x) else None for x in traced]
+        results = function(traced)
+    pairs = [(y.key, dy) for y, dy in zip(results, seeds, strict=True) if tape.owns(y)]
+    totals = backpropagate(steps, pairs, [x.key for x in traced if tape.owns(x)])
+    return tape.primals(results), [totals.get(id(x.key)) if tape.owns(x) else None for x in traced]
+
+
+def push_forward(function: OnRows, values: Row, tangents: Row) -> tuple[Row, Row]:
+    """The results, and their tangents. None stands for a tangent of zeros."""
+    tape = ForwardTape()
+    with tape:
+        results = function(tape.pair(values, tangents))
+    return tape.primals(results), [y.key if tape.owns(y) else None for y in results]
 
 
 class Tracer(Operators):
     """Stands in for a value while a function of it is being differentiated."""
 
-    __slots__ = ("primal", "tape")
+    __slots__ = ("key", "primal", "tape")
 
-    def __init__(self, primal: Any, tape: Tape) -> None:
+    def __init__(self, primal: Any, tape: Tape, key: Any = None) -> None:
         self.primal, self.tape = primal, tape
+        self.key: Any = object() if key is None else key
+        """What the tape knows it by. The tracer itself would keep its data alive."""
 
     @property
     def dtype(self) -> DType:
@@ -141,7 +201,7 @@ class _TapeHandler(Handler):
         package, flows = results.packager(binding), binding.differentiable_inputs
         varying = binding.differentiable_outputs
         tracers = [i for i, value in enumerate(inputs) if type(value) is Tracer]
-        data = [i for i, value in enumerate(inputs) if is_data(value)]
+        literals = [i for i, x in enumerate(inputs) if is_data(x) and not library_of(unwrap(x))]
 
         def record(*args: Any) -> Any:
             (made, inputs), needs = call.given(args), [False] * len(flows)
@@ -152,17 +212,11 @@ class _TapeHandler(Handler):
             result = handlers.repeat(made, primals)
             if tape.steps is None or not (True in needs and True in varying):
                 return result
-            for position in data:
-                primals[position] = _kept(call, position, primals[position])
-            outputs = binding.outputs.unpack(result)
-            traced = outputs.copy()
-            for position, output in enumerate(outputs):
-                if varying[position]:
-                    traced[position] = Tracer(output, tape)
-                else:
-                    outputs[position] = private_copy(output)
-            tape.steps.append(Step(made, primals, outputs, needs, inputs, traced))
-            return package(traced)
+            for position in literals:  # as the kernel saw them
+                primals[position] = operands.read(binding, position, primals[position])[0]
+            return package(
+                tape.record(made, inputs, primals, needs, binding.outputs.unpack(result))
+            )
 
         return record
 
@@ -175,6 +229,12 @@ class _TapeHandler(Handler):
     def dims_of(self, value: Tracer) -> Dims:
         return handler_of(value.primal).dims_of(value.primal)
 
+    def blank(self, value: Tracer) -> Blank:
+        return handler_of(value.primal).blank(value.primal)
+
+    def zeros_like(self, value: Tracer) -> Any:
+        return handler_of(value.primal).zeros_like(value.primal)
+
     def placement_of(self, value: Tracer) -> Library | None:
         return handler_of(value.primal).placement_of(value.primal)
 
@@ -185,13 +245,6 @@ def _innermost(inputs: Sequence[Any]) -> Tape:
         if type(value) is Tracer and (tape is None or value.tape.level > tape.level):
             tape = value.tape
     return tape  # type: ignore[no-any-return]
-
-
-def _kept(call: BoundCall, position: int, value: Any) -> Any:
-    """Data as the kernel saw it."""
-    if library_of(unwrap(value)):
-        return private_copy(value)
-    return operands.read(call.binding, position, value)[0]
 
 
 HANDLER = _TapeHandler()

@@ -16,8 +16,10 @@ _ROLES = (
     *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "neg", "abs"),
     *("lt", "le", "gt", "ge", "eq", "ne", "and", "or", "invert", "getitem"),
     # Reverse mode needs these, and "add", whatever ops it differentiates.
-    *("zeros_like", "ones_like", "sum_like", "shaped_like"),
+    *("zeros_like", "ones_like", "sum_like", "shaped_like", "blank"),
+    *("shape", "rank", "size"),
 )
+_OF_SHAPES = ("zeros_like", "ones_like", "shape", "rank", "size")
 _BY_UFUNC = {
     np.add: "add",
     np.subtract: "sub",
@@ -55,6 +57,11 @@ def apply(role: str, *operands: Any) -> Any:
     if role not in _table:
         raise OpLookupError(f"no installed op library provides the operator {role!r}")
     return _table[role](*operands)
+
+
+def reads_only_shape(op: object) -> bool:
+    """Whether an op needs no more of its input than the dtype and the shape."""
+    return any(_table.get(role) is op for role in _OF_SHAPES)
 
 
 def _forward(role: str) -> Callable[..., Any]:

@@ -199,7 +199,13 @@ read_op = _message(
         "description": _text,
         "deprecation": _message({"version": _int, "explanation": _text}),
         **dict.fromkeys(FLAGS, _bool),
-        "opforge": _message({"is_batched": _bool, "not_differentiable": _list(_text)}),
+        "opforge": _message(
+            {
+                **dict.fromkeys(("is_batched", "has_surrogate_gradient"), _bool),
+                **dict.fromkeys(("not_differentiable", "saves", "linear"), _list(_text)),
+                "residual_arg": _list(_object),
+            }
+        ),
     },
     "name",
     is_open=True,

@@ -30,6 +30,10 @@ class Layout:
         """Whether each arg is one tensor."""
         self.is_single = lengths == (None,)
 
+    def first(self, count: int) -> Layout:
+        """That of the first few args."""
+        return self if count == len(self.args) else Layout(self.args[:count], self.lengths[:count])
+
     def group(self, flat: Sequence[Any], absent: Any = None) -> list[Any]:
         if self.is_flat:
             return list(flat)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from attrs import evolve, frozen
 
+from opforge.data import tickets
 from opforge.data.dtypes import BY_NAME, DType
 from opforge.defs import dict_schema, dicts, naming
 from opforge.defs.arg_def import ArgDef
@@ -17,6 +18,7 @@ from opforge.defs.layout import ABSENT, Layout
 from opforge.defs.references import check_references, data_sizes
 from opforge.errors import FormatError, SpecError, ValidationError, blaming
 from opforge.support.messages import brief, listing, suggest
+from opforge.support.records import Record
 
 
 class Deprecation(NamedTuple):
@@ -32,8 +34,8 @@ class Resolved(NamedTuple):
     outputs: Layout
 
 
-@frozen
-class OpDef:
+@frozen(getstate_setstate=False)
+class OpDef(Record):
     """An op's `name`, `attrs`, `inputs`, `outputs`, `doc` and flags, such as `is_stateful`."""
 
     name: str
@@ -48,23 +50,44 @@ class OpDef:
     is_distributed_communication: bool = False
     is_batched: bool = False
     not_differentiable: tuple[str, ...] = ()
-    """The inputs that gradients treat as constants."""
+    """The inputs, outputs and residuals that derivatives treat as constants."""
     deprecation: Deprecation | None = None
+    residuals: tuple[ArgDef, ...] = ()
+    """What the kernel returns after its outputs, for the derivative rules alone."""
+    saves: tuple[str, ...] | None = None
+    """The inputs and outputs that the derivative rules read. None stands for all."""
+    linear: tuple[str, ...] = ()
+    """The op is linear in each of these inputs while the others are fixed."""
+    has_surrogate_gradient: bool = False
+    """Whether its gradient is, on purpose, not its derivative."""
 
     def __attrs_post_init__(self) -> None:
         if fault := naming.op_name_fault(self.name):
             raise SpecError(fault)
-        object.__setattr__(self, "attrs", check_references(self.attrs, self.inputs, self.outputs))
+        results = (*self.outputs, *self.residuals)
+        object.__setattr__(self, "attrs", check_references(self.attrs, self.inputs, results))
         if any(arg.type is BY_NAME["resource"] for arg in (*self.inputs, *self.outputs)):
             object.__setattr__(self, "is_stateful", True)
-        names = [arg.name for arg in self.inputs]
-        for name in self.not_differentiable:
-            if name not in names:
-                raise SpecError(f"there is no input {brief(name)}{suggest(str(name), names)}")
+        _check_names(self.linear, self.inputs, "input")
+        _check_names(self.saves or (), (*self.inputs, *results), "input or output")
+        _check_names(self.not_differentiable, (*self.inputs, *results), "input or output")
+        if self.residuals and not (self.outputs and all(not x.is_ref for x in self.residuals)):
+            raise SpecError("a residual must follow an output, and cannot be a Ref")
         if self.is_batched and not (
             any(arg.has_batch for arg in self.inputs) and all(arg.has_batch for arg in self.outputs)
         ):
             raise SpecError("a batched op needs '...' in the pattern of an input and every output")
+
+    @cached_property
+    def results(self) -> tuple[ArgDef, ...]:
+        """The outputs and then the residuals, as they pass from op to op."""
+        return (*self.outputs, *map(_as_passed, self.residuals))
+
+    @cached_property
+    def ticketed(self) -> tuple[int, ...]:
+        """The positions among the `results` of the residuals that are Handles."""
+        residuals = enumerate(self.residuals, len(self.outputs))
+        return tuple(position for position, arg in residuals if self.results[position] is not arg)
 
     @cached_property
     def attrs_by_name(self) -> dict[str, AttrDef]:
@@ -84,13 +107,13 @@ class OpDef:
     @cached_property
     def free_attrs(self) -> frozenset[str]:
         """Those that are no choice from a set, and decide neither a dtype nor a list's length."""
-        decisive = _attrs_of((*self.inputs, *self.outputs))
+        decisive = _attrs_of((*self.inputs, *self.results))
         return frozenset(a.name for a in self.attrs if not a.allowed and a.name not in decisive)
 
     @cached_property
     def data_sizes(self) -> tuple[str, ...]:
         """The names in the outputs' patterns, such as `_k`, whose values depend on the data."""
-        return data_sizes(self.inputs, self.outputs)
+        return data_sizes(self.inputs, self.results)
 
     @property
     def summary(self) -> str:
@@ -106,8 +129,10 @@ class OpDef:
         def bare(records: tuple[Any, ...]) -> tuple[Any, ...]:
             return tuple(evolve(record, doc="") for record in records)
 
-        attrs, inputs, outputs = map(bare, (self.attrs, self.inputs, self.outputs))
-        return evolve(self, attrs=attrs, inputs=inputs, outputs=outputs, doc="")
+        fields: Any = {
+            x: bare(getattr(self, x)) for x in ("attrs", "inputs", "outputs", "residuals")
+        }
+        return evolve(self, **fields, doc="")
 
     def input_layout(self, groups: Sequence[Any]) -> Layout:
         """That of a call whose first arguments are these, with a list for a list arg."""
@@ -149,10 +174,10 @@ class OpDef:
                     values[name] = self.attr(name).convert(value)
             absent = self._absent_args(absent) if absent else ()
             if unset := [name for name, value in values.items() if value is None]:
-                used = _attrs_of(a for a in (*self.inputs, *self.outputs) if a.name not in absent)
+                used = _attrs_of(a for a in (*self.inputs, *self.results) if a.name not in absent)
                 self.require(x for x in unset if x in used or x not in self.nullable_attrs)
             input_types, inputs = _spread(self.inputs, values, absent)
-            output_types, outputs = _spread(self.outputs, values, absent)
+            output_types, outputs = _spread(self.results, values, absent)
         return Resolved(MappingProxyType(values), input_types, output_types, inputs, outputs)
 
     def _absent_args(self, inputs: Collection[str]) -> set[str]:
@@ -180,8 +205,13 @@ class OpDef:
             deprecation=self.deprecation and self.deprecation._asdict(),
             **{flag: getattr(self, flag) for flag in dict_schema.FLAGS},
             opforge=dicts.without_empty(
-                is_batched=self.is_batched, not_differentiable=list(self.not_differentiable)
-            ),
+                is_batched=self.is_batched,
+                not_differentiable=list(self.not_differentiable),
+                residual_arg=[dicts.arg_to_dict(arg, self.is_list(arg)) for arg in self.residuals],
+                linear=list(self.linear),
+                has_surrogate_gradient=self.has_surrogate_gradient,
+            )
+            | ({} if self.saves is None else {"saves": list(self.saves)}),
         )
 
     @staticmethod
@@ -203,11 +233,28 @@ class OpDef:
                 is_batched=additions.get("is_batched", False),
                 not_differentiable=tuple(additions.get("not_differentiable", ())),
                 deprecation=deprecation,
+                residuals=tuple(map(dicts.arg_from_dict, additions.get("residual_arg", ()))),
+                saves=tuple(additions["saves"]) if "saves" in additions else None,
+                linear=tuple(additions.get("linear", ())),
+                has_surrogate_gradient=additions.get("has_surrogate_gradient", False),
                 **{flag: data.get(flag, False) for flag in dict_schema.FLAGS},
             )
         except ValueError as error:
             name = data.get("name") if isinstance(data, Mapping) else data
             raise FormatError(f"{brief(name)} is not a valid OpDef: {error}") from error
+
+
+def _check_names(names: Iterable[str], args: Sequence[ArgDef], role: str) -> None:
+    known = [arg.name for arg in args]
+    for name in names:
+        if name not in known:
+            raise SpecError(f"there is no {role} {brief(name)}{suggest(str(name), known)}")
+
+
+def _as_passed(residual: ArgDef) -> ArgDef:
+    """See `opforge.data.tickets`."""
+    is_handle = isinstance(residual.type, DType) and residual.type.kind == "opaque"
+    return evolve(residual, type=tickets.DTYPE, pattern=()) if is_handle else residual
 
 
 def _attrs_of(args: Iterable[ArgDef]) -> set[str]:

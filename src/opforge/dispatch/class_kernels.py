@@ -42,8 +42,8 @@ class KernelContext:
         return self._inputs[_position("input", key, self._binding.op_def.inputs)]
 
     def set_output(self, key: int | str, array: Any) -> None:
-        """Give an output its array, or a list output its list."""
-        self._outputs[_position("output", key, self._binding.op_def.outputs)] = array
+        """Give an output or a residual its array, or a list output its list."""
+        self._outputs[_position("output", key, self._binding.outputs.args)] = array
 
     def allocate_output(
         self, key: int | str, shape: Iterable[int | None], index: int | None = None

@@ -7,12 +7,14 @@ from typing import Any
 
 from opforge.binding.binder import Binding
 from opforge.binding.numbers import require_real
+from opforge.data import tickets
 from opforge.data.handles import Handle
 from opforge.data.libraries import CPU, Library
 from opforge.defs.naming import parameter_name
 from opforge.dispatch.kernel import Kernel
 from opforge.dispatch.outputs import Contract, Sharing
 from opforge.dispatch.unrolling import LONG, Arg, unrolled
+from opforge.support import trees
 from opforge.support.codegen import Function
 from opforge.support.scope import outside_graphs
 
@@ -50,6 +52,8 @@ class Launcher:
             self._function = outside_graphs(kernel.instantiate, binding, device)
         except Exception as error:
             raise self._contract.failure(error) from error
+        if binding.op_def.ticketed:
+            self._function = _issuing_tickets(self._function, binding, self.output_device)
 
     def prepare(
         self,
@@ -94,6 +98,23 @@ class Launcher:
             self._flat[sharing] = self.prepare(sharing, finish=self.binding.outputs.unpack)
         outputs: list[Any] = self._flat[sharing](*self.binding.inputs.group(inputs), *numbers)
         return outputs
+
+
+def _issuing_tickets(kernel: Function, binding: Binding, device: Library) -> Function:
+    op_def = binding.op_def
+
+    def issue(handle: object) -> Any:
+        ticket = tickets.issue(handle)
+        return ticket if device is CPU else tickets.tie(device.from_numpy(ticket), ticket)
+
+    def function(*args: Any, **keywords: Any) -> Any:
+        result = kernel(*args, **keywords)
+        if not isinstance(result, tuple | list) or len(result) != len(op_def.results):
+            return result  # the Contract reports it
+        parts = enumerate(result)
+        return tuple(trees.map_leaves(issue, x) if i in op_def.ticketed else x for i, x in parts)
+
+    return function
 
 
 def _sparing_handles(place: Library) -> Function:

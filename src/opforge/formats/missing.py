@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opforge.core.gradient_rules import GRADIENT_SUFFIX
+from opforge.core.derivative import derived_op
+from opforge.core.derived_ops import Mode
 from opforge.core.op import Op
 from opforge.core.registry import DEFAULT, STANDARD_OPS, Registry
+from opforge.defs.naming import MAX_NAME_LENGTH
 from opforge.errors import FormatError
 from opforge.plugins import is_standard
 from opforge.support.messages import brief, listing, plural, printable, shorten
@@ -49,10 +51,9 @@ def find_op(name: str, registry: Registry, *, is_users: bool) -> Op | None:
     if name in registry:
         op = registry.get(name)
         return None if registry is DEFAULT and module_of(op) is None else op
-    parent_name = name.removesuffix(GRADIENT_SUFFIX)
-    if parent_name != name and not parent_name.endswith(GRADIENT_SUFFIX):
-        parent = find_op(parent_name, registry, is_users=is_users)
-        return parent.gradient_op if parent else None
+    if (mode := Mode.of(name)) and len(name) <= MAX_NAME_LENGTH:
+        parent = find_op(name.removesuffix(mode.value), registry, is_users=is_users)
+        return derived_op(parent, mode) if parent else None
     return None
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from opforge.binding.binder import Dims
 from opforge.core import results
 from opforge.core.call import BoundCall
-from opforge.core.handlers import Handler, KeyFunction, Prepared, shape_of
+from opforge.core.handlers import Blank, Handler, KeyFunction, Prepared, shape_of
 from opforge.data import operators
 from opforge.data.arrays import Array
 from opforge.data.dtypes import DType
@@ -49,6 +49,9 @@ class _GraphHandler(Handler):
         if value.constant is not None and scope and scope.graph is value.graph:
             value.node.is_pinned = True
         return value.constant
+
+    def blank(self, value: Value) -> Blank:
+        return lambda change: operators.apply("blank", value, change) if change else value
 
     def placement_of(self, value: Value) -> Library:
         return value.node.device

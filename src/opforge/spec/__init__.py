@@ -14,9 +14,9 @@ __all__ = ["SpecFault", "correction", "parse", "parse_arg", "parse_attr"]
 
 
 def parse(role: str, text: str) -> AttrDef | ArgDef:
-    """The spec of an "attr", an "input" or an "output"."""
+    """The spec of an "attr", an "input", an "output" or a "residual"."""
     record = parse_attr(text) if role == "attr" else parse_arg(text)
-    if role == "output" and record.is_optional:
+    if role in ("output", "residual") and record.is_optional:
         raise SpecFault.at_word("only an input can be optional", text, "?")
     return record
 

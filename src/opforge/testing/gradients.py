@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opforge.core import gradient_rules
+from opforge.core import derived_ops
 from opforge.core.call import BoundCall
 from opforge.data import arrays
 from opforge.data.arrays import Array
@@ -73,7 +73,11 @@ class Point:
 def check_gradient(trial: Trial) -> None:
     case, binding = trial.case, trial.case.binding
     flows = any(binding.differentiable_inputs) and any(binding.differentiable_outputs)
-    if binding.is_complex or binding.ref_inputs or not flows:
+    if (
+        any(t.kind == "complex" for t in binding.input_types + binding.output_types)
+        or binding.ref_inputs
+        or not flows
+    ):
         return
     if not case.op.derivative.exists:
         trial.note("there is no gradient, and the op is not declared .not_differentiable()")
@@ -117,7 +121,7 @@ def _check_gradient_kernels(trial: Trial, point: Point) -> None:
         return
     pairs = zip(point.weights, point.outputs, strict=True)
     weights = [output if weight is None else weight for weight, output in pairs]
-    binding = gradient_rules.pack(derived, case.binding, point.needs).binding
+    binding = derived_ops.pack(derived, case.binding, point.needs).binding
     call = Case(derived, binding, (*case.inputs, *point.outputs, *weights))
     try:
         if routes := routes_for(call):

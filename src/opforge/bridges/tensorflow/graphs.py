@@ -15,6 +15,7 @@ import tensorflow as tf
 from attrs import frozen
 
 from opforge.bridges.batching import fold, maps_in_one_call
+from opforge.bridges.handler import refuse_tickets
 from opforge.bridges.tensorflow import gradients, private, tensors
 from opforge.core.call import BoundCall
 from opforge.data.arrays import Array
@@ -35,6 +36,8 @@ def add_call(call: BoundCall, inputs: Sequence[Any], needs: Sequence[bool]) -> l
     name, graph = call.op.name, tf.compat.v1.get_default_graph()
     shapes = call.output_shapes(list(map(tensors.dims_of, inputs)))
     call.require_kernel()
+    if call.op.parent:
+        refuse_tickets(call.op, "a TensorFlow graph")
     if private.is_saving():
         raise private.past_autograph(_unsaveable(name))
     private.forbid_saving(graph, str(_unsaveable(name)))

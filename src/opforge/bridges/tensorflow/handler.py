@@ -9,10 +9,10 @@ import numpy as np
 import tensorflow as tf
 
 from opforge.binding.binder import Dims
-from opforge.bridges.handler import FrameworkHandler
+from opforge.bridges.handler import FrameworkHandler, tie_tickets
 from opforge.bridges.tensorflow import gradients, graphs, private, tensors
 from opforge.core.call import BoundCall
-from opforge.core.handlers import Prepared, is_data, repeat
+from opforge.core.handlers import Blank, Prepared, is_data, outlined, repeat
 from opforge.data import arrays, dtypes
 from opforge.data.arrays import Array
 from opforge.data.dtypes import DType
@@ -47,6 +47,7 @@ class _TensorFlowHandler(FrameworkHandler):
             return graphs.add_call(call, inputs, needs)
         results = tensors.run_kernel(call, inputs)
         outputs = tuple(map(tf.constant, results, tensors.output_types(call)))
+        tie_tickets(call, outputs, results)
         gradients.record(call, inputs, outputs, needs)
         return list(outputs)
 
@@ -59,6 +60,20 @@ class _TensorFlowHandler(FrameworkHandler):
 
     def dims_of(self, tensor: Any) -> Dims:
         return tensors.dims_of(tensor)
+
+    def blank(self, tensor: Any) -> Blank:
+        dtype, dims = tensor.dtype, self.dims_of(tensor)
+        if dims is not None and None not in dims:
+            return lambda change: tf.zeros(outlined(dims, change), dtype)
+        sizes = tf.shape(tensor, tf.int64)
+
+        def make(change: int) -> Any:
+            shape = tf.concat([sizes, [0]], 0) if change > 0 else sizes[:-1] if change else sizes
+            zeros = tf.zeros(shape, dtype)
+            zeros.set_shape(dims and outlined(dims, change))
+            return zeros
+
+        return make
 
     def constant_value(self, tensor: Any) -> Array | None:
         value = tf.get_static_value(tensor) if isinstance(tensor, tf.Tensor) else None

@@ -19,6 +19,7 @@ from tensorflow.python.saved_model import save_context
 record_operation = record.record_operation
 stop_recording = record.stop_recording
 is_recording = record.could_possibly_record
+is_watched = record.should_record_backprop
 
 # Nothing public tells a trace that it is made for a SavedModel.
 is_saving = save_context.in_save_context

@@ -5,13 +5,15 @@ It records the call as a built-in op's kernel does: once for each level of `torc
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
+from opforge.bridges.handler import refuse_tickets
 from opforge.bridges.torch import private
 from opforge.bridges.torch.compiling import in_graph
 from opforge.bridges.torch.private import forward_level, is_transforming
@@ -19,6 +21,7 @@ from opforge.bridges.torch.schema import Schema
 from opforge.bridges.torch.tensors import are_traced, from_array
 from opforge.core.call import BoundCall
 from opforge.core.handlers import constant_value
+from opforge.core.unsaved import Unsaved, kept
 from opforge.errors import ValidationError
 
 _Keys, _Key = torch.DispatchKeySet, torch.DispatchKey
@@ -42,8 +45,12 @@ def record(overload: Any, schema: Schema, keys: Any, args: Sequence[Any]) -> Any
     binding = call.binding
     if not (varying and any(map(binding.differentiable_inputs.__getitem__, varying))):
         return result
+    if binding.op_def.ticketed and are_traced(inputs):
+        refuse_tickets(call.op, "PyTorch's compiler")
     with private.at_one_level() if is_transforming() else nullcontext():
-        return schema.result(call, _attach((call, binding.outputs.unpack(result)), *inputs))
+        return schema.result(
+            call, _attacher(call.op.name)((call, binding.outputs.unpack(result)), *inputs)
+        )
 
 
 def _require_dense(call: BoundCall, inputs: Sequence[torch.Tensor]) -> None:
@@ -87,27 +94,31 @@ class _Record(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, record: tuple[Any, ...], *inputs: torch.Tensor) -> Any:
-        ctx.call, outputs = record
+        call, outputs = record
+        binding = call.binding
+        values = [value for row in kept(binding, inputs, outputs) for value in row]
+        ctx.call, ctx.unsaved = call, [x if type(x) is Unsaved else None for x in values]
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*inputs, *outputs)
+        ctx.save_for_backward(*[None if type(x) is Unsaved else x for x in values])
         if may_be_in_forward_mode():
             ctx.save_for_forward(*inputs, *outputs)
+        if binding.op_def.not_differentiable:
+            pairs = zip(outputs, binding.differentiable_outputs, strict=True)
+            ctx.mark_non_differentiable(*[y for y, varies in pairs if not varies])
         return tuple(outputs)
 
     @staticmethod
     @private.never_compiled
     def backward(ctx: Any, *gradients: Any) -> Any:
-        call, saved = ctx.call, ctx.saved_tensors
-        derivative, count = call.op.derivative, call.binding.inputs.count
-        inputs, outputs = saved[:count], saved[count:]
+        call = ctx.call
+        saved = [y if x is None else x for x, y in zip(_saved(ctx), ctx.unsaved, strict=True)]
+        inputs, outputs = saved[: -len(gradients)], saved[-len(gradients) :]
         flows = zip(ctx.needs_input_grad[1:], call.binding.differentiable_inputs, strict=True)
-        seeds = [
-            torch.zeros_like(y) if dy is None else dy.to_dense() if dy.is_sparse else dy
-            for y, dy in zip(outputs, gradients, strict=True)
-        ]
-        is_one_op = derivative.kernel_op or are_traced(outputs)
-        vjp = derivative.vjp_in_one_op if is_one_op else derivative.vjp
-        found = vjp(call, inputs, outputs, seeds, [need and flow for need, flow in flows])
+        needs = [need and flow for need, flow in flows]
+        seeds = [dy.to_dense() if dy is not None and dy.is_sparse else dy for dy in gradients]
+        derivative = call.op.derivative
+        fuse = not derivative.kernel_op and are_traced(dy for dy in seeds if dy is not None)
+        found = derivative.vjp(call, inputs, outputs, seeds, needs, fuse=fuse)
         return None, *map(_as_tensor, found, inputs)
 
     @staticmethod
@@ -122,12 +133,27 @@ class _Record(torch.autograd.Function):
             return tuple(map(_as_tensor, found, outputs))
 
 
-_attach = private.apply_at_one_level(_Record)
+def _saved(ctx: Any) -> Sequence[Any]:
+    try:
+        return ctx.saved_tensors  # type: ignore[no-any-return]
+    except RuntimeError as error:
+        if "modified by an inplace operation" not in str(error):
+            raise
+        raise RuntimeError(
+            f"{ctx.call.op.name}: {error}\nIf its gradient does not read that value, "
+            "leave it out of the op's .saves(...)"
+        ) from None
 
 
-def _as_tensor(value: Any, like: torch.Tensor) -> Any:
+@functools.lru_cache(maxsize=1024)
+def _attacher(op_name: str) -> Callable[..., Any]:
+    """PyTorch names a `grad_fn` after its class."""
+    return private.apply_at_one_level(type(op_name, (_Record,), {}))
+
+
+def _as_tensor(value: Any, like: Any) -> Any:
     """A rule gives an ndarray or a Tensor for a gradient that it made from constants alone."""
     if value is None or isinstance(value, torch.Tensor):
         return value
     array: Any = constant_value(value)
-    return from_array(array.copy()).to(like.device)
+    return from_array(array.copy()).to((like.blank(1) if type(like) is Unsaved else like).device)

@@ -13,7 +13,7 @@ from opforge.bridges.torch import cuda, definition, direct, onnx_export, private
 from opforge.bridges.torch.custom_op import TorchOp
 from opforge.bridges.torch.tensors import are_traced, from_array, own_type, to_array, torch_type
 from opforge.core.call import BoundCall
-from opforge.core.handlers import KeyFunction, Prepared
+from opforge.core.handlers import Blank, KeyFunction, Prepared, outlined
 from opforge.core.op import Op
 from opforge.data.arrays import Array, read_only
 from opforge.data.dtypes import DType
@@ -71,6 +71,10 @@ class _TorchHandler(FrameworkHandler):
 
     def dtype_of(self, tensor: torch.Tensor) -> DType:
         return own_type(tensor.dtype)
+
+    def blank(self, tensor: torch.Tensor) -> Blank:
+        shape, dtype, device = tensor.shape, tensor.dtype, tensor.device
+        return lambda change: torch.zeros(outlined(shape, change), dtype=dtype, device=device)
 
     def dims_of(self, tensor: torch.Tensor) -> Dims:
         return tuple(size if type(size) is int else None for size in tensor.shape)

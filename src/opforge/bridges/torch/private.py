@@ -107,8 +107,7 @@ def is_recomputing() -> bool:
 
 def apply_at_one_level(function: Any) -> Callable[..., Any]:
     """The `apply` of an `autograd.Function` that leaves outer levels of `torch.func` alone."""
-    (public_class,) = function.__bases__
-    return super(public_class, function).apply  # type: ignore[no-any-return]
+    return super(pkgutil.resolve_name("torch.autograd:Function"), function).apply  # type: ignore[no-any-return]
 
 
 # The functions below work on a CustomOpDef, which is what `opcheck` and `register_kernel` take.

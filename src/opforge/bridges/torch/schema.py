@@ -97,7 +97,7 @@ class Schema:
         texts = [text + "=None" * (i > required) for i, (text, _) in enumerate(arguments)]
         results = [
             "Tensor[]" if op_def.is_list(arg) else "Tensor" + "?" * arg.is_optional
-            for arg in op_def.outputs
+            for arg in op_def.results
         ]
         returns = results[0] if len(results) == 1 else f"({', '.join(results)})"
         return f"({', '.join(texts)}) -> {returns}"

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from attrs import evolve
 
-from opforge.core.gradient_rules import GRADIENT_SUFFIX
+from opforge.core.derived_ops import Mode
 from opforge.core.op import Op
 from opforge.core.registry import Registry
 from opforge.data.dtypes import DType
@@ -156,7 +156,7 @@ class Survey:
             return "TensorFlow 1 control flow is not supported"
         if node.op in self._stored.functions:
             return _NO_FUNCTIONS
-        if node.op.endswith(GRADIENT_SUFFIX):
+        if Mode.of(node.op):
             return "It comes with its op's gradient_kernel"
         return _REMARKS.get(node.op, "") if node.module is None else ""
 

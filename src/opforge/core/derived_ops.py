@@ -1,0 +1,226 @@
+"""The ops that run an op's gradient kernels and jvp kernels: `X>Gradient` and `X>Jvp`.
+
+Each takes the inputs, outputs and residuals of a call, and then the derivatives that it is *given*:
+the outputs' gradients, or the inputs' tangents. It gives the others. Its last attr says which
+inputs take part. A value that the op does not save is passed as its outline. Saved graphs hold this
+form.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from attrs import evolve, frozen
+
+from opforge.binding import functions
+from opforge.binding.binder import Binder, Binding
+from opforge.binding.inference import Untyped
+from opforge.core import unsaved
+from opforge.core.call import BoundCall
+from opforge.core.gradient_rules import GradientContext, GradientRule, may_be_broadcast
+from opforge.core.tape import Row
+from opforge.core.unsaved import Unsaved
+from opforge.data import tickets
+from opforge.data.handles import Handle
+from opforge.data.libraries import CPU, library_of
+from opforge.data.shapes import Shape
+from opforge.defs.arg_def import ArgDef
+from opforge.defs.attr_def import AttrDef
+from opforge.defs.naming import parameter_name
+from opforge.defs.op_def import OpDef
+from opforge.support import trees
+
+if TYPE_CHECKING:
+    from opforge.core.op import Op
+
+
+_ANY_TYPE = Untyped(None)  # the attrs give every type
+
+
+class Mode(enum.Enum):
+    """Its value ends the name of the derived op."""
+
+    REVERSE = ">Gradient"
+    FORWARD = ">Jvp"
+
+    @staticmethod
+    def of(name: str) -> Mode | None:
+        return next((mode for mode in Mode if name.endswith(mode.value)), None)
+
+    def given_and_found(self, inputs: Any, outputs: Any) -> tuple[Any, Any]:
+        return (outputs, inputs) if self is Mode.REVERSE else (inputs, outputs)
+
+
+def derived_def(parent: OpDef, mode: Mode) -> OpDef:
+    taken = {*parent.attrs_by_name, *(arg.name for arg in (*parent.inputs, *parent.results))}
+    taken |= set(map(parameter_name, taken))
+
+    def unused(name: str) -> str:
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        return name
+
+    def plain(args: Sequence[ArgDef], rename: Callable[[str], str]) -> tuple[ArgDef, ...]:
+        return tuple(evolve(a, name=rename(a.name), is_ref=False, pattern=None) for a in args)
+
+    given, found = mode.given_and_found(parent.inputs, parent.outputs)
+    needs = AttrDef(unused("needs_gradient"), "bool", is_list=True)
+    values = plain(parent.inputs, str) + plain(parent.results, lambda x: unused(f"output_{x}"))
+    originals = zip(values, (*parent.inputs, *parent.results), strict=True)
+    return OpDef(
+        parent.name + mode.value,
+        attrs=(*parent.attrs, needs),
+        inputs=values + plain(given, lambda name: unused(f"d_{name}")),
+        outputs=plain(found, lambda name: unused(f"d_{name}")),
+        doc=f"The {'gradient' if mode is Mode.REVERSE else 'jvp'} of {parent.name}.",
+        is_stateful=parent.is_stateful,
+        not_differentiable=tuple(
+            x.name for x, y in originals if not unsaved.is_saved(parent, y.name)
+        ),
+    )
+
+
+def pack(derived: Op, binding: Binding, needs: tuple[bool, ...]) -> BoundCall:
+    """The call that takes `[*inputs, *outputs, *given]` of a call with this binding."""
+    mode = Mode.of(derived.name)
+    assert mode
+    given, _ = mode.given_and_found(binding.inputs, binding.visible)
+    given_types, _ = mode.given_and_found(binding.input_types, binding.output_types)
+    types = binding.input_types + binding.output_types + given_types[: given.count]
+    lengths = binding.inputs.lengths + binding.outputs.lengths + given.lengths
+    attrs = {**binding.attrs, derived.op_def.attrs[-1].name: needs}
+    return BoundCall(derived, derived.binder.bind(types, lengths, attrs))
+
+
+class Unpacked(NamedTuple):
+    """A call of a derived op, in terms of its parent's call. Outlines are Unsaved again."""
+
+    binding: Binding
+    inputs: Row
+    outputs: Row
+    given: Row
+    needs: Row
+
+
+def unpack(parent: Binder, mode: Mode, args: Sequence[Any], attrs: Mapping[str, Any]) -> Unpacked:
+    """The reverse of `pack`. After the needs, the last attr may say which given values are used."""
+    op_def, (*values, flags) = parent.op_def, attrs.values()
+    layout, own = op_def.input_layout(args), dict(zip(op_def.attrs_by_name, values, strict=True))
+    binding = parent.bind((_ANY_TYPE,) * layout.count, layout.lengths, own)
+    count, end = len(op_def.inputs), len(op_def.inputs) + len(op_def.results)
+    rows = layout.spread(args[:count]), binding.outputs.spread(args[count:end])
+    given = mode.given_and_found(layout, binding.visible)[0].spread(args[end:])
+    if used := flags[layout.count :]:
+        given = [x if is_used else None for x, is_used in zip(given, used, strict=True)]
+    return Unpacked(binding, *unsaved.from_outlines(binding, *rows), given, flags[: layout.count])
+
+
+@frozen
+class DerivedShapes:
+    """The shape function of a derived op: each derivative is shaped like its value."""
+
+    parent: OpDef
+    mode: Mode
+
+    def __call__(self, *shapes: Any) -> Any:
+        parent, count = self.parent, len(self.parent.inputs)
+        _, args = self.mode.given_and_found(parent.inputs, parent.outputs)
+        _, values = self.mode.given_and_found(shapes[:count], shapes[count:])
+        found = [
+            shape if unsaved.is_saved(parent, arg.name) else trees.map_leaves(_not_outlined, shape)
+            for arg, shape in zip(args, values, strict=False)
+        ]
+        return found[0] if len(found) == 1 else found
+
+
+def _not_outlined(shape: Shape | None) -> Shape | None:
+    if shape is not None and shape.rank and shape[-1] not in (0, None):
+        raise ValueError(f"it got a value of shape {shape} that the op no longer saves")
+    return None if shape is None else shape[:-1]
+
+
+class DerivedKernel:
+    """A kernel of a derived op, from a function that gives its derivatives, with None for zeros."""
+
+    def __init__(self, parent: Binder, mode: Mode, compute: Callable[[Unpacked], Row]) -> None:
+        self._binder, self._mode, self._compute = parent, mode, compute
+        self.__name__ = "derivative"
+
+    def __call__(self, *args: Any, **attrs: Any) -> Any:
+        binding, inputs, outputs, _, _ = unpacked = unpack(self._binder, self._mode, args, attrs)
+        _, layout = self._mode.given_and_found(binding.inputs, binding.visible)
+        _, values = self._mode.given_and_found(inputs, outputs)
+        pairs = zip(self._compute(unpacked), values, strict=False)
+        return layout.pack([_zeros_like(x) if dx is None else dx for dx, x in pairs])
+
+
+class GradientKernel(DerivedKernel):
+    """One from a user's gradient kernel or jvp kernel."""
+
+    def __init__(self, parent: OpDef, rule: GradientRule, mode: Mode = Mode.REVERSE) -> None:
+        super().__init__(Binder(parent, ()), mode, self._apply_rule)
+        self._rule, self.__name__ = rule, functions.name_of(rule.function)
+
+    def _apply_rule(self, unpacked: Unpacked) -> Row:
+        binding, inputs, outputs, given, needs = unpacked
+        ctx = GradientContext._of(binding, inputs, redeemed(binding, outputs), needs)
+        given_layout, layout = self._mode.given_and_found(binding.inputs, binding.visible)
+        _, role = self._mode.given_and_found("input", "output")
+        _, wanted = self._mode.given_and_found(
+            needs, binding.differentiable_outputs[: layout.count]
+        )
+        found = self._rule.call(ctx, given_layout.group(given), layout, wanted, role)
+        for position, derivative in enumerate(found):
+            if not wanted[position]:
+                found[position] = None
+            elif self._mode is Mode.REVERSE and may_be_broadcast(layout, position):
+                found[position] = _summed_like(derivative, inputs[position])
+        return found
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_parent": self._binder.op_def, "_rule": self._rule, "_mode": self._mode}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        mode = state.get("_mode", Mode.REVERSE)
+        GradientKernel.__init__(self, state["_parent"], state["_rule"], mode)
+
+
+def redeemed(binding: Binding, outputs: Row) -> Row:
+    """With the Handle in the place of each ticket."""
+    if not binding.op_def.ticketed:
+        return outputs
+    groups = binding.outputs.group(outputs)
+    for position in binding.op_def.ticketed:
+        groups[position] = trees.map_leaves(tickets.redeem, groups[position])
+    return binding.outputs.spread(groups)
+
+
+def _zeros_like(value: Any) -> Any:
+    array = value.blank(0) if type(value) is Unsaved else value
+    if isinstance(array, Handle):
+        return array
+    xp = (library_of(array) or CPU).namespace
+    return np.full_like(array, "") if array.dtype == object else xp.zeros_like(array)
+
+
+def _summed_like(gradient: Any, value: Any) -> Any:
+    """Or the gradient as it is, if it does not fit, which the check of the outputs reports."""
+    shape, device = getattr(gradient, "shape", value.shape), library_of(gradient) or CPU
+    extra = len(shape) - value.ndim
+    sizes = (1,) * extra + value.shape
+    if (
+        shape == value.shape
+        or extra < 0
+        or any(n not in (1, m) for n, m in zip(sizes, shape, strict=True))
+    ):
+        return gradient
+    axes = tuple(axis for axis, size in enumerate(sizes) if size == 1)
+    xp = device.namespace
+    # A sum of ones in bfloat16 would stop at 256.
+    is_narrow = device.dtype_of(gradient).numpy.itemsize < 4
+    total = xp.sum(gradient, axis=axes, dtype=xp.float32 if is_narrow else None)
+    return xp.reshape(xp.astype(total, gradient.dtype), value.shape)

@@ -110,6 +110,20 @@ def test_a_misspelt_attribute_is_reported(shape, rule):
         infer(getattr(shaped("", ""), rule)(lambda x: [1] * x.rnak), shape)
 
 
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [(lambda x: [x[0] * 2, x.rnak], "rnak"), (lambda x: [x[0] * 2, np.prodd(x)], "prodd")],
+)
+def test_so_is_one_that_only_a_size_leads_to(function, message):
+    with raises(of.ValidationError, "AttributeError", message):
+        infer(shaped("", "").shape_fn(function), [None, 2])
+
+
+def test_other_sizes_survive_a_division():
+    op = shaped("", "").shape_fn(lambda x: [x[0], math.ceil(x[1] / 2), x[1] ** 2 * np.int64(2)])
+    assert infer(op, [2, None]) == (2, None, None)
+
+
 def test_a_type_error_that_no_size_would_cure_is_reported():
     with raises(of.ValidationError, "raised TypeError", "has no len()"):
         infer(shaped("", "").shape_fn(lambda x: [len(x.rank)]), [None, 2])
@@ -118,8 +132,10 @@ def test_a_type_error_that_no_size_would_cure_is_reported():
 def test_a_failing_check_is_not_tried_with_made_up_sizes():
     seen = []
     with raises(of.ValidationError, "does not hold"):
-        infer(shaped("", "").check(lambda x: seen.append(str(x)) or x[1] == 3), [None, 2])
-    assert seen == ["[?, 2]"] * 2
+        infer(
+            shaped("", "").check(lambda x: seen.append(type(x[0]) is int) or x[1] == 3), [None, 2]
+        )
+    assert seen == [False, False]
 
 
 def _narrowed(x):
@@ -154,6 +170,7 @@ FUNCTIONS = [
     lambda x: [1] * x[0],
     lambda x: [{0: 1, 1: 1, 2: 4, 3: 9}[x[0]]],
     lambda x: [x[0].bit_length()],
+    lambda x: [len(str(x[0] + 9))],
     lambda x: x.broadcast([x[1], 1]) if x[0] == x[1] and x[0] is not None else [None, None],
 ]
 
@@ -177,6 +194,7 @@ def test_what_is_inferred_holds_for_the_real_sizes(function, sizes, hiding):
         lambda x, w: x[0] in (50, 60),
         lambda x, w: x[0] % 7 == 0 and x[0] > 99,
         lambda x, w: x == w,
+        lambda x, w: "x".join(map(str, x)) in ("1x2", "9x2"),
         lambda x, w: x.size == w.size,
         lambda x, w: x.is_known,
     ],

@@ -139,6 +139,17 @@ def test_a_gradient_passes_beside_a_handle(gradient):
     assert of.Session(graph).run(dx).tolist() == [3, 3]
 
 
+def test_a_gradient_is_not_lost_in_a_handle():
+    pack = declare(inputs=["x: float"], outputs=["box: variant"])
+    unpack = declare(inputs=["box: variant"], outputs=["x: float"])
+    pack.kernel(lambda x: of.Handle(x.copy())), unpack.kernel(lambda box: box.value.copy())
+    pack.gradient_kernel(lambda ctx, box: box.value)
+    with raises(of.ValidationError, "none can pass through the Handle"):
+        of.grad(lambda x: unpack(pack(x)))(X)
+    with of.Graph(), raises(of.ValidationError, "none can pass through the Handle"):
+        of.gradients(unpack(pack(x := of.constant(X))), x)
+
+
 @both_ways
 def test_a_decomposition(call):
     op = declare(inputs=["box: resource", "x: float[n]"], outputs=["y: float[n]", "same: resource"])
@@ -166,7 +177,7 @@ def test_a_handle_is_on_no_device():
     [
         ((1, X), "input box: the data does not fit resource, whose value is an of.Handle"),
         ((X, X), "input box is float32, but must be resource"),
-        (({}, X), "input box: {} is not an array"),
+        (({}, X), "a list of them. Wrap an object in of.Handle(...)"),
         ((of.Handle(1), of.Handle(1)), "input x: Handle(<int>) does not fit float32"),
         (([of.Handle(1)], X), "input box: Handle(<int>) holds a Python object"),
     ],

@@ -133,6 +133,7 @@ def test_none_is_not_taken_for_the_name_of_a_size():
         ("input", "float | None", "float?"),
         ("input", "float = None", "float?"),
         ("input", "float? = None", "float?"),
+        ("input", "float[n / 2]", "float[n // 2]"),
         ("attr", "int?", "int = None"),
         ("attr", "int? >= 1", "int >= 1 = None"),
         ("attr", "list(int)?", "list(int) = None"),
@@ -144,6 +145,11 @@ def test_none_is_not_taken_for_the_name_of_a_size():
 def test_a_likely_misspelling_gets_the_right_one(role, typed, meant):
     with raises(of.SpecError, f'\nDid you mean "a: {meant}"?'):
         getattr(declare(), role)(f"a: {typed}")()
+
+
+def test_a_question_mark_after_the_name():
+    with raises(of.SpecError, 'Did you mean "a: float[n]?"?'):
+        declare().input("a?: float[n]")
 
 
 @pytest.mark.parametrize(

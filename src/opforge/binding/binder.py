@@ -71,6 +71,7 @@ class Binding:
         self._shapes: dict[Hashable, tuple[Shape, ...]] = {}
 
     def sibling(self, numbers: dict[str, Any], is_symbolic: bool) -> Binding:
+        """It shares all else, shape inference too, since no pattern or rule reads a number."""
         other = object.__new__(Binding)
         vars(other).update(vars(self))
         other.attrs, other.numbers = (

@@ -95,7 +95,9 @@ class _Match:
         """They come last, since a later input may give their names."""
         for name, shape, dim, size in self._calculated:
             wanted = evaluate(dim, self._known())
-            if wanted is not None and not self._unify(wanted, size):
+            # Keras has one symbol of JAX's for all unknown sizes, so its `n + 1` is `n` too.
+            is_open = wanted is None or symbols.is_jaxs(wanted) or symbols.is_jaxs(size)
+            if not (is_open or self._unify(wanted, size)):
                 raise ValidationError(
                     f"input {name} has shape {shape}, but its size {dim} must be {wanted}"
                     f"{self._with_values(dim)}"

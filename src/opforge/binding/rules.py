@@ -85,6 +85,9 @@ class Rule:
     def _despite(self, error: ValidationError, resolved: Resolved, *inputs: Any) -> list[Shape]:
         """Raise if the call is wrong however its unknown sizes turn out."""
         outcomes = self._outcomes(resolved, *inputs)
+        for outcome in outcomes or ():
+            if isinstance(outcome, _Crash) and _is_misspelling(outcome):
+                raise outcome
         if outcomes is None or any(_is_other_crash(outcome, error) for outcome in outcomes):
             return [UNKNOWN] * resolved.outputs.count
         if results := [outcome for outcome in outcomes if isinstance(outcome, list)]:
@@ -107,10 +110,15 @@ class Rule:
 
         def outcome(run: Run) -> list[Shape] | ValidationError:
             data = {i: Untouchable(run) if x is None else x for i, x in values.items()}
+            found: list[Shape] | ValidationError
             try:
-                return self._run(resolved, [_standing_in(run, shape) for shape in shapes], data)
+                found = self._run(resolved, [_standing_in(run, shape) for shape in shapes], data)
             except ValidationError as error:
-                return error
+                found = error
+            # A stand-in's text will do for a message, and for nothing else.
+            if run.made_text and not (isinstance(found, ValidationError) and "?" in str(found)):
+                run.give_up()
+            return found
 
         return explore(outcome)
 
@@ -161,7 +169,10 @@ def _has_sizes(shape: Shape) -> bool:
 
 def _is_misspelling(error: ValidationError) -> bool:
     """Such as `x.rnak`. It is not one if the attribute was looked for on None."""
-    return isinstance(error.__cause__, AttributeError) and error.__cause__.obj is not None
+    cause = error.__cause__
+    return isinstance(cause, NameError) or (
+        isinstance(cause, AttributeError) and cause.obj is not None
+    )
 
 
 def _is_other_crash(outcome: object, error: ValidationError) -> bool:

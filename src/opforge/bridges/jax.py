@@ -25,6 +25,7 @@ from opforge.core.op import Op
 from opforge.data import dtypes
 from opforge.data.arrays import Array, convert_values
 from opforge.data.dtypes import DType
+from opforge.data.symbols import is_jaxs
 from opforge.defs.values import fingerprint
 from opforge.errors import ValidationError
 from opforge.support.caching import remember
@@ -56,7 +57,12 @@ class _Kernel:
         for position, shape in enumerate(shapes):
             if not shape.is_known:
                 need = "under jit, vmap and eval_shape JAX needs shapes before the op runs"
-                raise unknown_shape(self.call, position, shape, need)
+                error = unknown_shape(self.call, position, shape, need)
+                if any(is_jaxs(size) for sizes in dims for size in sizes or ()):
+                    error.add_note(
+                        "A shape function cannot make an int or a float of a symbolic size"
+                    )
+                raise error
         types = self.call.binding.output_types
         return [jax.core.ShapedArray(s.dims, t.numpy) for s, t in zip(shapes, types, strict=True)]
 
@@ -349,6 +355,8 @@ class _JaxHandler(FrameworkHandler):
         return None if isinstance(tensor, jax.core.Tracer) else np.asarray(tensor)
 
     def plain_value(self, value: Any) -> Any:
+        if is_jaxs(value):
+            raise ValidationError(f"the symbolic size {value} has no value to pass here")
         is_scalar_type = isinstance(value, type) and isinstance(value, type(jax.numpy.float32))
         return np.dtype(value) if is_scalar_type else value
 

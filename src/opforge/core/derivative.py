@@ -79,6 +79,14 @@ class Derivative:
             )
         raise error.blame(self.op.name)
 
+    def require_no_handles(self, binding: Binding) -> None:
+        """For a call with no differentiable output, whose rule would be passed over in silence."""
+        if self.origin and any(dtype.kind == "opaque" for dtype in binding.output_types):
+            raise ValidationError(
+                "it has a gradient, but none can pass through the Handle that it gives. "
+                "If that is to count as a constant, declare the op .not_differentiable()"
+            ).blame(self.op.name)
+
     def vjp(
         self,
         call: BoundCall,

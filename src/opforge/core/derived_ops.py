@@ -84,6 +84,14 @@ def derived_def(parent: OpDef, mode: Mode) -> OpDef:
     )
 
 
+def parents_results(op: Op) -> list[str]:
+    """What a derived op calls its parent's outputs and residuals, which its kernel may not read."""
+    if op.parent is None:
+        return []
+    start = len(op.parent.op_def.inputs)
+    return [arg.name for arg in op.op_def.inputs[start : start + len(op.parent.op_def.results)]]
+
+
 def pack(derived: Op, binding: Binding, needs: tuple[bool, ...]) -> BoundCall:
     """The call that takes `[*inputs, *outputs, *given]` of a call with this binding."""
     mode = Mode.of(derived.name)
@@ -175,7 +183,7 @@ class GradientKernel(DerivedKernel):
         )
         found = self._rule.call(ctx, given_layout.group(given), layout, wanted, role)
         for position, derivative in enumerate(found):
-            if not wanted[position]:
+            if derivative is None or not wanted[position]:
                 found[position] = None
             elif self._mode is Mode.REVERSE and may_be_broadcast(layout, position):
                 found[position] = _summed_like(derivative, inputs[position])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -26,6 +26,7 @@ from opforge.dispatch.outputs import flatten
 from opforge.errors import OpForgeError, ValidationError
 from opforge.plugins import is_standard
 from opforge.support.location import Origin
+from opforge.support.records import Record
 
 
 class _Fields(NamedTuple):
@@ -58,21 +59,27 @@ class GradientContext(_Fields):
         return ctx
 
 
-@frozen(eq=False)
-class GradientRule:
+@frozen(eq=False, getstate_setstate=False)
+class GradientRule(Record):
     """From `ctx` and the outputs' gradients to the inputs', or in forward mode the other way."""
 
     function: Callable[..., Any]
     keywords: tuple[str, ...]
     origin: Origin
+    may_omit: Collection[str] = ()
+    """The inputs for which None means a gradient of zeros, and is no mistake."""
 
     @staticmethod
     def of(
-        op_def: OpDef, function: Callable[..., Any], origin: Origin, given: Sequence[ArgDef]
+        op_def: OpDef,
+        function: Callable[..., Any],
+        origin: Origin,
+        given: Sequence[ArgDef],
+        may_omit: Collection[str] = (),
     ) -> GradientRule:
         positionals = ["ctx", *(f"d_{arg.name}" for arg in given)]
         keywords = functions.keywords_taken(function, positionals, functions.attr_keywords(op_def))
-        return GradientRule(function, keywords, origin)
+        return GradientRule(function, keywords, origin, may_omit)
 
     def call(
         self, ctx: GradientContext, given: Sequence[Any], layout: Layout, wanted: Row, role: str
@@ -87,6 +94,8 @@ class GradientRule:
         for position, is_wanted in enumerate(wanted):
             if is_wanted and found[position] is None:
                 name, arg = layout.slots[position]
+                if arg.name in self.may_omit:
+                    continue
                 raise ValidationError(
                     f"{self} returned None for {role} {name}. If that is to count as a "
                     f"constant, declare .not_differentiable({arg.name!r})"
@@ -106,7 +115,7 @@ class GradientRule:
                 gradient = found[position]
                 if not needs[position]:
                     found[position] = None
-                elif not _plainly_fits(gradient, value):
+                elif gradient is not None and not _plainly_fits(gradient, value):
                     found[position] = _fitted(gradient, value, self, binding, position)
             return found
         except Exception as error:

@@ -49,6 +49,8 @@ class Handler(ABC):
                 types.append(self.type_of(value))
         except ValidationError as error:
             layout = Layout(call.op.op_def.inputs, call.lengths)
+            if str(layout.slots[len(types)][1].type) in ("resource", "variant"):
+                error = ValidationError(f"{error}. Wrap an object in of.Handle(...)")
             raise operands.about(layout, len(types), error) from None
         return call.bind(types)
 

@@ -16,7 +16,13 @@ from opforge.core.calling import Variant
 from opforge.core.declaring import Builder, lock
 from opforge.core.decomposition import Decomposition
 from opforge.core.derivative import Derivative
-from opforge.core.derived_ops import DerivedShapes, GradientKernel, Mode, derived_def
+from opforge.core.derived_ops import (
+    DerivedShapes,
+    GradientKernel,
+    Mode,
+    derived_def,
+    parents_results,
+)
 from opforge.core.gradient_rules import GradientRule
 from opforge.core.registry import DEFAULT, Registry
 from opforge.data.libraries import Library
@@ -148,7 +154,7 @@ class Op(Builder):
             return functools.partial(self.gradient, replace=replace)
         origin, op_def = user_origin(), self.op_def
         with lock, blaming(self.name):
-            rule = GradientRule.of(op_def, function, origin, op_def.outputs)
+            rule = GradientRule.of(op_def, function, origin, op_def.outputs, parents_results(self))
             if existing := self.derivative.origin:
                 check_replaceable("a gradient", existing, origin, replace)
             self.derivative = evolve(self.derivative, rule=rule)
@@ -265,7 +271,7 @@ class Op(Builder):
 
     def _add_derived_kernel(self, derived: Op, mode: Mode, function: Any, options: Any) -> None:
         given, _ = mode.given_and_found(self.op_def.inputs, self.op_def.outputs)
-        rule = GradientRule.of(self.op_def, function, user_origin(), given)
+        rule = GradientRule.of(self.op_def, function, user_origin(), given, parents_results(self))
         if options.get("label"):
             raise RegistrationError("a gradient kernel takes no label; it serves them all")
         derived.kernel(GradientKernel(self.op_def, rule, mode), **options)

@@ -210,7 +210,10 @@ class _TapeHandler(Handler):
                 if inputs[position].tape is tape:
                     primals[position], needs[position] = inputs[position].primal, flows[position]
             result = handlers.repeat(made, primals)
-            if tape.steps is None or not (True in needs and True in varying):
+            if tape.steps is None or True not in needs:
+                return result
+            if True not in varying:
+                call.op.derivative.require_no_handles(binding)
                 return result
             for position in literals:  # as the kernel saw them
                 primals[position] = operands.read(binding, position, primals[position])[0]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -28,15 +28,21 @@ class _NotSaved(ValidationError, AttributeError):
     pass
 
 
+class Source(NamedTuple):
+    op: str
+    arg: str
+    dtype: DType
+
+
 class Unsaved(Operators):
     """It has the value's dtype and shape, and any use of its data is an error."""
 
-    __slots__ = ("blank", "dims", "dtype", "name", "place")
+    __slots__ = ("blank", "dims", "dtype", "place", "source")
 
-    def __init__(self, value: Any, dtype: DType, name: str, is_outline: bool = False) -> None:
+    def __init__(self, value: Any, source: Source, is_outline: bool = False) -> None:
         handler = HANDLERS[type(value)]
         blank, dims = handler.blank(value), handler.dims_of(value)
-        self.dtype, self.name, self.place = dtype, name, handler.placement_of(value)
+        self.source, self.dtype, self.place = source, source.dtype, handler.placement_of(value)
         self.blank: Blank = (lambda change: blank(change - 1)) if is_outline else blank
         self.dims: Dims = dims and dims[:-1] if is_outline else dims
 
@@ -57,9 +63,9 @@ class Unsaved(Operators):
 
     def refuse(self, *args: object, **keywords: object) -> NoReturn:
         raise _NotSaved(
-            f"a derivative rule uses the data of {self.name!r}, which the op does not save. "
-            f"Add {self.name!r} to its .saves(...)"
-        )
+            f"a derivative rule uses the data of {self.source.arg!r}, which the op does not save. "
+            f"Add {self.source.arg!r} to its .saves(...)"
+        ).blame(self.source.op)
 
     __array__ = __bool__ = __float__ = __int__ = __index__ = __iter__ = _in_numpy = refuse
     __eq__ = __ne__ = __getattr__ = refuse
@@ -73,7 +79,7 @@ class Unsaved(Operators):
         return function(self.blank(0), *args[1:], **keywords)
 
     def __repr__(self) -> str:
-        return f"<unsaved {self.name} {self.dtype}{Shape(self.dims)}>"
+        return f"<unsaved {self.source.arg} {self.dtype}{Shape(self.dims)}>"
 
 
 def is_saved(op_def: OpDef, name: str) -> bool:
@@ -87,9 +93,9 @@ def kept(binding: Binding, inputs: Sequence[Any], outputs: Sequence[Any]) -> tup
     if binding.op_def.saves is None:
         return inputs, outputs
     rows = [*inputs], [*outputs]
-    for row, position, dtype, name in _dropped(binding):
+    for row, position, source in _dropped(binding):
         if type(value := rows[row][position]) is not Unsaved:
-            rows[row][position] = Unsaved(value, dtype, name)
+            rows[row][position] = Unsaved(value, source)
     return rows
 
 
@@ -103,18 +109,18 @@ def from_outlines(
 ) -> tuple[list[Any], list[Any]]:
     """The reverse of `as_outlines`, for rows from `kept`."""
     rows = [*inputs], [*outputs]
-    for row, position, dtype, name in _dropped(binding):
-        rows[row][position] = Unsaved(rows[row][position], dtype, name, is_outline=True)
+    for row, position, source in _dropped(binding):
+        rows[row][position] = Unsaved(rows[row][position], source, is_outline=True)
     return rows
 
 
-def _dropped(binding: Binding) -> list[tuple[int, int, DType, str]]:
-    """For each tensor that is not saved: its row, its position there, its dtype and its arg."""
+def _dropped(binding: Binding) -> list[tuple[int, int, Source]]:
+    """For each tensor that is not saved: its row, its position there, and what it is."""
     if _dropped not in binding.memo:
         rows: list[tuple[Layout, Sequence[DType]]]
         rows = [(binding.inputs, binding.input_types), (binding.outputs, binding.output_types)]
         binding.memo[_dropped] = [
-            (row, position, dtype, arg.name)
+            (row, position, Source(binding.op_def.name, arg.name, dtype))
             for row, (layout, types) in enumerate(rows)
             for position, ((_, arg), dtype) in enumerate(zip(layout.slots, types, strict=True))
             if not is_saved(binding.op_def, arg.name) and dtype.kind != "opaque"
@@ -128,7 +134,7 @@ class _UnsavedHandler(Handler):
     precedence = 4
 
     def bind(self, call: Call) -> BoundCall:
-        if not operators.reads_only_shape(call.op):
+        if call.op not in operators.filling(operators.READING_NO_DATA):
             next(value for value in call.inputs if type(value) is Unsaved).refuse()
         return super().bind(call)
 

@@ -27,5 +27,8 @@ class Handle(Generic[T]):
     def __array__(self, *args: object, **keywords: object) -> NoReturn:
         raise ValidationError(f"{self!r} holds a Python object, and is not an array")
 
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"a Handle is no array, and has no {name!r}. Its object is its .value")
+
     def __repr__(self) -> str:
         return f"Handle(<{type(self.value).__name__}>)"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,8 @@ _ROLES = (
     *("zeros_like", "ones_like", "sum_like", "shaped_like", "blank"),
     *("shape", "rank", "size"),
 )
-_OF_SHAPES = ("zeros_like", "ones_like", "shape", "rank", "size")
+MEASURING = ("shape", "rank", "size")
+READING_NO_DATA = (*MEASURING, "zeros_like", "ones_like")
 _BY_UFUNC = {
     np.add: "add",
     np.subtract: "sub",
@@ -59,9 +60,9 @@ def apply(role: str, *operands: Any) -> Any:
     return _table[role](*operands)
 
 
-def reads_only_shape(op: object) -> bool:
-    """Whether an op needs no more of its input than the dtype and the shape."""
-    return any(_table.get(role) is op for role in _OF_SHAPES)
+def filling(roles: Iterable[str]) -> list[Callable[..., Any]]:
+    """The ops that have these roles."""
+    return [_table[role] for role in roles if role in _table]
 
 
 def _forward(role: str) -> Callable[..., Any]:

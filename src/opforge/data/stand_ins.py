@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
 
+import numpy as np
 from attrs import frozen
 
 T = TypeVar("T")
@@ -26,7 +27,7 @@ class Run:
 
     def __init__(self, answers: list[bool]) -> None:
         self.answers, self._asked = answers, 0
-        self.is_conclusive = True
+        self.is_conclusive, self.made_text = True, False
 
     def answer(self) -> bool:
         if self._asked == len(self.answers):
@@ -89,7 +90,8 @@ class Multiple:
     def __add__(self, other: object) -> Multiple:
         return self if type(other) is int and other == 0 else NotImplemented
 
-    __rmul__, __radd__, __sub__ = __mul__, __add__, __add__
+    __rmul__, __radd__ = __mul__, __add__
+    __sub__ = __add__  # of 0, which is all that either takes
 
 
 def _is_positive(value: Any) -> bool:
@@ -98,15 +100,21 @@ def _is_positive(value: Any) -> bool:
 
 def _calculation(function: Callable[..., Any]) -> Any:
     def calculate(self: StandIn, *others: Any) -> StandIn:
-        if not all(isinstance(other, int) for other in others):
+        if not all(isinstance(other, int | float | np.number) for other in others):
             self._run.give_up()
         values = [x.value if type(x) is StandIn else x for x in (self, *others)]
+        if not all(isinstance(other, int) for other in others):
+            return self.another()
         try:
             return StandIn(self._run, function(*values))
         except Exception:
             return self.another()
 
     return calculate
+
+
+def _anything(*values: object) -> None:
+    return None
 
 
 def _both_ways(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
@@ -155,6 +163,7 @@ class StandIn(Untouchable):
         return bool(self != 0)
 
     def __repr__(self) -> str:
+        self._run.made_text = True
         return "?"
 
     __class__ = property(lambda self: int)  # for `assert isinstance(size, int)`
@@ -166,4 +175,7 @@ class StandIn(Untouchable):
     __mul__, __rmul__ = _both_ways(operator.mul)
     __floordiv__, __rfloordiv__ = _both_ways(operator.floordiv)
     __mod__, __rmod__ = _both_ways(operator.mod)
+    __pow__, __rpow__ = _both_ways(operator.pow)
     __neg__ = _calculation(operator.neg)
+    # No symbol follows a size through these.
+    __truediv__ = __rtruediv__ = __ceil__ = __floor__ = __abs__ = _calculation(_anything)

@@ -10,6 +10,7 @@ from typing import Any
 
 from attrs import frozen
 
+from opforge.data import operators
 from opforge.data.libraries import CPU
 from opforge.dispatch.launcher import Launcher
 from opforge.errors import OpForgeError, ValidationError
@@ -144,7 +145,19 @@ def needed(fetches: Iterable[Value], targets: Iterable[Node], fed: Collection[Va
             (value,) = node.outputs
             error = ValidationError(f"it must be fed a value of {value.dtype}{value.shape}")
             raise error.blame(node.op.name, node.name, node.made_at)
-    return nodes
+    return _measured_early(nodes)
+
+
+def _measured_early(nodes: list[Node]) -> list[Node]:
+    """A gradient that needs only a value's shape then does not keep the value alive."""
+    measuring = set(operators.filling(operators.MEASURING))
+    early = [node for node in nodes if node.op in measuring and not node.control_inputs]
+    if not early:
+        return nodes
+    places: dict[Node, float] = {node: place for place, node in enumerate(nodes)}
+    for node in early:
+        places[node] = places.get(node.inputs[0].node, -1)  # the sort keeps it after that one
+    return sorted(nodes, key=places.__getitem__)
 
 
 def _reader(node: Node, inputs: list[int]) -> Callable[[list[Any]], Sequence[Any]]:

@@ -18,6 +18,7 @@ _OPTIONAL = (
     r"\?\s*(.+)",
 )
 _NONE_AS_DEFAULT = re.compile(r"\s*=\s*(none|null|nil|nullopt)$", re.IGNORECASE)
+_LONE_SLASH = re.compile(r"(?<!/)/(?!/)(?=.*\])")
 _PATTERN_AFTER_REF = re.compile(r"(Ref\s*\([^()]*)\)\s*(\[.*\])")
 
 
@@ -26,11 +27,17 @@ def respelt(text: str, is_attr: bool) -> str:
     if len(text) > _LONGEST:
         return text
     name, _, type_ = map(str.strip, text.partition(":"))
+    if name.endswith("?"):
+        return respelt(f"{name.rstrip('?')}: {type_}", is_attr).rstrip("?") + _mark(is_attr)
     plain = _NONE_AS_DEFAULT.sub("", type_)
     for spelling in _OPTIONAL:
         if match := re.fullmatch(spelling, plain, re.IGNORECASE):
             plain = match[1]
     plain = plain.replace("?", "").strip()
-    mark = "" if plain == type_ else " = None" if is_attr else "?"
-    meant = _PATTERN_AFTER_REF.sub(r"\1\2)", plain) + mark
+    mark = "" if plain == type_ else _mark(is_attr)
+    meant = _PATTERN_AFTER_REF.sub(r"\1\2)", _LONE_SLASH.sub("//", plain)) + mark
     return text if meant == type_ else f"{name}: {meant}"
+
+
+def _mark(is_attr: bool) -> str:
+    return " = None" if is_attr else "?"

@@ -191,6 +191,14 @@ def test_they_pass_through_standard_ops_and_transforms():
     assert jax.eval_shape(jax.vmap(jax.grad(lambda x: op(x, 2).sum())), image).shape == image.shape
 
 
+def test_a_calculated_input_waits_for_real_sizes():
+    op = declare(inputs=["x: float[n]", "offsets: float[n + 1]"], outputs=["y: float[n]"])
+    both = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b"), "float32")  # as Keras has it
+    assert jax.eval_shape(op, both, both).shape == both.shape
+    with raises(of.ValidationError, "the symbolic size b has no value to pass here"):
+        jax.eval_shape(lambda x: of.ops.reshape(x, [x.shape[0], 1]), both)
+
+
 def test_a_wrong_call_is_refused_with_symbols_too():
     op = declare(inputs=["x: float[n, d]"], outputs=["y: float[n]"]).check(lambda x: x[1] == 3)
     with raises(of.ValidationError, "My: ", "does not hold"):

@@ -71,7 +71,7 @@ def of_inputs(
 
 def _unless_zeros(derivative: Any) -> Any:
     """TensorFlow makes zeros where there is no derivative, and zero times infinity is NaN."""
-    if derivative is None or private.is_watched([derivative]):
+    if derivative is None or private.is_watched(derivative):
         return derivative
     source = derivative
     if tf.is_symbolic_tensor(derivative) and derivative.op.type in ("ZerosLike", "Fill"):

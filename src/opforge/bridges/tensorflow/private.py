@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 from attrs import frozen
-from tensorflow.python.eager import context, record
+from tensorflow.python.eager import context, forwardprop_util, record
 from tensorflow.python.ops import script_ops
 from tensorflow.python.ops.parallel_for import pfor
 from tensorflow.python.saved_model import save_context
@@ -19,10 +19,15 @@ from tensorflow.python.saved_model import save_context
 record_operation = record.record_operation
 stop_recording = record.stop_recording
 is_recording = record.could_possibly_record
-is_watched = record.should_record_backprop
 
 # Nothing public tells a trace that it is made for a SavedModel.
 is_saving = save_context.in_save_context
+
+
+def is_watched(tensor: Any) -> bool:
+    """Whether any tape or accumulator follows it. The public way asks each one by name."""
+    _, tangents = forwardprop_util.pack_tangents([tensor])
+    return bool(tangents) or bool(record.should_record_backprop([tensor]))
 
 
 def add_callback(graph: Any, token: str, callback: Any) -> None:

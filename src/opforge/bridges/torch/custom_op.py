@@ -49,7 +49,8 @@ class TorchOp(CustomOpDef):
         """
         if self.definition.is_outdated:
             retire_outdated()
-        key = f"{self.name} {self.serial} {id(self.op.derivative.kernel_op)}", for_handle
+        derived = id(self.op.derivative.kernel_op), id(self.op.derivative.jvp_op)
+        key = f"{self.name} {self.serial} {derived}", for_handle
         if key not in self.stand_ins:
             self.stand_ins.setdefault(key, compiling.stand_in(self, *key))
         return self.stand_ins[key]

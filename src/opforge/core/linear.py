@@ -17,18 +17,20 @@ if TYPE_CHECKING:
     from opforge.core.op import Op
 
 
-def groups(op: Op, binding: Binding, needs: Row) -> list[list[int]]:
-    """The positions of each set of inputs that the op is linear in, and that `needs` marks some of.
-
-    There are none if it marks any other input.
-    """
+def sets_of(op: Op, binding: Binding) -> list[list[int]]:
+    """The positions of each set of inputs that the op is linear in."""
     op_def = binding.op_def
     names = [[name] for name in dict.fromkeys(op_def.linear)]
     if op.parent:  # a derived op is linear in all the derivatives that it is given, together
         parent = op.parent.op_def
         names = [[arg.name for arg in op_def.inputs[len(parent.inputs) + len(parent.results) :]]]
     slots = list(enumerate(arg.name for _, arg in binding.inputs.slots))
-    found = [[position for position, name in slots if name in group] for group in names]
+    return [[position for position, name in slots if name in group] for group in names]
+
+
+def groups(op: Op, binding: Binding, needs: Row) -> list[list[int]]:
+    """Those sets that `needs` marks some of, or none if it marks any other input."""
+    found = sets_of(op, binding)
     covered = {position for group in found for position in group}
     if not all(position in covered for position, need in enumerate(needs) if need):
         return []

@@ -121,7 +121,7 @@ def test_an_accumulator_outside_a_tf_function(rules):
     formula = derivative_ops.bilinear if rules == "linear" else cubic
     arguments = tuple(map(tf.constant, (X, W))), tuple(map(tf.constant, (V, V * V)))
     op = make()
-    if "second" in modes:  # TensorFlow differentiates the function's gradient for it
+    if "reverse" in modes:  # TensorFlow differentiates the function's gradient for it
         assert_close(tf_jvp(tf.function(op), *arguments), tf_jvp(formula, *arguments))
     else:
         with raises(Exception, "Cubic", "has no gradient"):
@@ -368,3 +368,19 @@ def test_residuals_under_transforms(transform, axes):
 def test_dask_drops_residuals():
     lazy = softplus("d")(dask.array.from_array(ROWS, (1, 3)))
     assert_close(lazy.compute(scheduler="sync"), np.logaddexp(ROWS, 0))
+
+
+def test_pytorchs_own_checks_pass_on_a_complex_linear_op():
+    op = declare(inputs=["x: complex128[n]", "w: double[n]"], outputs=["y: complex128[n]"])
+    op.linear("x", "w").saves("x", "w").kernel(lambda x, w: np.fft.fft(x * w))
+
+    @op.gradient_kernel
+    def adjoint(ctx, dy):
+        (x, w), back = ctx.inputs, np.fft.ifft(dy, norm="forward")
+        return back * w, (back * x.conj()).real
+
+    inputs = [
+        torch.tensor(x, requires_grad=True) for x in (X + 1j * V.astype(float), W.astype(float))
+    ]
+    assert torch.autograd.gradcheck(op, inputs, check_forward_ad=True, check_batched_grad=False)
+    assert torch.autograd.gradgradcheck(op, inputs, check_fwd_over_rev=True)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import uuid
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import tensorflow as tf
 from attrs import frozen
@@ -17,7 +17,10 @@ from attrs import frozen
 from opforge.bridges.batching import fold, maps_in_one_call
 from opforge.bridges.handler import refuse_tickets
 from opforge.bridges.tensorflow import gradients, private, tensors
+from opforge.core import linear
 from opforge.core.call import BoundCall
+from opforge.core.op import Op, register_op
+from opforge.core.registry import Registry
 from opforge.data.arrays import Array
 from opforge.errors import DispatchError, OpForgeError
 
@@ -87,11 +90,43 @@ def _gradient_type(name: str) -> str:
         shapes = call.output_shapes(list(map(tensors.dims_of, inputs)))
         for output, shape in zip(node.outputs, shapes, strict=True):
             output.set_shape(shape.dims)
-        return gradients.of_inputs(call, inputs, node.outputs, seeds, callback.needs)
+        return _gradients(call, inputs, node.outputs, seeds, callback.needs)
 
     registered = f"Opforge-{uuid.uuid4().hex}"
     tf.RegisterGradient(registered)(gradient)
     return registered
+
+
+def _gradients(call: BoundCall, inputs: Any, outputs: Any, seeds: Any, needs: Any) -> list[Any]:
+    """For forward mode through a function, TensorFlow takes the gradient of its gradient.
+
+    It asks for every input's, but uses only the seeds'. So the rest fail only if they are run.
+    """
+    try:
+        return gradients.of_inputs(call, inputs, outputs, seeds, needs)
+    except DispatchError as error:
+        parent = call.op.parent
+        if not (parent and (parent.derivative.jvp_op or parent.gradient_rule)):
+            raise
+        reason = str(error)
+    given = [i for group in linear.sets_of(call.op, call.binding) for i in group]
+    found = gradients.of_inputs(
+        call, inputs, outputs, seeds, [need and i in given for i, need in enumerate(needs)]
+    )
+    return [
+        _refusal()(x, reason) if need and i not in given else found[i]
+        for i, (x, need) in enumerate(zip(inputs, needs, strict=True))
+    ]
+
+
+@functools.cache
+def _refusal() -> Op:
+    def refuse(like: Array, *, reason: str) -> NoReturn:
+        raise DispatchError(reason)
+
+    op = register_op("Refusal", registry=Registry()).attr("T: type").attr("reason: string")
+    op.input("like: T[...]").output("never: T[...]").not_differentiable().kernel(refuse)
+    return op
 
 
 def _unsaveable(name: str) -> OpForgeError:

@@ -7,6 +7,7 @@ from opforge_ops import (
     arrays,
     casting,
     channels,
+    complex_numbers,
     convolution,
     core,
     einsum,

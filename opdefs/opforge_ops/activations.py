@@ -3,6 +3,7 @@
 from typing import Any
 
 import opforge as of
+from opforge_ops.complex_numbers import conj
 from opforge_ops.library import COMPLEX, FLOATS, REALS, declare, ops
 from opforge_ops.pointwise import unary
 
@@ -11,11 +12,15 @@ def _activation(op: of.Op, type_spec: str) -> of.Op:
     return op.attr(type_spec).input("features: T[...]").output("activations: T[...]").batched()
 
 
-Relu = _activation(declare("Relu"), f"T: {{{REALS}}}").doc("""Computes `max(features, 0)`.
+Relu = (
+    _activation(declare("Relu"), f"T: {{{REALS}}}")
+    .saves("activations")
+    .doc("""Computes `max(features, 0)`.
 
     >>> of.ops.relu([-1.0, 2.0])
     Tensor([0., 2.], dtype=float32)
     """)
+)
 
 
 @Relu.gradient
@@ -24,28 +29,32 @@ def _(ctx: of.GradientContext, dy: Any) -> Any:
     return ops.select_v2(ops.greater(y, 0), dy, 0)
 
 
-Relu6 = _activation(declare("Relu6"), f"T: {{{REALS}}}").doc(
-    """Computes `min(max(features, 0), 6)`.
+Relu6 = (
+    _activation(declare("Relu6"), f"T: {{{REALS}}}")
+    .saves("features")
+    .doc("""Computes `min(max(features, 0), 6)`.
 
     >>> of.ops.relu6([-1.0, 2.0, 7.0])
     Tensor([0., 2., 6.], dtype=float32)
-    """
+    """)
 )
 
 
 @Relu6.gradient
 def _(ctx: of.GradientContext, dy: Any) -> Any:
-    (y,) = ctx.outputs
-    return ops.select_v2(ops.logical_and(ops.greater(y, 0), ops.less(y, 6)), dy, 0)
+    (x,) = ctx.inputs
+    return ops.select_v2(ops.logical_and(ops.greater(x, 0), ops.less(x, 6)), dy, 0)
 
 
-LeakyRelu = _activation(
-    declare("LeakyRelu").attr("alpha: float = 0.2"), f"T: {{{FLOATS}}} = float"
-).doc("""Keeps positive features, and multiplies the others by `alpha`.
+LeakyRelu = (
+    _activation(declare("LeakyRelu").attr("alpha: float = 0.2"), f"T: {{{FLOATS}}} = float")
+    .saves("features")
+    .doc("""Keeps positive features, and multiplies the others by `alpha`.
 
     >>> of.ops.leaky_relu([-1.0, 2.0], alpha=0.5)
     Tensor([-0.5,  2. ], dtype=float32)
     """)
+)
 
 
 @LeakyRelu.gradient
@@ -57,6 +66,7 @@ def _(ctx: of.GradientContext, dy: Any) -> Any:
 ThresholdRelu = (
     unary(declare("ThresholdRelu"), REALS)
     .attr("thresh: float = 0")
+    .saves("x")
     .doc("""Keeps `x` where it is above `thresh`, and gives 0 elsewhere. TensorFlow lacks this op.
 
     >>> of.ops.threshold_relu([0.25, 0.5, 0.75], thresh=0.5)
@@ -71,40 +81,48 @@ def _(ctx: of.GradientContext, dy: Any) -> Any:
     return ops.select_v2(ops.greater(x, ctx.attrs["thresh"]), dy, 0)
 
 
-Elu = _activation(declare("Elu"), f"T: {{{FLOATS}}}").doc(
-    """Keeps positive features, and gives `exp(features) - 1` for the others.
+Elu = (
+    _activation(declare("Elu"), f"T: {{{FLOATS}}}")
+    .saves("features")
+    .doc("""Keeps positive features, and gives `exp(features) - 1` for the others.
 
     >>> of.ops.elu([-np.inf, 2.0])
     Tensor([-1.,  2.], dtype=float32)
-    """
+    """)
 )
 
 
 @Elu.gradient
 def _(ctx: of.GradientContext, dy: Any) -> Any:
-    (y,) = ctx.outputs
-    return ops.mul(dy, ops.add_v2(ops.minimum(y, 0), 1))
+    (x,) = ctx.inputs
+    return ops.mul(dy, ops.exp(ops.minimum(x, 0)))
 
 
-Sigmoid = unary(declare("Sigmoid"), f"{FLOATS}, {COMPLEX}").doc("""Computes `1 / (1 + exp(-x))`.
+Sigmoid = (
+    unary(declare("Sigmoid"), f"{FLOATS}, {COMPLEX}")
+    .saves("y")
+    .doc("""Computes `1 / (1 + exp(-x))`.
 
     >>> of.ops.sigmoid([-1000.0, 0.0, 1000.0])
     Tensor([0. , 0.5, 1. ], dtype=float32)
     """)
+)
 
 
 @Sigmoid.gradient
 def _(ctx: of.GradientContext, dy: Any) -> Any:
-    (y,) = ctx.outputs
+    y = conj(*ctx.outputs)
     return ops.mul(dy, ops.mul(y, ops.sub(1, y)))
 
 
-Softplus = _activation(declare("Softplus"), f"T: {{{FLOATS}}}").doc(
-    """Computes `log(1 + exp(features))`, without overflow.
+Softplus = (
+    _activation(declare("Softplus"), f"T: {{{FLOATS}}}")
+    .saves("features")
+    .doc("""Computes `log(1 + exp(features))`, without overflow.
 
     >>> of.ops.softplus([-1000.0, 1000.0])
     Tensor([   0., 1000.], dtype=float32)
-    """
+    """)
 )
 
 

@@ -4,21 +4,25 @@ import functools
 from typing import Any
 
 import opforge as of
+from opforge_ops.complex_numbers import conj, is_complex
 from opforge_ops.library import COMPLEX, FLOATS, NUMBERS, REALS, SIGNED, declare, ops
 from opforge_ops.pointwise import binary
 
-Add = binary(declare("Add"), f"{FLOATS}, {SIGNED}, uint8, {COMPLEX}, string").doc(
-    """Computes `x + y`, which joins strings. For numbers, AddV2 takes more types.
+Add = (
+    binary(declare("Add"), f"{FLOATS}, {SIGNED}, uint8, {COMPLEX}, string")
+    .saves()
+    .doc("""Computes `x + y`, which joins strings. For numbers, AddV2 takes more types.
 
     >>> of.ops.add(["op", "re"], "forge").data.tolist()
     ['opforge', 'reforge']
-    """
+    """)
 )
 
 AddV2 = (
     binary(declare("AddV2"), NUMBERS)
     .commutative()
     .aggregate()
+    .saves()
     .doc("""Computes `x + y`.
 
     >>> of.ops.add_v2([1, 2], 10)
@@ -46,6 +50,8 @@ AddN = (
     .commutative()
     .aggregate()
     .shape_fn(_common_shape)
+    .saves()
+    .linear("inputs")
     .sample([[[1, 2], [3, 4]], [[5, 6], [7, 8]], [[9, 1], [2, 3]]])
     .sample([4])
     .sample([[], []])
@@ -62,11 +68,15 @@ def _(ctx: of.GradientContext, dsum: Any) -> Any:
     return [dsum] * ctx.attrs["N"]
 
 
-Sub = binary(declare("Sub"), NUMBERS).doc("""Computes `x - y`.
+Sub = (
+    binary(declare("Sub"), NUMBERS)
+    .saves()
+    .doc("""Computes `x - y`.
 
     >>> of.ops.sub([5, 2], 3)
     Tensor([ 2, -1], dtype=int32)
     """)
+)
 
 
 @Sub.gradient
@@ -77,6 +87,8 @@ def _(ctx: of.GradientContext, dz: Any) -> Any:
 Mul = (
     binary(declare("Mul"), NUMBERS)
     .commutative()
+    .saves("x", "y")
+    .linear("x", "y")
     .doc("""Computes `x * y`.
 
     >>> of.ops.mul([[1], [2]], [3, 4])
@@ -89,28 +101,32 @@ Mul = (
 @Mul.gradient
 def _(ctx: of.GradientContext, dz: Any) -> Any:
     (x, y), (needs_x, needs_y) = ctx.inputs, ctx.needs_gradient
-    return ops.mul(dz, y) if needs_x else None, ops.mul(dz, x) if needs_y else None
+    return ops.mul(dz, conj(y)) if needs_x else None, ops.mul(dz, conj(x)) if needs_y else None
 
 
-RealDiv = binary(declare("RealDiv"), NUMBERS).doc(
-    """Computes `x / y`. As in TensorFlow, integers have no kernel: cast them, or use FloorDiv.
+RealDiv = (
+    binary(declare("RealDiv"), NUMBERS)
+    .saves("x", "y")
+    .linear("x")
+    .doc("""Computes `x / y`. As in TensorFlow, integers have no kernel: cast them, or use FloorDiv.
 
     >>> of.ops.real_div([1.0, -1.0], [4.0, 0.0])
     Tensor([0.25, -inf], dtype=float32)
-    """
+    """)
 )
 
 
 @RealDiv.gradient
 def _(ctx: of.GradientContext, dz: Any) -> Any:
-    (_, y), (z,) = ctx.inputs, ctx.outputs
-    dx = ops.real_div(dz, y)
-    return dx, ops.neg(ops.mul(dx, z)) if ctx.needs_gradient[1] else None
+    x, y = ctx.inputs  # and not the quotient, which callers may then change in place
+    dx = ops.real_div(dz, conj(y))
+    return dx, ops.neg(ops.mul(dx, conj(ops.real_div(x, y)))) if ctx.needs_gradient[1] else None
 
 
 FloorDiv = (
     binary(declare("FloorDiv"), REALS)
     .not_differentiable()
+    .saves()
     .sample([[7], [-7]], [2, -3])
     .sample([9, 4], 3)
     .sample([], 0)
@@ -123,6 +139,7 @@ FloorDiv = (
 
 FloorMod = (
     binary(declare("FloorMod"), REALS)
+    .saves("x", "y")
     .sample([[7], [-7]], [2, -3])
     .sample([8, 4], 3)
     .sample([], 0)
@@ -142,6 +159,7 @@ def _(ctx: of.GradientContext, dz: Any) -> Any:
 
 Pow = (
     binary(declare("Pow"), f"{FLOATS}, {SIGNED}, {COMPLEX}")
+    .saves("x", "y")
     .sample([[2], [3]], [1, 2, 3])
     .sample([0.5, 1.5], -1.5)
     .sample([], 2)
@@ -155,29 +173,35 @@ Pow = (
 
 @Pow.gradient
 def _(ctx: of.GradientContext, dz: Any) -> Any:
-    (x, y), (z,), (needs_x, needs_y) = ctx.inputs, ctx.outputs, ctx.needs_gradient
+    (x, y), (needs_x, needs_y) = ctx.inputs, ctx.needs_gradient
     dx = dy = None
     if needs_x:
-        dx = ops.mul(ops.mul(dz, y), ops.pow(x, ops.sub(y, 1)))
-    if needs_y:  # zero where x has no real logarithm
-        dy = ops.mul(ops.mul(dz, z), ops.log(ops.select_v2(ops.greater(x, 0), x, 1)))
+        dx = ops.mul(ops.mul(dz, conj(y)), conj(ops.pow(x, ops.sub(y, 1))))
+    if needs_y:  # zero where x has no logarithm
+        has_log = ops.not_equal(x, 0) if is_complex(x) else ops.greater(x, 0)
+        log = ops.log(ops.select_v2(has_log, x, 1))
+        dy = ops.mul(ops.mul(dz, conj(ops.pow(x, y))), conj(log))
     return dx, dy
 
 
-Maximum = binary(declare("Maximum"), REALS).doc(
-    """The larger of `x` and `y`, or NaN if either is. At a tie, `x` gets the gradient.
+Maximum = (
+    binary(declare("Maximum"), REALS)
+    .saves("x", "y")
+    .doc("""The larger of `x` and `y`, or NaN if either is. At a tie, `x` gets the gradient.
 
     >>> of.ops.maximum([1.0, 5.0, np.nan], 2.0)
     Tensor([ 2.,  5., nan], dtype=float32)
-    """
+    """)
 )
 
-Minimum = binary(declare("Minimum"), REALS).doc(
-    """The smaller of `x` and `y`, or NaN if either is. At a tie, `x` gets the gradient.
+Minimum = (
+    binary(declare("Minimum"), REALS)
+    .saves("x", "y")
+    .doc("""The smaller of `x` and `y`, or NaN if either is. At a tie, `x` gets the gradient.
 
     >>> of.ops.minimum([1, 5], 2)
     Tensor([1, 2], dtype=int32)
-    """
+    """)
 )
 
 
@@ -202,6 +226,7 @@ def _to_chosen(ctx: of.GradientContext, dz: Any, x_is_chosen: Any) -> Any:
 SquaredDifference = (
     binary(declare("SquaredDifference"), f"{FLOATS}, int32, int64, {COMPLEX}")
     .commutative()
+    .saves("x", "y")
     .doc("""Computes `abs(x - y) ** 2`.
 
     >>> of.ops.squared_difference([1, 5], 2)
@@ -212,5 +237,7 @@ SquaredDifference = (
 
 @SquaredDifference.gradient
 def _(ctx: of.GradientContext, dz: Any) -> Any:
-    dx = ops.mul(ops.mul(dz, 2), ops.sub(*ctx.inputs))
+    # The result is real even in a complex dtype, so only the real part of `dz` counts.
+    twice = ops.add_v2(dz, conj(dz)) if is_complex(dz) else ops.mul(dz, 2)
+    dx = ops.mul(twice, ops.sub(*ctx.inputs))
     return dx, ops.neg(dx) if ctx.needs_gradient[1] else None

@@ -20,6 +20,7 @@ Cast = (
     .output("y: DstT[...]")
     .batched()
     .check(_both_or_neither_are_strings)
+    .saves()
     .sample([[0, 1], [2, 3]], DstT="float64")
     .sample([0.25, 1.75], DstT="int32")
     .sample([True, False], DstT="float32", Truncate=True)

@@ -134,6 +134,8 @@ Conv2D = (
     .input("filter: T[_, _, _, _]")
     .output("output: T[_, _, _, _]")
     .shape_fn(GROUPED.output)
+    .saves("input", "filter")
+    .linear("input", "filter")
     .doc("""Slides a filter of shape `[height, width, in, out]` over a batch of images.
 
     The filter is not flipped. An input with `g` times the filter's `in` channels is convolved
@@ -156,6 +158,8 @@ Conv2DBackpropInput = (
     .output("output: T[_, _, _, _]")
     .check(_check_input_sizes)
     .shape_fn(GROUPED.input)
+    .saves("filter", "out_backprop")
+    .linear("filter", "out_backprop")
     .doc("""The transposed convolution: the gradient of Conv2D with respect to its input.
 
     `input_sizes` is the shape of the result, or only its height and width.
@@ -173,6 +177,8 @@ Conv2DBackpropFilter = (
     .input("out_backprop: T[_, _, _, _]")
     .output("output: T[_, _, _, _]")
     .shape_fn(GROUPED.filter)
+    .saves("input", "out_backprop")
+    .linear("input", "out_backprop")
     .doc("""The gradient of Conv2D with respect to its filter.
 
     >>> row, dy = np.arange(3.0).reshape(1, 1, 3, 1), np.ones((1, 1, 2, 1))
@@ -187,6 +193,8 @@ DepthwiseConv2dNative = (
     .input("filter: T[_, _, _, _]")
     .output("output: T[_, _, _, _]")
     .shape_fn(DEPTHWISE.output)
+    .saves("input", "filter")
+    .linear("input", "filter")
     .doc("""Convolves each channel alone, by a filter of shape `[height, width, in, multiplier]`.
 
     Channel `c` gives the output's channels from `c * multiplier` on. The attrs are Conv2D's.
@@ -204,6 +212,8 @@ DepthwiseConv2dNativeBackpropInput = (
     .input("out_backprop: T[_, _, _, _]")
     .output("output: T[_, _, _, _]")
     .shape_fn(DEPTHWISE.input)
+    .saves("filter", "out_backprop")
+    .linear("filter", "out_backprop")
     .doc("""The gradient of DepthwiseConv2dNative with respect to its input.
 
     >>> filter, dy = np.array([[[[1.0, 2.0], [3.0, 4.0]]]]), np.ones((1, 1, 1, 4))
@@ -220,6 +230,8 @@ DepthwiseConv2dNativeBackpropFilter = (
     .input("out_backprop: T[_, _, _, _]")
     .output("output: T[_, _, _, _]")
     .shape_fn(DEPTHWISE.filter)
+    .saves("input", "out_backprop")
+    .linear("input", "out_backprop")
     .doc("""The gradient of DepthwiseConv2dNative with respect to its filter.
 
     >>> pixel, dy = np.array([[[[1.0, 10.0]]]]), np.ones((1, 1, 1, 4))

@@ -11,6 +11,8 @@ Identity = (
     .input("input: T[...]")
     .output("output: T[...]")
     .batched()
+    .saves()
+    .linear("input")
     .doc("""Returns its input.
 
     >>> of.ops.identity([1, 2])
@@ -29,6 +31,7 @@ IdentityN = (
     .input("input: T")
     .output("output: T")
     .shape_fn(_unchanged_shapes)
+    .saves()
     .sample([[1.0, 2.0], 3.0])
     .sample([[], [[1]], "a"])
     .doc("""Returns a list of tensors, which may differ in dtype and shape.
@@ -52,6 +55,7 @@ PlaceholderWithDefault = (
     .input("input: dtype")
     .output("output: dtype")
     .shape_fn(_declared_shape)
+    .saves()
     .sample([1, 2], shape=[None])
     .sample([[]], shape=[1, 0])
     .doc("""A value that may be fed with anything of the given shape, and is `input` otherwise.
@@ -79,6 +83,7 @@ StopGradient = (
     .output("output: T[...]")
     .batched()
     .not_differentiable()
+    .saves()
     .doc("""Returns its input, which gradients then treat as a constant.
 
     >>> of.grad(lambda x: x * of.ops.stop_gradient(x))(of.Tensor(3.0))
@@ -86,7 +91,10 @@ StopGradient = (
     """)
 )
 
-NoOp = declare("NoOp").doc("""Does nothing. Running it runs its control dependencies.
+NoOp = (
+    declare("NoOp")
+    .saves()
+    .doc("""Does nothing. Running it runs its control dependencies.
 
     >>> with of.Graph() as graph:
     ...     of.ops.no_op(name="done")  # doctest: +ELLIPSIS
@@ -94,6 +102,7 @@ NoOp = declare("NoOp").doc("""Does nothing. Running it runs its control dependen
     >>> of.Session(graph).run([], targets=["done"])
     []
     """)
+)
 
 Assert = (
     declare("Assert")
@@ -103,6 +112,7 @@ Assert = (
     .input("data: T")
     .stateful()
     .not_differentiable()
+    .saves()
     .sample(True, ["x was", [1.0, 2.0]])
     .doc("""Raises a KernelError that shows `data`, unless `condition` is true.
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import opforge as of
 from opforge_ops.arrays.repeating import sum_like
+from opforge_ops.complex_numbers import conj
 from opforge_ops.library import declare, ops
 
 _ELLIPSIS = "..."
@@ -74,6 +75,7 @@ Einsum = (
     .input("inputs: N * T")
     .output("output: T")
     .shape_fn(einsum_shape)
+    .saves("inputs")
     .sample([[[1, 2, 3], [4, 5, 6]], [[1], [0], [2]]], equation="ij,jk->ik")
     .sample([[[[1, 2]], [[3, 4]]], [[5, 1], [2, 7], [3, 3]]], equation="...i,...i->...")
     .sample([[[1, 2], [3, 4]], [5, 6, 7]], equation="ii,j->i")
@@ -97,7 +99,7 @@ def _einsum_gradient(ctx: of.GradientContext, dy: Any) -> list[Any]:
 
     def gradient(index: int) -> Any:
         x, term = inputs[index], terms[index]
-        others = inputs[:index] + inputs[index + 1 :]
+        others = [conj(other) for other in inputs[:index] + inputs[index + 1 :]]
         given = ",".join([result, *terms[:index], *terms[index + 1 :]])
         shared = "".join(letter for letter in once_each(_letters(term)) if letter in given)
         is_broadcast = _may_broadcast(terms, inputs, index)

@@ -4,17 +4,23 @@ import math
 from typing import Any
 
 import opforge as of
+from opforge_ops.complex_numbers import conj, is_complex, magnitude
 from opforge_ops.library import COMPLEX, FLOATS, NUMBERS, SIGNED, declare, ops
 from opforge_ops.pointwise import unary
 
 _INEXACT = f"{FLOATS}, {COMPLEX}"
 _SIGNED_NUMBERS = f"{FLOATS}, {SIGNED}, {COMPLEX}"
 
-Neg = unary(declare("Neg"), _SIGNED_NUMBERS).doc("""Computes `-x`.
+Neg = (
+    unary(declare("Neg"), _SIGNED_NUMBERS)
+    .saves()
+    .linear("x")
+    .doc("""Computes `-x`.
 
     >>> of.ops.neg([1, -2])
     Tensor([-1,  2], dtype=int32)
     """)
+)
 
 
 @Neg.gradient
@@ -22,11 +28,15 @@ def _(ctx: of.GradientContext, dy: Any) -> Any:
     return ops.neg(dy)
 
 
-Abs = unary(declare("Abs"), f"{FLOATS}, {SIGNED}").doc("""The absolute value of `x`.
+Abs = (
+    unary(declare("Abs"), f"{FLOATS}, {SIGNED}")
+    .saves("x")
+    .doc("""The absolute value of `x`.
 
     >>> of.ops.abs([1, -2])
     Tensor([1, 2], dtype=int32)
     """)
+)
 
 
 @Abs.gradient
@@ -34,140 +44,186 @@ def _(ctx: of.GradientContext, dy: Any) -> Any:
     return ops.mul(dy, ops.sign(*ctx.inputs))
 
 
-Square = unary(declare("Square"), NUMBERS).doc("""Computes `x * x`.
+Square = (
+    unary(declare("Square"), NUMBERS)
+    .saves("x")
+    .doc("""Computes `x * x`.
 
     >>> of.ops.square([3, -2])
     Tensor([9, 4], dtype=int32)
     """)
+)
 
 
 @Square.gradient
 def _(ctx: of.GradientContext, dy: Any) -> Any:
-    return ops.mul(ops.mul(dy, 2), *ctx.inputs)
+    return ops.mul(ops.mul(dy, 2), conj(*ctx.inputs))
 
 
-Sqrt = unary(declare("Sqrt"), _INEXACT).doc("""The square root of `x`.
+Sqrt = (
+    unary(declare("Sqrt"), _INEXACT)
+    .saves("y")
+    .doc("""The square root of `x`.
 
     >>> of.ops.sqrt([4.0, -1.0])
     Tensor([ 2., nan], dtype=float32)
     """)
+)
 
 
 @Sqrt.gradient
 def _(ctx: of.GradientContext, dy: Any) -> Any:
-    return ops.real_div(ops.mul(dy, 0.5), *ctx.outputs)
+    return ops.real_div(ops.mul(dy, 0.5), conj(*ctx.outputs))
 
 
-Rsqrt = unary(declare("Rsqrt"), _INEXACT).doc("""Computes `1 / sqrt(x)`.
+Rsqrt = (
+    unary(declare("Rsqrt"), _INEXACT)
+    .saves("y")
+    .doc("""Computes `1 / sqrt(x)`.
 
     >>> of.ops.rsqrt([4.0, 0.0])
     Tensor([0.5, inf], dtype=float32)
     """)
+)
 
 
 @Rsqrt.gradient
 def _(ctx: of.GradientContext, dy: Any) -> Any:
-    (y,) = ctx.outputs
+    y = conj(*ctx.outputs)
     return ops.mul(ops.mul(ops.mul(dy, -0.5), y), ops.square(y))
 
 
-Reciprocal = unary(declare("Reciprocal"), _SIGNED_NUMBERS).doc(
-    """Computes `1 / x`. As in TensorFlow, integers have no kernel.
+Reciprocal = (
+    unary(declare("Reciprocal"), _SIGNED_NUMBERS)
+    .saves("y")
+    .doc("""Computes `1 / x`. As in TensorFlow, integers have no kernel.
 
     >>> of.ops.reciprocal([2.0, 0.0])
     Tensor([0.5, inf], dtype=float32)
-    """
+    """)
 )
 
 
 @Reciprocal.gradient
 def _(ctx: of.GradientContext, dy: Any) -> Any:
-    return ops.mul(ops.neg(dy), ops.square(*ctx.outputs))
+    return ops.mul(ops.neg(dy), ops.square(conj(*ctx.outputs)))
 
 
-Exp = unary(declare("Exp"), _INEXACT).doc("""Computes `e ** x`.
+Exp = (
+    unary(declare("Exp"), _INEXACT)
+    .saves("y")
+    .doc("""Computes `e ** x`.
 
     >>> of.ops.exp([0.0, 100.0])
     Tensor([ 1., inf], dtype=float32)
     """)
+)
 
 
 @Exp.gradient
 def _(ctx: of.GradientContext, dy: Any) -> Any:
-    return ops.mul(dy, *ctx.outputs)
+    return ops.mul(dy, conj(*ctx.outputs))
 
 
-Log = unary(declare("Log"), _INEXACT).doc("""The natural logarithm of `x`.
+Log = (
+    unary(declare("Log"), _INEXACT)
+    .saves("x")
+    .doc("""The natural logarithm of `x`.
 
     >>> of.ops.log([1.0, 0.0])
     Tensor([  0., -inf], dtype=float32)
     """)
+)
 
 
 @Log.gradient
 def _(ctx: of.GradientContext, dy: Any) -> Any:
-    return ops.real_div(dy, *ctx.inputs)
+    return ops.real_div(dy, conj(*ctx.inputs))
 
 
-Log1p = unary(declare("Log1p"), _INEXACT).doc("""Computes `log(1 + x)`, accurately for small `x`.
+Log1p = (
+    unary(declare("Log1p"), _INEXACT)
+    .saves("x")
+    .doc("""Computes `log(1 + x)`, accurately for small `x`.
 
     >>> of.ops.log1p(1e-20)
     Tensor(1.e-20, dtype=float32)
     """)
+)
 
 
 @Log1p.gradient
 def _(ctx: of.GradientContext, dy: Any) -> Any:
-    return ops.real_div(dy, ops.add_v2(1, *ctx.inputs))
+    return ops.real_div(dy, ops.add_v2(1, conj(*ctx.inputs)))
 
 
-Sin = unary(declare("Sin"), _INEXACT).doc("""The sine of `x`, which is in radians.
+Sin = (
+    unary(declare("Sin"), _INEXACT)
+    .saves("x")
+    .doc("""The sine of `x`, which is in radians.
 
     >>> of.ops.sin([0.0, np.pi / 2])
     Tensor([0., 1.], dtype=float32)
     """)
+)
 
 
 @Sin.gradient
 def _(ctx: of.GradientContext, dy: Any) -> Any:
-    return ops.mul(dy, ops.cos(*ctx.inputs))
+    return ops.mul(dy, conj(ops.cos(*ctx.inputs)))
 
 
-Cos = unary(declare("Cos"), _INEXACT).doc("""The cosine of `x`, which is in radians.
+Cos = (
+    unary(declare("Cos"), _INEXACT)
+    .saves("x")
+    .doc("""The cosine of `x`, which is in radians.
 
     >>> of.ops.cos([0.0, np.pi])
     Tensor([ 1., -1.], dtype=float32)
     """)
+)
 
 
 @Cos.gradient
 def _(ctx: of.GradientContext, dy: Any) -> Any:
-    return ops.mul(ops.neg(dy), ops.sin(*ctx.inputs))
+    return ops.mul(ops.neg(dy), conj(ops.sin(*ctx.inputs)))
 
 
-Tanh = unary(declare("Tanh"), _INEXACT).doc("""The hyperbolic tangent of `x`.
+Tanh = (
+    unary(declare("Tanh"), _INEXACT)
+    .saves("y")
+    .doc("""The hyperbolic tangent of `x`.
 
     >>> of.ops.tanh([0.0, -np.inf])
     Tensor([ 0., -1.], dtype=float32)
     """)
+)
 
 
 @Tanh.gradient
 def _(ctx: of.GradientContext, dy: Any) -> Any:
-    return ops.mul(dy, ops.sub(1, ops.square(*ctx.outputs)))
+    return ops.mul(dy, ops.sub(1, ops.square(conj(*ctx.outputs))))
 
 
-Erf = unary(declare("Erf"), FLOATS).doc("""The error function of `x`.
+Erf = (
+    unary(declare("Erf"), FLOATS)
+    .saves("x")
+    .doc("""The error function of `x`.
 
     >>> of.ops.erf(np.float64([0, 1]))
     array([0.        , 0.84270079])
     """)
+)
 
-Erfc = unary(declare("Erfc"), FLOATS).doc("""Computes `1 - erf(x)`, accurately for large `x`.
+Erfc = (
+    unary(declare("Erfc"), FLOATS)
+    .saves("x")
+    .doc("""Computes `1 - erf(x)`, accurately for large `x`.
 
     >>> of.ops.erfc(np.float64([0, 10]))
     array([1.00000000e+00, 2.08848758e-45])
     """)
+)
 
 
 @Erf.gradient
@@ -186,17 +242,30 @@ def _erf_slope(x: Any) -> Any:
 
 Sign = (
     unary(declare("Sign"), _SIGNED_NUMBERS)
-    .not_differentiable()
-    .doc("""Computes `x / abs(x)`, or 0 where `x` is 0.
+    .saves("x")
+    .doc("""Computes `x / abs(x)`, or 0 where `x` is 0. Its gradient is 0 unless `x` is complex.
 
     >>> of.ops.sign([-3, 0, 5])
     Tensor([-1,  0,  1], dtype=int32)
     """)
 )
 
+
+@Sign.gradient
+def _(ctx: of.GradientContext, dy: Any) -> Any:
+    """A complex sign follows only the part of a change that turns `x` about 0."""
+    (x,) = ctx.inputs
+    if not is_complex(x):
+        return ops.zeros_like(dy)
+    turning = ops.sub(dy, ops.mul(ops.square(Sign(x)), conj(dy)))
+    is_zero, diameter = ops.equal(x, 0), ops.cast(ops.mul(magnitude(x), 2), ctx.attrs["T"])
+    return ops.select_v2(is_zero, 0, ops.real_div(turning, ops.select_v2(is_zero, 1, diameter)))
+
+
 Floor = (
     unary(declare("Floor"), FLOATS)
     .not_differentiable()
+    .saves()
     .doc("""Rounds down to a whole number.
 
     >>> of.ops.floor([1.5, -1.5])
@@ -207,6 +276,7 @@ Floor = (
 Ceil = (
     unary(declare("Ceil"), FLOATS)
     .not_differentiable()
+    .saves()
     .doc("""Rounds up to a whole number.
 
     >>> of.ops.ceil([1.5, -1.5])
@@ -217,6 +287,7 @@ Ceil = (
 Round = (
     unary(declare("Round"), _SIGNED_NUMBERS)
     .not_differentiable()
+    .saves()
     .doc("""Rounds to the nearest whole number, and at a tie to the even one.
 
     >>> of.ops.round([0.5, 1.5, 2.6])

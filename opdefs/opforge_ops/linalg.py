@@ -3,6 +3,7 @@
 from typing import Any
 
 import opforge as of
+from opforge_ops.complex_numbers import conj
 from opforge_ops.library import COMPLEX, FLOATS, UNSIGNED, declare
 
 
@@ -22,10 +23,11 @@ def _product_shape(a: of.Shape, b: of.Shape, transpose_a: bool, transpose_b: boo
 def _product_gradient(
     multiply: of.Op, ctx: of.GradientContext, dy: Any, transpose_a: bool, transpose_b: bool
 ) -> tuple[Any, Any]:
-    a, b = ctx.inputs
+    (a, b), (needs_a, needs_b) = ctx.inputs, ctx.needs_gradient
+    if multiply is MatMul:  # the batched products conjugate as they transpose
+        a, b = conj(a) if needs_b else a, conj(b) if needs_a else b
     for_a = (b, dy, transpose_b, True) if transpose_a else (dy, b, False, not transpose_b)
     for_b = (dy, a, True, transpose_a) if transpose_b else (a, dy, not transpose_a, False)
-    needs_a, needs_b = ctx.needs_gradient
     return multiply(*for_a) if needs_a else None, multiply(*for_b) if needs_b else None
 
 
@@ -44,6 +46,8 @@ MatMul = (
     .input("b: T[_, _]")
     .output("product: T[_, _]")
     .shape_fn(_mat_mul_shape)
+    .saves("a", "b")
+    .linear("a", "b")
     .sample([[1, 2, 3], [4, 5, 6]], [[1], [0], [2]])
     .sample([[1, 2, 3], [4, 5, 6]], [[1], [2]], transpose_a=True)
     .sample([[1, 2, 3], [4, 5, 6]], [[1, 0, 2]], transpose_b=True)
@@ -75,6 +79,8 @@ def _batch_product(name: str, types: str) -> of.Op:
         .input("x: T[..., _, _]")
         .input("y: T[..., _, _]")
         .output("output: T[..., _, _]")
+        .saves("x", "y")
+        .linear("x", "y")
         .sample([[[1, 2, 3]], [[4, 5, 6]]], [[[1], [0], [2]], [[3], [1], [1]]])
         .sample([[[1, 2, 3]], [[4, 5, 6]]], [[[1, 0]], [[3, 2]]], adj_x=True)
         .sample([[[1], [2]]], [[[1, 0], [3, 2], [4, 5]]], adj_x=True, adj_y=True)

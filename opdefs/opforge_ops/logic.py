@@ -31,6 +31,7 @@ def _equality(op: of.Op) -> of.Op:
         .commutative()
         .shape_fn(_equality_shape)
         .not_differentiable()
+        .saves()
         .sample([[1], [2]], [1, 2, 3])
         .sample([1, 2], [1, 2, 3], incompatible_shape_error=False)
         .sample(["a", "b"], "a")
@@ -56,7 +57,7 @@ NotEqual = _equality(declare("NotEqual")).doc("""Computes `x != y`. A str equals
 
 
 def _ordering(op: of.Op) -> of.Op:
-    return binary(op, REALS, result="bool").not_differentiable()
+    return binary(op, REALS, result="bool").not_differentiable().saves()
 
 
 Less = _ordering(declare("Less")).doc("""Computes `x < y`.
@@ -92,6 +93,7 @@ def _connective(op: of.Op) -> of.Op:
         .batched()
         .commutative()
         .not_differentiable()
+        .saves()
     )
 
 
@@ -113,6 +115,7 @@ LogicalNot = (
     .output("y: bool[...]")
     .batched()
     .not_differentiable()
+    .saves()
     .doc("""True where `x` is false.
 
     >>> of.ops.logical_not([True, False])
@@ -123,6 +126,7 @@ LogicalNot = (
 IsFinite = (
     unary(declare("IsFinite"), FLOATS, result="bool")
     .not_differentiable()
+    .saves()
     .doc("""True where `x` is neither infinite nor NaN.
 
     >>> of.ops.is_finite([1.0, np.inf, np.nan])
@@ -133,6 +137,7 @@ IsFinite = (
 IsNan = (
     unary(declare("IsNan"), FLOATS, result="bool")
     .not_differentiable()
+    .saves()
     .doc("""True where `x` is NaN.
 
     >>> of.ops.is_nan([1.0, np.inf, np.nan])
@@ -164,6 +169,7 @@ Select = (
     .output("output: T")
     .shape_fn(_select_shape)
     .not_differentiable("condition")
+    .saves("condition")
     .sample([[True, False], [False, True]], [[1, 2], [3, 4]], [[5, 6], [7, 8]])
     .sample([True, False], [[1, 2], [3, 4]], [[5, 6], [7, 8]])
     .sample(False, ["a"], ["b"])
@@ -199,6 +205,7 @@ SelectV2 = (
     .output("output: T[...]")
     .batched()
     .not_differentiable("condition")
+    .saves("condition")
     .doc("""Takes `t` where `condition` is true and `e` elsewhere. All three broadcast.
 
     >>> of.ops.select_v2([True, False], [1, 2], 0)
@@ -229,6 +236,7 @@ Where = (
     .output("index: int64")
     .shape_fn(_where_shape)
     .not_differentiable()
+    .saves()
     .sample([[0, 3], [4, 0]])
     .sample([True, False])
     .sample([[]])

@@ -6,6 +6,7 @@ import numpy as np
 
 import opforge as of
 from opforge_ops import arithmetic, elementwise, logic
+from opforge_ops.complex_numbers import is_complex, magnitude
 from opforge_ops.library import ops
 
 
@@ -17,6 +18,10 @@ def _true_divide(x: Any, y: Any) -> Any:
                 "or convert them first with of.ops.cast(x, 'float32')"
             )
     return arithmetic.RealDiv(x, y)
+
+
+def _absolute(x: Any) -> Any:
+    return magnitude(x) if is_complex(x) else elementwise.Abs(x)
 
 
 def _matmul(x: Any, y: Any) -> Any:
@@ -51,7 +56,7 @@ of.register_operator("mod", arithmetic.FloorMod)
 of.register_operator("pow", arithmetic.Pow)
 of.register_operator("matmul", _matmul)
 of.register_operator("neg", elementwise.Neg)
-of.register_operator("abs", elementwise.Abs)
+of.register_operator("abs", _absolute)
 of.register_operator("lt", logic.Less)
 of.register_operator("le", logic.LessEqual)
 of.register_operator("gt", logic.Greater)

@@ -86,6 +86,7 @@ MaxPool = (
     .output("output: T[_, _, _, _]")
     .check(_check_max_window)
     .shape_fn(_pooled_shape)
+    .saves("input", "output")
     .doc("""The greatest value in each window of size `ksize`, placed as in Conv2D.
 
     Padding and NaN are passed over, and the result is never below the lowest finite value.
@@ -107,6 +108,8 @@ MaxPoolGrad = (
     .check(_check_window)
     .shape_fn(_max_pool_grad_shape)
     .not_differentiable("orig_input", "orig_output")
+    .saves("orig_input", "orig_output")
+    .linear("grad")
     .doc("""The gradient of MaxPool: each window's goes to the first of its greatest values.
 
     >>> x, y = np.array([3.0, 7.0, 7.0]).reshape(1, 1, 3, 1), np.full((1, 1, 1, 1), 7.0)
@@ -124,6 +127,8 @@ MaxPoolGradGrad = (
     .check(_check_window)
     .shape_fn(_max_pool_grad_grad_shape)
     .not_differentiable("orig_input", "orig_output")
+    .saves("orig_input", "orig_output")
+    .linear("grad")
     .doc("""The gradient of MaxPoolGrad: reads `grad` where each window has its greatest value.
 
     >>> x, y = np.array([3.0, 7.0, 5.0]).reshape(1, 1, 3, 1), np.full((1, 1, 1, 1), 7.0)
@@ -138,6 +143,8 @@ AvgPool = (
     .output("output: T[_, _, _, _]")
     .check(_check_window)
     .shape_fn(_pooled_shape)
+    .saves()
+    .linear("value")
     .doc("""The mean of each window of size `ksize`, placed as in Conv2D. Padding does not count.
 
     >>> image = np.arange(9.0).reshape(1, 3, 3, 1)
@@ -154,6 +161,8 @@ AvgPoolGrad = (
     .output("output: T[_, _, _, _]")
     .check(_check_window)
     .shape_fn(_avg_pool_grad_shape)
+    .saves()
+    .linear("grad")
     .doc("""The gradient of AvgPool: each window's is shared equally among its values.
 
     >>> dy = np.ones((1, 1, 2, 1))

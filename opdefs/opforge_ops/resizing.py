@@ -43,6 +43,8 @@ ResizeNearestNeighbor = (
     .input("size: int32[2]")
     .output("resized_images: T[batch, _, _, channels]")
     .shape_fn(_resized_shape)
+    .saves()
+    .linear("images")
     .doc("""Resizes images to a height and width, by copying the nearest pixels.
 
     By default the first pixels of the two grids coincide. With `align_corners` the last ones do
@@ -59,6 +61,8 @@ ResizeNearestNeighborGrad = (
     .input("size: int32[2]")
     .output("output: T[batch, _, _, channels]")
     .shape_fn(_resized_shape)
+    .saves()
+    .linear("grads")
     .doc("""The gradient of ResizeNearestNeighbor, for images whose height and width were `size`.
 
     >>> of.ops.resize_nearest_neighbor_grad(np.ones((1, 1, 3, 1)), [1, 2]).ravel()
@@ -72,6 +76,8 @@ ResizeBilinear = (
     .input("size: int32[2]")
     .output("resized_images: float[batch, _, _, channels]")
     .shape_fn(_resized_shape)
+    .saves()
+    .linear("images")
     .doc("""Resizes images to a height and width, by interpolating between four pixels.
 
     The result is always float32. The attrs align the grids as in ResizeNearestNeighbor.
@@ -88,6 +94,8 @@ ResizeBilinearGrad = (
     .output("output: T[batch, height, width, channels]")
     .check(_check_has_pixels)
     .not_differentiable("original_image")
+    .saves()
+    .linear("grads")
     .doc("""The gradient of ResizeBilinear. Only the shape and dtype of `original_image` matter.
 
     >>> dy, images = np.ones((1, 1, 3, 1), np.float32), np.zeros((1, 1, 2, 1))
@@ -129,7 +137,7 @@ def _nearest_grad_gradient(ctx: of.GradientContext, dx: Any) -> tuple[Any, None]
 
 @ResizeBilinear.gradient
 def _bilinear_gradient(ctx: of.GradientContext, dy: Any) -> tuple[Any, None]:
-    return ResizeBilinearGrad(dy, ctx.inputs[0], **window_attrs(ctx)), None
+    return ResizeBilinearGrad(dy, ops.zeros_like(ctx.inputs[0]), **window_attrs(ctx)), None
 
 
 @ResizeBilinearGrad.gradient

@@ -8,10 +8,16 @@ import opforge as of
 from opforge_ops.library import ops
 
 
+def has_symbols(shape: of.Shape) -> bool:
+    """Whether a size is a compiler's symbol, which counts as known but has no value yet."""
+    return shape.is_known and not all(isinstance(size, int) for size in shape)
+
+
 def sizes(value: Any) -> Any:
     """The shape of a value, as an int32 vector."""
     shape = of.shape_of(value)
-    return np.array(shape.dims, np.int32) if shape.is_known else ops.shape(value)
+    is_constant = shape.is_known and not has_symbols(shape)
+    return np.array(shape.dims, np.int32) if is_constant else ops.shape(value)
 
 
 def rank(value: Any) -> Any:

@@ -11,6 +11,7 @@ Softmax = (
     .input("logits: T[..., classes]")
     .output("softmax: T[..., classes]")
     .batched()
+    .saves("softmax")
     .doc("""`exp(logits) / sum(exp(logits))` along the last axis, without overflow.
 
     >>> of.ops.softmax([1000.0, 1000.0])
@@ -31,6 +32,7 @@ LogSoftmax = (
     .input("logits: T[..., classes]")
     .output("logsoftmax: T[..., classes]")
     .batched()
+    .saves("logsoftmax")
     .doc("""The logarithm of Softmax, which stays accurate where a probability would round to 0.
 
     >>> of.ops.log_softmax([0.0, -1000.0]).data.tolist()

@@ -186,3 +186,11 @@ def test_a_vector_of_one_item_does_for_some_scalars():
     for wrong in ([1, 2], [[1]], np.int32([])):
         with pytest.raises(of.ValidationError, match=r"value must have shape \[\] or \[1\]"):
             ops.fill([2], wrong)
+
+
+def test_a_slice_keeps_the_name_of_a_size_that_it_takes_whole():
+    with of.Graph():
+        x = of.placeholder("float32", ["b", 4])
+        assert x[:, :2].shape.named_dims == ("b", 2)
+        assert x[::-1, None, 0].shape.named_dims == ("b", 1)
+        assert x[1:].shape.named_dims == x[::2].shape.named_dims == (None, 4)

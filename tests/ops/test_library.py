@@ -19,6 +19,9 @@ FAMILIES = {
         Abs Sign Square Sqrt Rsqrt Reciprocal Exp Log Log1p Sin Cos Tanh Erf Erfc Floor Ceil Round
         Cast
     """,
+    "complex": """
+        Complex ComplexAbs Conj Imag Real
+    """,
     "logic": """
         Equal NotEqual Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr LogicalNot
         IsFinite IsNan Select SelectV2 Where
@@ -87,6 +90,11 @@ def test_every_output_has_shape_inference(op):
 def test_there_is_a_gradient_or_a_mark_that_there_is_none(op):
     is_marked = all(arg.name in op.op_def.not_differentiable for arg in op.op_def.inputs)
     assert is_marked != bool(op.gradient_rule or op.gradient_op)
+
+
+@each_op
+def test_it_says_what_it_saves(op):
+    assert op.op_def.saves is not None
 
 
 @each_op

@@ -1,11 +1,12 @@
 """Kernels that work element by element."""
 
 import functools
+import math
 
 import opforge as of
 from opforge_kernels.array_api.table import FLOATS, PLAIN, REALS, Array, Library, kernel, widened
 from opforge_kernels.numpy.pointwise import Kernel
-from opforge_ops import activations, arithmetic, channels, elementwise, logic
+from opforge_ops import activations, arithmetic, channels, complex_numbers, elementwise, logic
 from opforge_ops.casting import Cast
 
 
@@ -49,6 +50,11 @@ kernel(elementwise.Tanh, T=FLOATS)(unary("tanh"))
 kernel(elementwise.Floor, T=FLOATS)(unary("floor"))
 kernel(elementwise.Ceil, T=FLOATS)(unary("ceil"))
 
+kernel(complex_numbers.Conj)(unary("conj"))
+kernel(complex_numbers.Real)(unary("real"))
+kernel(complex_numbers.Imag)(unary("imag"))
+kernel(complex_numbers.ComplexAbs)(unary("abs"))
+
 kernel(logic.Less, T=REALS)(binary("less"))
 kernel(logic.LessEqual, T=REALS)(binary("less_equal"))
 kernel(logic.Greater, T=REALS)(binary("greater"))
@@ -70,6 +76,18 @@ def select_v2(xp: Library, condition: Array, t: Array, e: Array) -> Array:
 @kernel(Cast, SrcT=PLAIN, DstT=PLAIN, Truncate=False)
 def cast(xp: Library, x: Array, *, DstT: of.DType) -> Array:
     return xp.astype(x, getattr(xp, DstT.name), copy=False)
+
+
+@kernel(complex_numbers.Complex)
+def from_parts(xp: Library, real: Array, imag: Array, *, Tout: of.DType) -> Array:
+    """`real + 1j * imag` would turn an infinite part into NaN, and lose the sign of a zero."""
+    dtype = getattr(xp, Tout.name)
+    z = xp.astype(xp.abs(imag), dtype) * 1j
+    z = xp.where(xp.isinf(imag), xp.full_like(z, complex(0, math.inf)), z)
+    z = xp.where(xp.isnan(imag), xp.full_like(z, complex(0, math.nan)), z)
+    z = z + xp.astype(xp.abs(real), dtype)
+    z = xp.where(xp.signbit(imag), xp.conj(z), z)
+    return xp.where(xp.signbit(real), -xp.conj(z), z)
 
 
 @kernel(arithmetic.AddN, T=REALS)

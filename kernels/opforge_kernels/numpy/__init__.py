@@ -7,6 +7,7 @@ from opforge_kernels.numpy import (
     arrays,
     casting,
     channels,
+    complex_numbers,
     convolution,
     core,
     elementwise,

@@ -31,6 +31,8 @@ def _depth_op(name: str) -> of.Op:
         .attr("data_format: {'NHWC', 'NCHW'} = 'NHWC'")
         .input("input: T[n, _, _, _]")
         .output("output: T[n, _, _, _]")
+        .saves()
+        .linear("input")
     )
 
 
@@ -146,6 +148,8 @@ SpaceToBatchND = (
     .input("paddings: Tpaddings[m, 2]")
     .output("output: T")
     .shape_fn(_space_to_batch_shape)
+    .saves("block_shape", "paddings")
+    .linear("input")
     .sample([[[1, 2, 3], [4, 5, 6]]], [2, 2], [[0, 0], [1, 0]])
     .sample([[], []], [2], [[0, 0]])
     .doc("""Deals the positions within each block of space out to separate items of the batch.
@@ -168,6 +172,8 @@ BatchToSpaceND = (
     .input("crops: Tcrops[m, 2]")
     .output("output: T")
     .shape_fn(_batch_to_space_shape)
+    .saves("block_shape", "crops")
+    .linear("input")
     .sample([[[1, 2]], [[3, 4]], [[5, 6]], [[7, 8]]], [2, 2], [[0, 0], [1, 0]])
     .sample([[], []], [2], [[0, 0]])
     .doc("""Interleaves items of the batch into blocks of space, and crops. Undoes SpaceToBatchND.

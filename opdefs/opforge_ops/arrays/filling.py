@@ -33,6 +33,8 @@ Fill = (
     .input("value: T")
     .output("output: T")
     .shape_fn(_fill_shape)
+    .saves()
+    .linear("value")
     .sample([2, 3], 7)
     .sample([2, 0], 7)
     .sample([2], [7])
@@ -57,6 +59,7 @@ ZerosLike = (
     .output("y: T[...]")
     .batched()
     .not_differentiable()
+    .saves()
     .doc("""Zeros, or empty strings, with the shape and dtype of `x`.
 
     >>> of.ops.zeros_like([1.5, 2.5])
@@ -71,6 +74,7 @@ OnesLike = (
     .output("y: T[...]")
     .batched()
     .not_differentiable()
+    .saves()
     .doc("""Ones, with the shape and dtype of `x`.
 
     >>> of.ops.ones_like([4, 5])
@@ -121,6 +125,7 @@ Range = (
     .output("output: Tidx[_]")
     .shape_fn(_range_shape)
     .not_differentiable()
+    .saves()
     .sample(1, 8, 3)
     .sample(2, 2, 1)
     .sample([1], [3], [1])
@@ -156,6 +161,7 @@ OneHot = (
     .input("off_value: T[]")
     .output("output: T")
     .shape_fn(_one_hot_shape)
+    .saves("indices", "depth")
     .sample([2, 0, 5], 3, 7, 1)
     .sample([[1], [0]], 2, 1, 0, axis=1)
     .sample([], 3, 1, 0)

@@ -18,6 +18,7 @@ Shape = (
     .output("output: out_type[_]")
     .shape_fn(_one_size_per_axis)
     .not_differentiable()
+    .saves()
     .doc("""The size of each axis.
 
     >>> of.ops.shape([[1.0, 2.0, 3.0]])
@@ -32,6 +33,7 @@ Size = (
     .input("input: T")
     .output("output: out_type[]")
     .not_differentiable()
+    .saves()
     .doc("""The number of elements.
 
     >>> of.ops.size([[1.0, 2.0], [3.0, 4.0]])
@@ -45,6 +47,7 @@ Rank = (
     .input("input: T")
     .output("output: int32[]")
     .not_differentiable()
+    .saves()
     .doc("""The number of axes.
 
     >>> of.ops.rank([[1.0, 2.0, 3.0]])
@@ -66,6 +69,8 @@ EnsureShape = (
     .input("input: T")
     .output("output: T")
     .shape_fn(_ensured_shape)
+    .saves()
+    .linear("input")
     .sample([[1, 2], [3, 4]], shape=[None, 2])
     .sample([], shape=[0])
     .doc("""The input, which must fit `shape`. It tells a graph what inference cannot find out.

@@ -49,6 +49,8 @@ def _padding(name: str) -> of.Op:
 Pad = (
     _padding("Pad")
     .shape_fn(_padded_shape)
+    .saves("paddings")
+    .linear("input")
     .sample([[1, 2], [3, 4]], [[1, 0], [1, 2]])
     .sample([], [[1, 1]])
     .doc("""Adds zeros along each axis `i`: `paddings[i, 0]` before, and `paddings[i, 1]` after.
@@ -62,6 +64,7 @@ PadV2 = (
     _padding("PadV2")
     .input("constant_values: T[]")
     .shape_fn(_pad_v2_shape)
+    .saves("paddings")
     .sample([[1, 2], [3, 4]], [[1, 0], [1, 2]], 9)
     .sample([], [[1, 1]], 9)
     .doc("""Pad, with a given value in the place of zero.
@@ -75,6 +78,8 @@ MirrorPad = (
     _padding("MirrorPad")
     .attr("mode: {'REFLECT', 'SYMMETRIC'}")
     .shape_fn(_mirrored_shape)
+    .saves("paddings")
+    .linear("input")
     .sample([[1, 2, 3], [4, 5, 6]], [[1, 0], [2, 1]], mode="REFLECT")
     .sample([[], []], [[2, 1], [0, 0]], mode="SYMMETRIC")
     .doc("""Pad, with mirror images of the input. SYMMETRIC repeats the edge; REFLECT does not.

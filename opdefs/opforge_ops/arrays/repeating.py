@@ -29,6 +29,8 @@ BroadcastTo = (
     .input("shape: Tidx[_]")
     .output("output: T")
     .shape_fn(_broadcast_to_shape)
+    .saves()
+    .linear("input")
     .sample([[1], [2]], [2, 2, 3])
     .sample([1], [2, 0])
     .doc("""Adds leading axes, and stretches those of size 1, to reach `shape`.
@@ -52,6 +54,7 @@ BroadcastGradientArgs = (
     .output("r0: T[_]")
     .output("r1: T[_]")
     .not_differentiable()
+    .saves()
     .sample([2, 1], [4, 2, 3])
     .sample([], [])
     .doc("""For two shapes that broadcast, the axes of the result where each is absent or 1.
@@ -105,6 +108,8 @@ Tile = (
     .input("multiples: Tmultiples[_]")
     .output("output: T")
     .shape_fn(_tile_shape)
+    .saves("multiples")
+    .linear("input")
     .sample([[1, 2], [3, 4]], [2, 3])
     .sample([1, 2], [0])
     .doc("""Lays `multiples[i]` copies of the input end to end along each axis `i`.

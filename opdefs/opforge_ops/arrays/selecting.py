@@ -41,6 +41,8 @@ Slice = (
     .input("size: Index[rank]")
     .output("output: T")
     .shape_fn(_slice_shape)
+    .saves("begin")
+    .linear("input")
     .sample([[1, 2, 3], [4, 5, 6]], [0, 1], [1, -1])
     .sample([1, 2], [2], [0])
     .doc("""The box of the given `size` that starts at `begin`. A size of -1 runs to the end.
@@ -92,6 +94,8 @@ GatherV2 = (
     .input("axis: Taxis[]")
     .output("output: Tparams")
     .shape_fn(_gather_shape)
+    .saves("indices", "axis")
+    .linear("params")
     .sample([[1, 2], [3, 4], [5, 6]], [[2, 0], [2, 1]], 0)
     .sample([[1, 2, 3], [4, 5, 6]], [[2], [0]], -1, batch_dims=1)
     .sample([1, 2], [], 0)
@@ -132,6 +136,8 @@ ReverseV2 = (
     .input("axis: Tidx[_]")
     .output("output: T")
     .shape_fn(_reverse_shape)
+    .saves("axis")
+    .linear("tensor")
     .sample([[1, 2, 3], [4, 5, 6]], [-1])
     .sample([[], []], [0, 1])
     .doc("""Reverses the order of the elements along each axis in a list.

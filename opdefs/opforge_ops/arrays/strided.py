@@ -41,6 +41,12 @@ def index_key(
     return tuple(key) if ... in key else (*key, ...)
 
 
+def _sliced_size(size: int | None, part: slice) -> int | None:
+    if part.start is None and part.stop is None and abs(part.step) == 1:
+        return size  # as it is, since it may be a symbol or have a name
+    return None if size is None else len(range(size)[part])
+
+
 def _sliced_shape(
     input: of.Shape,
     begin: of.Shape,
@@ -75,7 +81,7 @@ def _sliced_shape(
             size = next(remaining)
             needed = (part.start, begin_value), (part.stop, end_value), (part.step, strides_value)
             is_known = all(bound is None or value is not None for bound, value in needed)
-            result.append(len(range(size)[part]) if size is not None and is_known else None)
+            result.append(_sliced_size(size, part) if is_known else None)
         else:
             size = next(remaining)
             if size is not None and begin_value is not None and not -size <= part < size:
@@ -97,6 +103,8 @@ StridedSlice = (
     .input("strides: Index[n]")
     .output("output: T")
     .shape_fn(_sliced_shape)
+    .saves("begin", "end", "strides")
+    .linear("input")
     .sample([[1, 2, 3], [4, 5, 6]], [-1, 0], [0, 0], [1, -2], begin_mask=2, end_mask=2)
     .sample([[1, 2], [3, 4]], [0, 1], [0, 2], [1, 1], new_axis_mask=1, shrink_axis_mask=2)
     .sample([[1, 2], [3, 4]], [0, 1], [0, 9], [1, 1], ellipsis_mask=1)
@@ -155,6 +163,8 @@ StridedSliceGrad = (
     .input("dy: T")
     .output("output: T")
     .shape_fn(_unsliced_shape)
+    .saves("begin", "end", "strides")
+    .linear("dy")
     .sample([2, 3], [1, 2], [2, 0], [1, -1], [4, 5], shrink_axis_mask=1)
     .sample([2], [1], [1], [1], [])
     .doc("""Zeros of the given shape, with `dy` in the place that StridedSlice would read.

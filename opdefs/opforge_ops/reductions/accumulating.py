@@ -3,6 +3,7 @@
 from typing import Any
 
 import opforge as of
+from opforge_ops.complex_numbers import conj
 from opforge_ops.library import NUMBERS, declare, ops
 from opforge_ops.shape_rules import Constant, not_negative
 from opforge_ops.sizes import as_int32, shaped_like
@@ -31,7 +32,11 @@ def _scan(name: str) -> of.Op:
     )
 
 
-Cumsum = _scan("Cumsum").doc("""The running sum along an axis.
+Cumsum = (
+    _scan("Cumsum")
+    .saves("axis")
+    .linear("x")
+    .doc("""The running sum along an axis.
 
     With `exclusive`, each sum stops short of its own element. With `reverse`, they run from
     the end.
@@ -39,12 +44,17 @@ Cumsum = _scan("Cumsum").doc("""The running sum along an axis.
     >>> of.ops.cumsum([1, 2, 3], 0, exclusive=True)
     Tensor([0, 1, 3], dtype=int32)
     """)
+)
 
-Cumprod = _scan("Cumprod").doc("""The running product along an axis, with the options of Cumsum.
+Cumprod = (
+    _scan("Cumprod")
+    .saves("x", "axis", "out")
+    .doc("""The running product along an axis, with the options of Cumsum.
 
     >>> of.ops.cumprod([2, 3, 4], 0, reverse=True)
     Tensor([24, 12,  4], dtype=int32)
     """)
+)
 
 
 @Cumsum.gradient
@@ -55,14 +65,14 @@ def _cumsum_gradient(ctx: of.GradientContext, dy: Any) -> tuple[Any, None]:
 @Cumprod.gradient
 def _cumprod_gradient(ctx: of.GradientContext, dy: Any) -> tuple[Any, None]:
     """Divide an element out of the products that it is in. The first zero is left out instead."""
-    x, axis = ctx.inputs
+    x, axis = conj(ctx.inputs[0]), ctx.inputs[1]
     exclusive, reverse = ctx.attrs["exclusive"], ctx.attrs["reverse"]
     is_zero = ops.equal(x, 0)
     zeros_so_far = ops.cumsum(ops.cast(is_zero, "int32"), axis, reverse=reverse)
     is_first_zero = ops.logical_and(is_zero, ops.equal(zeros_so_far, 1))
     without_it = ops.cumprod(ops.select_v2(is_first_zero, 1, x), axis, exclusive, reverse)
     at_first_zero = _sum_backward(ctx, ops.mul(dy, without_it))
-    elsewhere = _sum_backward(ctx, ops.mul(dy, ctx.outputs[0]))
+    elsewhere = _sum_backward(ctx, ops.mul(dy, conj(*ctx.outputs)))
     elsewhere = ops.real_div(elsewhere, ops.select_v2(is_zero, 1, x))
     return ops.select_v2(is_first_zero, at_first_zero, elsewhere), None
 
@@ -93,6 +103,8 @@ UnsortedSegmentSum = (
     .input("num_segments: Tnumsegments[]")
     .output("output: T")
     .shape_fn(_segments_shape)
+    .saves("segment_ids")
+    .linear("data")
     .sample([[1, 2], [3, 4], [5, 6]], [2, -1, 2], 3)
     .sample([[1, 2], [3, 4]], [[0, 1], [1, 1]], 2)
     .sample([], [], 2)

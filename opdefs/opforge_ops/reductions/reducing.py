@@ -3,9 +3,10 @@
 from typing import Any
 
 import opforge as of
+from opforge_ops.complex_numbers import PART_TYPES, conj
 from opforge_ops.library import NUMBERS, REALS, declare, ops
 from opforge_ops.shape_rules import Constant, distinct_axes, of_rank
-from opforge_ops.sizes import from_start, rank, reshape_like, shaped_like, sizes
+from opforge_ops.sizes import from_start, has_symbols, rank, reshape_like, shaped_like, sizes
 
 
 def _reduced_shape(
@@ -47,7 +48,11 @@ def _reduction(name: str, types: str | None) -> of.Op:
     )
 
 
-Sum = _reduction("Sum", NUMBERS).doc("""The sum over some axes. Integers wrap around on overflow.
+Sum = (
+    _reduction("Sum", NUMBERS)
+    .saves("reduction_indices")
+    .linear("input")
+    .doc("""The sum over some axes. Integers wrap around on overflow.
 
     `reduction_indices` is an axis or a list of distinct axes; an empty list reduces nothing.
     With `keep_dims`, each reduced axis stays, with size 1.
@@ -55,40 +60,59 @@ Sum = _reduction("Sum", NUMBERS).doc("""The sum over some axes. Integers wrap ar
     >>> of.ops.sum([[1, 2], [3, 4]], 0)
     Tensor([4, 6], dtype=int32)
     """)
+)
 
-Mean = _reduction("Mean", NUMBERS).doc("""The mean over some axes, given as for Sum.
+Mean = (
+    _reduction("Mean", NUMBERS)
+    .saves("reduction_indices")
+    .linear("input")
+    .doc("""The mean over some axes, given as for Sum.
 
     Integers round toward zero. The mean of no elements is NaN for real floats, and otherwise 0.
 
     >>> of.ops.mean([[1.0, 2.0], [3.0, 4.0]], [0, 1], keep_dims=True)
     Tensor([[2.5]], dtype=float32)
     """)
+)
 
-Prod = _reduction("Prod", NUMBERS).doc("""The product over some axes, given as for Sum.
+Prod = (
+    _reduction("Prod", NUMBERS)
+    .saves("input", "reduction_indices")
+    .doc("""The product over some axes, given as for Sum.
 
     >>> of.ops.prod([[1, 2], [3, 4]], -1)
     Tensor([ 2, 12], dtype=int32)
     """)
+)
 
-Max = _reduction("Max", REALS).doc("""The greatest element over some axes, given as for Sum.
+Max = (
+    _reduction("Max", REALS)
+    .saves("input", "reduction_indices", "output")
+    .doc("""The greatest element over some axes, given as for Sum.
 
     A NaN wins. No elements give -inf, or the least integer. Ties share the gradient equally.
 
     >>> of.ops.max([[1, 5], [3, 4]], 0)
     Tensor([3, 5], dtype=int32)
     """)
+)
 
-Min = _reduction("Min", REALS).doc("""The least element over some axes, given as for Sum.
+Min = (
+    _reduction("Min", REALS)
+    .saves("input", "reduction_indices", "output")
+    .doc("""The least element over some axes, given as for Sum.
 
     A NaN wins. No elements give inf, or the greatest integer. Ties share the gradient equally.
 
     >>> of.ops.min([[1, 5], [3, 4]], 0)
     Tensor([1, 4], dtype=int32)
     """)
+)
 
 All = (
     _reduction("All", None)
     .not_differentiable()
+    .saves()
     .doc("""Whether every element is true, over some axes, given as for Sum.
 
     >>> of.ops.all([[True, True], [True, False]], 1)
@@ -99,6 +123,7 @@ All = (
 Any_ = (
     _reduction("Any", None)
     .not_differentiable()
+    .saves()
     .doc("""Whether some element is true, over some axes, given as for Sum.
 
     >>> of.ops.any([[False, False], [True, False]], 1)
@@ -109,8 +134,10 @@ Any_ = (
 
 @Sum.gradient
 def _sum_gradient(ctx: of.GradientContext, dy: Any) -> tuple[Any, None]:
-    x = ctx.inputs[0]
-    return shaped_like(ops.broadcast_to(_with_kept_axes(ctx, dy), sizes(x)), x), None
+    x, dy = ctx.inputs[0], _with_kept_axes(ctx, dy)
+    if has_symbols(of.shape_of(x)):  # which the shape of a BroadcastTo would lose
+        return ops.add_v2(ops.zeros_like(x), dy), None
+    return shaped_like(ops.broadcast_to(dy, sizes(x)), x), None
 
 
 @Mean.gradient
@@ -118,6 +145,9 @@ def _mean_gradient(ctx: of.GradientContext, dy: Any) -> tuple[Any, None]:
     dtype = of.dtype_of(dy)
     if dtype in ("float32", "float64"):
         return _sum_gradient(ctx, ops.real_div(dy, _count(ctx, dtype.name)))
+    if dtype.kind == "complex":
+        count = ops.cast(_count(ctx, PART_TYPES[dtype.name]), dtype)
+        return _sum_gradient(ctx, ops.real_div(dy, count))
     # The count may not fit a float of 16 bits.
     share = ops.real_div(ops.cast(dy, "float32"), _count(ctx, "float32"))
     return _sum_gradient(ctx, ops.cast(share, dtype))
@@ -137,7 +167,7 @@ def _prod_gradient(ctx: of.GradientContext, dy: Any) -> tuple[Any, None]:
     after = ops.cumprod(table, 0, exclusive=True, reverse=True)
     others = reshape_like(ops.mul(before, after), reduced_first)
     others = ops.transpose(others, ops.invert_permutation(order))
-    return shaped_like(ops.mul(others, _with_kept_axes(ctx, dy)), x), None
+    return shaped_like(ops.mul(conj(others), _with_kept_axes(ctx, dy)), x), None
 
 
 @Max.gradient
@@ -177,7 +207,7 @@ def _count(ctx: of.GradientContext, dtype: str) -> Any:
     """The number of elements that go into each output, or 1 if there are none."""
     x, axes = ctx.inputs[0], _known_axes(ctx)
     known = None if axes is None else of.Shape(of.shape_of(x)[axis] for axis in axes).size
-    if known is not None:
+    if isinstance(known, int):
         return max(known, 1)
     reduced_sizes = ops.select_v2(_is_reduced(ctx), sizes(x), 1)
     return ops.maximum(ops.prod(ops.cast(reduced_sizes, dtype), 0), 1)

@@ -21,6 +21,7 @@ ops = registry.ops
 
 WITHOUT_COUNTERPART = {
     *("Assert", "BroadcastGradientArgs", "Cumprod", "InvertPermutation"),
+    *("Complex", "ComplexAbs", "Conj", "Imag", "Real"),
     *(op.name for op in registry if "Grad" in op.name.removesuffix("StopGradient")),
     *("Conv2DBackpropFilter", "DepthwiseConv2dNativeBackpropFilter"),
     "DepthwiseConv2dNativeBackpropInput",

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 from opforge.binding.binder import Binding
+from opforge.core.derived_ops import Mode
 from opforge.core.op import Op
 from opforge.defs.arg_def import ArgDef
 from opforge.defs.layout import ABSENT, Layout
@@ -48,9 +49,16 @@ def absent_from(op: Op, row: Sequence[object], attrs: Mapping[str, Any]) -> list
     return layout_of(op, row, attrs).absent if may_lack_some else []
 
 
+def with_their_outputs(op_def: OpDef, absent: Collection[str]) -> set[str]:
+    """These inputs, and the outputs of a derived op that are absent with them."""
+    pairs = zip(op_def.inputs, op_def.outputs, strict=False)
+    return {*absent, *(y.name for x, y in pairs if y.is_optional and x.name in absent)}
+
+
 def layout_of(op: Op, row: Sequence[object], attrs: Mapping[str, Any]) -> Layout:
     """Which args a node's inputs are. The row may stop before optional ones, or go on with gaps."""
-    op_def, row = op.op_def, _realigned(op, row, attrs)
+    op_def, absent = op.op_def, _absent_in_derived(op, row, attrs)
+    has_gaps, row = bool(gaps_in(row)), row if absent is None else present(row)
     keys = [_length_attr(op_def, arg) for arg in op_def.inputs]
     stated = {key: attrs[key] for key in keys if key and attrs.get(key) is not None}
     known = {key: _length(op_def.attr(key).convert(value)) for key, value in stated.items()}
@@ -58,9 +66,10 @@ def layout_of(op: Op, row: Sequence[object], attrs: Mapping[str, Any]) -> Layout
     start = 0
     for position, (arg, key) in enumerate(zip(op_def.inputs, keys, strict=True)):
         is_gap = start >= len(row) or row[start] is None
-        if arg.is_optional and is_gap and known.get(key or "") != 0:
+        is_left_out = arg.is_optional and is_gap and known.get(key or "") != 0
+        if is_left_out if absent is None else arg.name in absent:
             lengths.append(ABSENT)
-            start += 1
+            start += absent is None
             continue
         if key and key not in known:
             known[key] = _share(op_def, op_def.inputs[position:], len(row) - start, known)
@@ -71,6 +80,8 @@ def layout_of(op: Op, row: Sequence[object], attrs: Mapping[str, Any]) -> Layout
             raise GapError(f"its input {start + gaps[0]} is left out, but {arg.name} {fault}")
         start = stop
     layout = Layout(op_def.inputs, tuple(lengths))
+    if absent is not None and has_gaps and len(row) < layout.count:
+        raise GapError(f"it leaves out some of the {layout.count} inputs that it needs")
     layout.require_count(len(present(row)))
     return layout
 
@@ -94,16 +105,23 @@ def _length(value: int | Sequence[Any]) -> int:
     return value if isinstance(value, int) else len(value)
 
 
-def _realigned(op: Op, row: Sequence[T | None], attrs: Mapping[str, Any]) -> Sequence[T | None]:
-    """The row for a gradient op whose parent may have gained or lost trailing optional inputs.
+def _absent_in_derived(op: Op, row: Sequence[object], attrs: Mapping[str, Any]) -> set[str] | None:
+    """The inputs that a derived op's node leaves out, which all follow from its parent's.
 
-    Those lie in the middle of the row, which goes on with the parent's outputs.
+    The parent may have gained or lost trailing optional inputs since the row was stored. Those lie
+    in the middle of the row, and again among its derivatives, so its later gaps do not line up.
     """
-    if op.parent is None or op.parent.parent:
-        return row
+    if op.parent is None or (op.op_def.flat_inputs and not gaps_in(row)):
+        return None
     needs = attrs.get(op.op_def.attrs[-1].name)  # it has an item for each of the parent's tensors
     given = [position for position, item in enumerate(row) if item is not None]
     if not isinstance(needs, list | tuple) or len(needs) >= len(given):
-        return row
-    end = given[len(needs)]
-    return [*layout_of(op.parent, row[:end], attrs).with_gaps(present(row[:end])), *row[end:]]
+        return None
+    parent, mode = op.parent.op_def, Mode.of(op.name)
+    assert mode
+    absent = with_their_outputs(
+        parent, layout_of(op.parent, row[: given[len(needs)]], attrs).absent
+    )
+    derivatives, _ = mode.given_and_found(parent.inputs, parent.outputs)
+    pairs = zip(op.op_def.inputs, (*parent.inputs, *parent.results, *derivatives), strict=True)
+    return {arg.name for arg, original in pairs if original.name in absent}

@@ -76,7 +76,11 @@ FEEDS = {"a": np.float32([1, 2]), "b": np.float32([1])}
 def test_feeds_must_agree_on_a_name_unless_a_cut_drops_it(tmp_path):
     with raises(of.ValidationError, "'batch' is 2"):
         of.Session(load(adder("batch"), tmp_path)).run("y", FEEDS)
+    with raises(of.ValidationError, "'batch' is 2"):
+        of.Session(load(adder("batch"), tmp_path, inputs={"b": "float32"})).run("y", FEEDS)
     graph = load(adder("batch"), tmp_path, inputs={"b": ("float32", [None])})
+    assert of.Session(graph).run("y", FEEDS).tolist() == [2, 3]
+    graph = load(adder("batch"), tmp_path, inputs={"a": ("float32", [None])})
     assert of.Session(graph).run("y", FEEDS).tolist() == [2, 3]
 
 

@@ -71,3 +71,14 @@ def test_an_attr_that_pytorch_cannot_write_is_refused(tmp_path):
     op = of.register_op("Shift").attr("by: tensor").input("x: float[...]").output("y: float[...]")
     with pytest.raises(torch.onnx.OnnxExporterError, match=r"Shift: attr by .* cannot write"):
         export(lambda x, w: op(x, np.float32(1)), tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize("has_gradient", [False, True])
+def test_residuals_and_gradient_nodes(tmp_path, has_gradient):
+    op = of.register_op("Cube").input("x: float[n, d]").output("y: float[]")
+    op.residual("square: float[n, d]").saves().kernel(lambda x: ((x**3).sum(), x * x))
+    op.gradient_kernel(lambda ctx, dy: 3 * dy * ctx.residuals[0])
+    function = of.grad(op) if has_gradient else op
+    graph, _, _ = export(lambda x, w: function(x) * w, tmp_path / "model.onnx")
+    assert ("Cube>Gradient" in {node.op.name for node in graph}) == has_gradient
+    assert [info.name for info in onnx.load(tmp_path / "model.onnx").graph.output] == ["y"]

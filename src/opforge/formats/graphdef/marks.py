@@ -6,7 +6,8 @@ Stored graphs depend on these names, and docs/files.md describes them.
 FORMAT_VERSION = 2
 """To be raised when a reader that ignored some new mark would misread the file.
 
-A file gets the lowest version that holds it. Version 2 has GAPS, NONE and the names of sizes.
+A file gets the lowest version that holds it. Version 2 has GAPS, NONE, OUTLINES and the names
+of sizes.
 """
 
 VERSION = "_opforge_version"
@@ -18,4 +19,7 @@ ALIASES = "_opforge_aliases"
 DEFAULTS = "_opforge_defaults"
 GAPS = "_opforge_gaps"
 NONE = "_opforge_none"
+RESIDUALS = "_opforge_residuals"
+FIRST_RESIDUAL = "_opforge_first_residual"
+OUTLINES = "_opforge_outlines"
 EXACT_PREFIX = "_opforge_exact_"

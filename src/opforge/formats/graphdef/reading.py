@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from copy import copy
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from opforge.formats.graphdef.cutting import needed_nodes
 from opforge.formats.graphdef.stored import Port, StoredGraph, StoredNode
 from opforge.formats.graphdef.survey import Survey
 from opforge.formats.graphdef.values import single
+from opforge.formats.kept import check_derived, check_residuals
 from opforge.formats.missing import missing_ops_error
 from opforge.formats.ordering import in_order
 from opforge.formats.request import Budget, Cut, Request
@@ -60,6 +61,7 @@ def load(path: Path, request: Request) -> Graph:
         _check_cut(reader.graph.value(str(port)), cut)
     for port in outputs or ():
         if port.output:
+            reader.check_port(port)
             reader.graph.value(str(port))  # raises if the node has too few outputs
     return reader.graph
 
@@ -81,6 +83,8 @@ class _Reader:
             if name in declared and declared[name].kind == "float":
                 attrs[name] = _within_bounds(value, declared[name])
         attrs |= {name: None for name in stored.texts(marks.NONE) if name in declared}
+        with _about(stored):
+            check_derived(op, stored.with_gaps(stored.inputs), attrs, stored.kept)
         inputs = [self._input(stored, port) for port in stored.inputs]
         if (key := _sole_type_list(op)) and (inputs or not op.op_def.inputs[0].is_optional):
             attrs.setdefault(key, [value.dtype for value in inputs])
@@ -101,6 +105,15 @@ class _Reader:
         (self._values[port],) = self._add(stored, Placeholder, [], attrs, name, ()).outputs
         if port.output:
             self.graph.add_alias(str(port), self._values[port])
+
+    def check_port(self, port: Port) -> None:
+        """Refuse to read a residual in whose place the op now gives something else."""
+        stored = self._stored.nodes[port.node]
+        if port.output and 0 < stored.kept.first_residual <= port.output:
+            with _about(stored):
+                for node in self._nodes[port.node]:
+                    if node.op is not Placeholder:  # which stands for whatever the caller feeds
+                        check_residuals(node.op, node.binding, stored.kept)
 
     def add_aliases(self) -> None:
         for name, port in self._stored.aliases.items():
@@ -136,6 +149,7 @@ class _Reader:
         return node
 
     def _input(self, stored: StoredNode, port: Port) -> Value:
+        self.check_port(port)
         if port not in self._values:
             count = plural(len(self.graph.node(port.node).outputs), "output")
             raise FormatError(
@@ -143,6 +157,17 @@ class _Reader:
                 f"but that node has {count}"
             )
         return self._values[port]
+
+
+@contextmanager
+def _about(node: StoredNode) -> Iterator[None]:
+    try:
+        yield
+    except FormatError as error:
+        raise FormatError(f"{node.op} (node {brief(node.name)}): {error}") from None
+    except ValidationError as error:
+        error.blame(node.op, node.name)
+        raise
 
 
 def _sole_type_list(op: Op) -> str | None:
@@ -159,7 +184,7 @@ def _cut_ports(stored: StoredGraph, survey: Survey, inputs: Mapping[str, Cut]) -
         if port in cuts:
             raise ValidationError(f"input {brief(str(port))} is given twice")
         node = stored.nodes[port.node]
-        if (types := survey.declared_types(node, "outputs")) is not None:
+        if (types := survey.declared_types(node, "results")) is not None:
             if port.output >= len(types):
                 what = "a placeholder" if node.op == "Placeholder" else f"that {node.op} node"
                 raise NodeLookupError(
@@ -177,7 +202,7 @@ def _inferred_type(stored: StoredGraph, survey: Survey, port: Port, budget: Budg
     if (op := survey.op_of(cut_node)) is None:
         return None
     # A type that cannot be read is an error, since it is not the type of the cut.
-    type_attrs = {arg.type_attr for arg in op.op_def.outputs}
+    type_attrs = {arg.type_attr for arg in op.op_def.results}
     stored.attrs(cut_node, [name for name in cut_node.attr_names if name in type_attrs])
 
     def untyped_parents(name: str) -> list[str]:
@@ -210,7 +235,7 @@ def _check_cut(value: Value, cut: Cut) -> None:
 
 def _spend(budget: Budget, node: StoredNode, op: Op) -> None:
     budget.spend(sum(map(node.attr_bytes, node.attr_names)), f"node {brief(node.name)}")
-    for arg in op.op_def.outputs:
+    for arg in op.op_def.results:
         if arg.number_attr and arg.number_attr in node.message.attr:
             count = max(0, node.message.attr[arg.number_attr].i)
             budget.spend(count * _BYTES_PER_LISTED_OUTPUT, f"the outputs of {brief(node.name)}")

@@ -15,6 +15,7 @@ from opforge.defs.values import to_text
 from opforge.errors import FormatError, NodeLookupError
 from opforge.formats.graphdef import marks, protos, values
 from opforge.formats.graphdef.protos import Message
+from opforge.formats.kept import Kept
 from opforge.formats.lookalikes import META_GRAPH
 from opforge.support.messages import brief, suggest
 
@@ -68,6 +69,13 @@ class StoredNode:
         if gaps and gaps != sorted({at for at in gaps if 0 <= at < len(self.inputs) + len(gaps)}):
             raise FormatError(f"node {brief(self.name)} cannot have gaps at {brief(gaps)}")
         return gaps
+
+    @property
+    def kept(self) -> Kept:
+        attrs = self.message.attr
+        outlines = attrs[marks.OUTLINES].list.i if marks.OUTLINES in attrs else ()
+        first = attrs[marks.FIRST_RESIDUAL].i if marks.FIRST_RESIDUAL in attrs else 0
+        return Kept(tuple(self.texts(marks.RESIDUALS)), tuple(outlines), first)
 
     def with_gaps(self, items: Sequence[T]) -> Sequence[T | None]:
         """From an item for each of its `inputs`, a row with None for each absent one too."""

@@ -97,7 +97,7 @@ class Survey:
     def declared_types(
         self, node: StoredNode, side: str, most: int = MAX_LIST_LENGTH
     ) -> list[DType | None] | None:
-        """Of the node's "inputs" or "outputs", with at most `most` for each list.
+        """Of the node's "inputs", "outputs" or "results", with at most `most` for each list.
 
         None if the op is missing, or the node's attrs do not tell how many there are.
         """
@@ -111,7 +111,7 @@ class Survey:
     def type_of(self, port: Port) -> DType | None:
         """As the node that makes a value declares it, or else one that reads it."""
         source = self._stored.nodes.get(port.node)
-        types = (source and self.declared_types(source, "outputs", _MAX_GUESSED_TENSORS)) or ()
+        types = (source and self.declared_types(source, "results", _MAX_GUESSED_TENSORS)) or ()
         return _at(types, port.output) or self._wanted_types[port.node].get(port.output)
 
     def inputs(self) -> Iterator[Terminal]:
@@ -156,8 +156,9 @@ class Survey:
             return "TensorFlow 1 control flow is not supported"
         if node.op in self._stored.functions:
             return _NO_FUNCTIONS
-        if Mode.of(node.op):
-            return "It comes with its op's gradient_kernel"
+        if mode := Mode.of(node.op):
+            kernel = "gradient_kernel" if mode is Mode.REVERSE else "jvp_kernel"
+            return f"It comes with its op's {kernel}"
         return _REMARKS.get(node.op, "") if node.module is None else ""
 
     def _use(self, node: StoredNode) -> Use:
@@ -188,8 +189,7 @@ def _absent_args(op: Op, node: StoredNode) -> set[str]:
     if not any(arg.is_optional for arg in op.op_def.inputs):
         return set()
     absent = gaps.absent_from(op, node.with_gaps(node.inputs), _samples(node))
-    pairs = zip(op.op_def.inputs, op.op_def.outputs, strict=False)
-    return {*absent, *(y.name for x, y in pairs if y.is_optional and x.name in absent)}
+    return gaps.with_their_outputs(op.op_def, absent)
 
 
 def _arg_types(op: Op, arg: ArgDef, node: StoredNode, most: int) -> Types:

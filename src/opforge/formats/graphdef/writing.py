@@ -14,6 +14,7 @@ from opforge.formats.gaps import gaps_in, unwritten_lengths
 from opforge.formats.graphdef import marks, protos
 from opforge.formats.graphdef.protos import Message
 from opforge.formats.graphdef.values import notes_on, write_value
+from opforge.formats.kept import kept_by
 from opforge.formats.missing import module_of
 from opforge.formats.storable import elements
 from opforge.graph.node import Node
@@ -74,12 +75,13 @@ def _version(node: Node) -> int:
     """The lowest that holds the node."""
     items = elements(tuple(node.attrs.values()))
     has_new_attr = any(x is None or (isinstance(x, Shape) and x.has_names) for x in items)
-    return 2 if has_new_attr or node.binding.inputs.absent else 1
+    has_outlines = kept_by(node.op, node.binding).outlines
+    return 2 if has_new_attr or has_outlines or node.binding.inputs.absent else 1
 
 
 def _marks(node: Node, stored_name: str, module: str | None) -> dict[str, Any]:
     defaults = [a.name for a in node.op.op_def.attrs if a.is_default(node.attrs[a.name])]
-    version = _version(node)
+    version, kept = _version(node), kept_by(node.op, node.binding)
     return {
         marks.VERSION: version > 1 and version,  # which outlasts a tool's pruning of the first node
         marks.NAME: node.name != stored_name and node.name,
@@ -90,5 +92,8 @@ def _marks(node: Node, stored_name: str, module: str | None) -> dict[str, Any]:
         marks.DEFAULTS: tuple(defaults),
         marks.GAPS: gaps_in(node.binding.inputs.with_gaps(node.inputs)),
         marks.NONE: tuple(name for name, value in node.attrs.items() if value is None),
+        marks.RESIDUALS: kept.residuals,
+        marks.FIRST_RESIDUAL: kept.first_residual,
+        marks.OUTLINES: kept.outlines,
         **{marks.EXACT_PREFIX + name: tuple(notes_on(x)) for name, x in node.attrs.items()},
     }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from onnx import AttributeProto, NodeProto
@@ -14,6 +14,7 @@ from opforge.core.registry import Registry
 from opforge.data.shapes import Shape
 from opforge.errors import FormatError
 from opforge.formats import gaps
+from opforge.formats.kept import Kept, check_derived, check_residuals, kept_by, root_of
 from opforge.formats.missing import find_op, module_of
 from opforge.formats.onnx import attributes, tensors
 from opforge.support.messages import brief
@@ -22,6 +23,8 @@ DOMAIN = "opforge"
 VERSION = 1
 
 MODULE, LABEL = "opforge.module", "opforge.label"
+RESIDUALS, FIRST_RESIDUAL = "opforge.residuals", "opforge.first_residual"
+OUTLINES = "opforge.outlines"
 """Keys of a node's metadata."""
 
 _RUNTIME_DOMAINS = ("ai.onnx", "com.microsoft", "com.ms.")
@@ -49,7 +52,34 @@ def call_of(op: Op, row: Sequence[Any], values: Mapping[str, Any], label: str = 
     return Call(op, gaps.present(row), gaps.layout_of(op, row, attrs).lengths, attrs, None, label)
 
 
-def describe(op: Op, binding: Binding, label: str) -> tuple[list[AttributeProto], dict[str, str]]:
+def stored_call(op: Op, row: Sequence[Any], values: Mapping[str, Any], proto: NodeProto) -> Call:
+    """`call_of`, with what the node's metadata adds to it and requires of the op."""
+    check_derived(op, row, attributes.to_attrs(op.op_def, values), _kept(proto))
+    return call_of(op, row, values, metadata(proto, LABEL) or "")
+
+
+def output_count(op: Op, binding: Binding, proto: NodeProto, read: Container[str]) -> int:
+    """How many of the node's outputs count. Residuals that are not `read` need no longer exist."""
+    kept = _kept(proto)
+    if kept.first_residual:
+        if not any(name in read for name in proto.output[kept.first_residual :]):
+            return len(proto.output[: kept.first_residual])
+        check_residuals(op, binding, kept)
+    return len(proto.output)
+
+
+def _kept(proto: NodeProto) -> Kept:
+    residuals, outlines = ((metadata(proto, key) or "").split() for key in (RESIDUALS, OUTLINES))
+    try:
+        first = int(metadata(proto, FIRST_RESIDUAL) or 0)
+        return Kept(tuple(residuals), tuple(map(int, outlines)), first)
+    except ValueError:
+        raise FormatError(f"its {OUTLINES} and {FIRST_RESIDUAL} must be numbers") from None
+
+
+def describe(
+    op: Op, binding: Binding, label: str, gives_residuals: bool = False
+) -> tuple[list[AttributeProto], dict[str, str]]:
     """A node's attributes and metadata.
 
     Defaults and None are left out, so that the file also loads where the op lacks a newer attr.
@@ -60,6 +90,10 @@ def describe(op: Op, binding: Binding, label: str) -> tuple[list[AttributeProto]
     if not binding.output_types:
         raise FormatError("it has no outputs, and ONNX runs no node for its effects")
     tensors.refuse_handles(binding.input_types + binding.output_types)
+    kept, root = kept_by(op, binding), root_of(op)
+    if root.ticketed and (gives_residuals or op.parent):
+        name = root.results[root.ticketed[0]].name
+        raise FormatError(f"{root.name}'s residual {name} is a Handle, which ONNX cannot hold")
     given = [arg for arg in op_def.inputs if arg.name not in binding.inputs.absent]
     inferred = {name for arg in given for name in arg.attr_names}
     in_lists = {name for arg in filter(op_def.is_list, given) for name in arg.attr_names}
@@ -72,7 +106,13 @@ def describe(op: Op, binding: Binding, label: str) -> tuple[list[AttributeProto]
             is_implied = value is None or attr.is_default(value)
         if not is_implied:
             written += attributes.from_attr(attr, value)
-    notes = {MODULE: module_of(op), LABEL: label}
+    notes = {
+        MODULE: module_of(op),
+        LABEL: label,
+        RESIDUALS: " ".join(kept.residuals),
+        FIRST_RESIDUAL: str(kept.first_residual or ""),
+        OUTLINES: " ".join(map(str, kept.outlines)),
+    }
     return written, {key: note for key, note in notes.items() if note}
 
 

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from typing import Any
 
 from onnx import FunctionProto, helper
 
 from opforge.binding import functions
 from opforge.data.arrays import Array
+from opforge.data.handles import Handle
 from opforge.dispatch.outputs import flatten
 from opforge.errors import FormatError, OpForgeError
+from opforge.formats.kept import visible_outputs
 from opforge.formats.missing import MissingOp, module_of
 from opforge.formats.onnx import custom, tensors
 from opforge.formats.onnx.converters import EXPORTERS, Exporter
@@ -54,15 +57,17 @@ class Translator:
         self._names = Names([])
         self._depth = 0
 
-    def write(self, nodes: Sequence[Node]) -> Writer:
+    def write(self, nodes: Sequence[Node], results: Iterable[Value]) -> Writer:
+        """A node's residuals are written only if one is read, or is among the `results`."""
         _refuse_unknown(nodes)
         if self._depth:
             check_storable(nodes)
-        writer = Writer()
+        writer, read = Writer(), {*results, *(value for node in nodes for value in node.inputs)}
         for node in nodes:
             writer._stem = node.name
+            gives_residuals = not read.isdisjoint(node.outputs[node.binding.visible.count :])
             try:
-                wires = self._node(writer, node)
+                wires = self._node(writer, node, gives_residuals)
             except NotImplementedError as error:
                 raise FormatError(f"{_subject(node)}: {error} cannot be saved to ONNX") from None
             except OpForgeError as error:
@@ -70,7 +75,7 @@ class Translator:
                     raise
                 raise FormatError(f"{_subject(node)}: {error}") from error
             lacks_rank = any(x.shape.rank is None for x in node.inputs)
-            for value, wire in zip(node.outputs, wires, strict=True):
+            for value, wire in zip_longest(node.outputs, wires):
                 if wire and wire.source and wire.stem.startswith(f"{node.name}/"):
                     wire.stem = name_of(value)
                 if wire and wire.source and value.shape.rank is not None and lacks_rank:
@@ -78,7 +83,7 @@ class Translator:
                 writer._wires[value] = wire
         return writer
 
-    def _node(self, writer: Writer, node: Node) -> Sequence[Wire | None]:
+    def _node(self, writer: Writer, node: Node, gives_residuals: bool) -> Sequence[Wire | None]:
         for earlier in node.control_inputs:
             if earlier.op.op_def.is_stateful:
                 raise NotImplementedError(f"a control dependency on stateful {_subject(earlier)}")
@@ -88,49 +93,58 @@ class Translator:
             return [Wire(name_of(node.outputs[0]), data=default)]
         if node.op in EXPORTERS:
             return _export(EXPORTERS[node.op], writer, node)
-        if node.op.decomposed and node.outputs:
-            return self._call_function(writer, node)
-        attributes, metadata = custom.describe(node.op, node.binding, node.label)
+        count = len(node.outputs if gives_residuals else visible_outputs(node))
+        if node.op.decomposed and count and (wires := self._call_function(writer, node, count)):
+            return wires
+        if gives_residuals and not module_of(node.op):
+            raise NotImplementedError("a residual that its decomposition does not give")
+        attributes, metadata = custom.describe(node.op, node.binding, node.label, gives_residuals)
         register_schema(node.op)
-        row, count = node.binding.inputs.with_gaps(node.inputs), len(node.outputs)
+        row = node.binding.inputs.with_gaps(node.inputs)
         return writer._add(node.op.name, custom.DOMAIN, row, count, attributes, metadata)
 
-    def _call_function(self, writer: Writer, node: Node) -> list[Wire]:
+    def _call_function(self, writer: Writer, node: Node, count: int) -> list[Wire] | None:
+        """Its first `count` outputs, or None if its decomposition stops before those."""
         if self._depth == MAX_DEPTH:
             raise FormatError(f"its decomposition nests more than {MAX_DEPTH} deep")
         # Axes and sizes stay constants in the body, since many ONNX ops need them so.
         passed = [x.constant is None or x.dtype.kind != "int" for x in node.inputs]
         self._depth += 1
         try:
-            function = self._function(node, passed)
+            function = self._function(node, passed, count)
         finally:
             self._depth -= 1
+        if function is None:
+            return None
         function = self.functions.setdefault(function.SerializeToString(), function)
         if not function.domain:
             function.name, function.domain = self._names.fresh(function.name), FUNCTION_DOMAIN
         inputs = [x for x, is_passed in zip(node.inputs, passed, strict=True) if is_passed]
-        return writer._add(function.name, FUNCTION_DOMAIN, inputs, len(node.outputs))
+        return writer._add(function.name, FUNCTION_DOMAIN, inputs, count)
 
-    def _function(self, node: Node, passed: Sequence[bool]) -> FunctionProto:
+    def _function(self, node: Node, passed: Sequence[bool], count: int) -> FunctionProto | None:
         """The decomposition, traced for this node's attrs, dtypes and shapes."""
         assert node.op.decomposed
+        visible = node.binding.visible.count
         with Graph():
             inputs = [
                 placeholder(x.dtype, x.shape) if is_passed else constant(x.constant)
                 for x, is_passed in zip(node.inputs, passed, strict=True)
             ]
-            results = node.op.decomposed.apply(node.binding, inputs)
+            results = node.op.decomposed.apply(node.binding, inputs)[:count]
+            if len(results) < count or any(isinstance(x, Handle) for x in results[visible:]):
+                return None
             outputs = [x if isinstance(x, Value) else constant(x) for x in results]
-        for output, declared in zip(outputs, node.outputs, strict=True):
+        for output, declared in zip(outputs, node.outputs, strict=False):
             if not output.shape.is_compatible_with(declared.shape):
                 raise FormatError(
                     f"{node.op.decomposed} gives shape {output.shape}, not {declared.shape}"
                 )
-        writer = self.write(needed_by(value.node for value in (*inputs, *outputs)))
+        writer = self.write(needed_by(value.node for value in (*inputs, *outputs)), outputs)
         rows = zip(node.binding.inputs.names, inputs, passed, strict=True)
         parameters = {name: writer._wire(x) for name, x, is_passed in rows if is_passed}
         names = Names(parameters)
-        output_names = [names.fresh(name) for name in node.binding.outputs.names]
+        output_names = [names.fresh(name) for name in node.binding.outputs.names[:count]]
         body = writer._finish(parameters, dict(zip(output_names, outputs, strict=True)))
         constants = [helper.make_node("Constant", [], [t.name], value=t) for t in body.constants]
         return FunctionProto(
@@ -153,11 +167,14 @@ def _source(writer: Writer, value: Value) -> Wire:
 
 
 def _export(exporter: Exporter, writer: Writer, node: Node) -> list[Wire | None]:
+    """Like a decomposition, an exporter may stop before the residuals."""
     keywords = functions.as_keywords(node.attrs, exporter.keywords)
     if "outputs" in exporter.keywords:
-        keywords.setdefault("outputs", node.outputs)
+        keywords.setdefault("outputs", visible_outputs(node))
     result = exporter.function(writer, *node.binding.inputs.group(node.inputs), **keywords)
-    return [None if x is None else writer._wire(x) for x in flatten(result, node.binding.outputs)]
+    is_whole = isinstance(result, tuple) and len(result) == len(node.binding.outputs.args)
+    layout = node.binding.outputs if is_whole else node.binding.visible
+    return [None if x is None else writer._wire(x) for x in flatten(result, layout)]
 
 
 def _subject(node: Node) -> str:

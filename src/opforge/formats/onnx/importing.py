@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import onnx
@@ -30,14 +30,21 @@ def is_known(step: Step, registry: Registry) -> bool:
 
 
 def translate(
-    step: Step, inputs: Sequence[Value | None], model: Model, registry: Registry
+    step: Step,
+    inputs: Sequence[Value | None],
+    model: Model,
+    registry: Registry,
+    read: Container[str],
 ) -> Sequence[Any]:
-    """Add nodes to the current graph, and return a value for as many outputs as are computed."""
+    """Add nodes to the current graph, and return a value for as many outputs as are computed.
+
+    `read` has the names of the values that are needed.
+    """
     try:
         values = {a.name: attributes.read(a, model.path) for a in step.proto.attribute}
         if converter := IMPORTERS.get((step.domain, step.op_type)):
             return _convert(converter, step, inputs, values, model.opsets.get(step.domain, 1))
-        return _bind(step, inputs, values, registry)
+        return _bind(step, inputs, values, registry, read)
     except NotImplementedError as error:
         raise FormatError(f"{step}: {printable(str(error))} is not supported") from None
     except (OpForgeError, OverflowError, ValueError) as error:
@@ -45,18 +52,21 @@ def translate(
 
 
 def _bind(
-    step: Step, inputs: Sequence[Value | None], values: Mapping[str, Any], registry: Registry
+    step: Step,
+    inputs: Sequence[Value | None],
+    values: Mapping[str, Any],
+    registry: Registry,
+    read: Container[str],
 ) -> list[Value]:
     op = custom.op_for(step.proto, registry)
     assert op
-    label = custom.metadata(step.proto, custom.LABEL) or ""
-    call = custom.call_of(op, inputs, values, label)
+    call = custom.stored_call(op, inputs, values, step.proto)
     binding = call.bind([x.dtype for x in call.inputs]).binding
     # Trailing outputs may be left out, but no list can be far longer than the file says.
-    listed, count = len(step.outputs), binding.outputs.count
+    listed, count = custom.output_count(op, binding, step.proto, read), binding.outputs.count
     if not listed <= count <= listed + _MAX_UNLISTED:
         raise FormatError(f"it has {plural(listed, 'output')}, but the op has {count}")
-    return handlers.run(call)
+    return handlers.run(call)[:listed]
 
 
 def _convert(

@@ -53,7 +53,7 @@ def to_graph(model: Model, request: Request) -> Graph:
         for name in inputs:
             loader.add_input(name)
         for step in steps:
-            loader.add_step(step)
+            loader.add_step(step, used)
         terminals = loader.terminals(inputs, outputs)
     made_at = Location(str(model.path), 0) if model.path else user_location()
     return named_copy(terminals, loader.values, loader.stems, made_at)
@@ -121,10 +121,10 @@ class _Loader:
                 shape = self._declared_shape(name) if cut.shape is None else cut.shape
                 self.values[name] = placeholder(cut.dtype, shape)
 
-    def add_step(self, step: Step) -> None:
+    def add_step(self, step: Step, read: Collection[str]) -> None:
         start = len(self.graph)
         inputs = [self.values[name] if name else None for name in step.inputs]
-        outputs = importing.translate(step, inputs, self._model, self._request.registry)
+        outputs = importing.translate(step, inputs, self._model, self._request.registry, read)
         for name, value in zip(step.outputs, outputs, strict=False):
             if name and name not in self.values:  # unless the graph was cut here
                 with _about(str(step)):

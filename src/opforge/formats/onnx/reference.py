@@ -37,8 +37,9 @@ class _KernelRun(OpRun):
         self._values = {a.name: attributes.read(a) for a in self.onnx_node.attribute}
 
     def _run(self, *inputs: Any) -> tuple[Any, ...]:
-        label = custom.metadata(self.onnx_node, custom.LABEL) or ""
         with blaming(self.op.name, self.onnx_node.name):
-            call = custom.call_of(self.op, inputs, self._values, label)
+            call = custom.stored_call(self.op, inputs, self._values, self.onnx_node)
+            binding, listed = eager.HANDLER.bind(call).binding, self.onnx_node.output
+            count = custom.output_count(self.op, binding, self.onnx_node, listed)
             outputs = handlers.run(call, eager.HANDLER)
-        return tuple(map(np.asarray, outputs))
+        return tuple(map(np.asarray, outputs[:count]))

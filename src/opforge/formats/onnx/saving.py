@@ -11,6 +11,7 @@ from onnx import ModelProto, ValueInfoProto, helper
 
 from opforge.data.shapes import Shape
 from opforge.errors import FormatError
+from opforge.formats.kept import visible_outputs
 from opforge.formats.onnx import tensors
 from opforge.formats.onnx.converters import load_converters
 from opforge.formats.onnx.exporting import Translator, default_of, name_of, opsets_for
@@ -38,8 +39,9 @@ def dump(path: Path, nodes: Sequence[Node], outputs: Mapping[str, Value | Node] 
     if sum({tensors.identity(x): x.nbytes for x in constants}.values()) > _MAX_BYTES:
         raise FormatError(_TOO_LARGE)
     translator = Translator()
-    writer = translator.write(nodes)
-    results = _unread(nodes, writer) if outputs is None else _named(outputs)
+    named = _named(outputs or {})
+    writer = translator.write(nodes, named.values())
+    results = _unread(nodes, writer) if outputs is None else named
     if not results:
         raise FormatError("an ONNX model needs at least one output")
     body = writer._finish({name: writer._wire(value) for name, value in inputs.items()}, results)
@@ -67,7 +69,7 @@ def _named(outputs: Mapping[str, Value | Node]) -> dict[str, Value]:
     named = {}
     for name, item in outputs.items():
         if isinstance(item, Node):
-            named.update({name_of(value): value for value in item.outputs})
+            named.update({name_of(value): value for value in visible_outputs(item)})
         else:
             is_alias = (name, item.index) in item.node.aliases
             named[name if is_alias else name_of(item)] = item
@@ -79,7 +81,7 @@ def _unread(nodes: Sequence[Node], writer: Writer) -> dict[str, Value]:
     read = {value.node for node in nodes for value in node.inputs}
     unread = [node for node in nodes if node not in read]
     sinks = [node for node in unread if node.op is not Placeholder and default_of(node) is None]
-    return {name_of(v): v for node in sinks for v in node.outputs if writer._wires[v]}
+    return {name_of(v): v for node in sinks for v in visible_outputs(node) if writer._wires[v]}
 
 
 def _info(name: str, value: Value) -> ValueInfoProto:

@@ -60,7 +60,7 @@ def _deregister_all() -> None:
 
 def _schema(op_def: OpDef) -> OpSchema:
     inputs = _formals(op_def, op_def.inputs, has_gaps=True)
-    outputs = _formals(op_def, op_def.outputs, has_gaps=False)
+    outputs = _formals(op_def, op_def.results, has_gaps=False)
     allowed = {attr.name: attr.allowed for attr in op_def.attrs if attr.kind == "type"}
     allowed[_ANY] = None
     used = {formal.type_str for formal in (*inputs, *outputs)}
@@ -84,15 +84,19 @@ def _schema(op_def: OpDef) -> OpSchema:
 def _formals(op_def: OpDef, args: Sequence[ArgDef], *, has_gaps: bool) -> list[Any]:
     """Only the last of ONNX's parameters can be a list, so it takes all from the first list on.
 
-    Where an absent arg leaves no gap, it moves the later ones as a list does.
+    Where an absent arg leaves no gap, it moves the later ones as a list does. A node may stop
+    before the residuals.
     """
+    residuals = {arg.name for arg in op_def.residuals}
     formals, options = [], OpSchema.FormalParameterOption
     for position, arg in enumerate(args):
         if not isinstance(arg.type, str):
             tensors.write_dtype(arg.type)  # refuses a type that ONNX lacks
         type_str = arg.type if isinstance(arg.type, str) else tensors.type_string(arg.type)
         if not op_def.is_list(arg) and (has_gaps or not arg.is_optional):
-            option = options.Optional if arg.is_optional else options.Single
+            option = (
+                options.Optional if arg.is_optional or arg.name in residuals else options.Single
+            )
             formal = OpSchema.FormalParameter(arg.name, type_str, str(arg), param_option=option)
             formals.append(formal)
             continue

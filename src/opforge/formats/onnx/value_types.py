@@ -75,7 +75,7 @@ class ValueTypes:
     def _translate(self, step: Step, types: Sequence[TypeProto | None]) -> dict[str, TypeProto]:
         with FoldingGraph(0):
             inputs = [None if x is None else placeholder(*tensors.read_type(x)) for x in types]
-            outputs = importing.translate(step, inputs, self._model, self._registry)
+            outputs = importing.translate(step, inputs, self._model, self._registry, step.outputs)
         return {
             name: tensors.write_type(value.dtype, UNKNOWN)
             for name, value in zip(step.outputs, outputs, strict=False)

@@ -80,3 +80,16 @@ def test_errors(opforge, tmp_path, args, message):
     result = opforge(*args)
     assert result.exit_code == 1
     assert message in result.stderr
+
+
+def test_show_gives_residuals_and_derivatives(opforge, tmp_path):
+    (tmp_path / "browsed.py").write_text(
+        "import opforge as of\n"
+        "My = of.register_op('My').input('x: float').output('y: float').saves().linear('x')\n"
+        "My.residual('mask: bool', doc='What was kept.').gradient_kernel(lambda ctx, dy: dy)\n"
+    )
+    assert opforge("show", "My", "--ops", "browsed.py").stdout.split("\n\n")[3:5] == [
+        "Residuals:\n    mask: bool\n        What was kept.",
+        "Derivatives:\n    reverse mode and forward mode\n    linear in x\n"
+        "    saves no input or output\n    keeps mask from its kernel",
+    ]

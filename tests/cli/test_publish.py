@@ -108,3 +108,12 @@ def test_a_pipe_is_not_replaced():
 def test_a_stub_needs_a_name_to_type():
     edit(SOURCE, "import opforge as of\nof.register_op('Scale')")
     assert "add `ops = of.ops`" in opforge("stubs", "my_ops.py").stderr
+
+
+@pytest.mark.parametrize(("rule", "status"), [("gradient", 0), ("gradient_kernel", 1)])
+def test_compat_knows_whether_graphs_hold_an_ops_gradient_nodes(rule, status):
+    opforge("snapshot", "my_ops.py", "-o", "ops.json")
+    edit("Shift =", f"Scale.saves().{rule}(lambda ctx: None)\nShift =")
+    result = opforge("compat", "my_ops.py", "ops.json")
+    assert result.exit_code == status
+    assert ("Scale: input x is no longer saved" in result.stdout) == bool(status)

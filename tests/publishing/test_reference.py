@@ -64,7 +64,8 @@ def test_a_page():
         "| attr | `by` | `float > 0` | `2.0` |\n"
         "| attr, inferred | `T` | `{half, float}` |  |\n"
         "| output | `y` | `T[...]` |  |",
-        "Properties: batched, differentiable (except in `mask`).\n",
+        "Properties: batched, differentiable (except in `mask`).",
+        "Derivatives: reverse mode and forward mode; saves every input and output.\n",
     ]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from textwrap import indent
 
 import click
 
@@ -11,6 +12,7 @@ from opforge.cli.terminal import echo, print_table
 from opforge.core.op import Op
 from opforge.core.registry import DEFAULT
 from opforge.defs.naming import function_name
+from opforge.publishing.derivatives import derivative_facts
 
 
 @click.command("list")
@@ -38,9 +40,17 @@ def show(name: str, sources: tuple[str, ...]) -> None:
     """Show an op's signature and kernels, and where each was registered."""
     load_all(sources)
     op = _find(name)
-    echo(f"{op.__doc__}\n\nDeclared at {op.origin}\n")
+    echo(f"{op.__doc__}\n")
+    if op.op_def.residuals:
+        entries = (f"{arg}\n{indent(arg.doc, 8 * ' ')}".rstrip() for arg in op.op_def.residuals)
+        echo("\n    ".join(["Residuals:", *entries]) + "\n")
+    if facts := list(derivative_facts(op)):
+        echo("\n    ".join(["Derivatives:", *facts]) + "\n")
+    echo(f"Declared at {op.origin}\n")
     if op.derivative.origin:
         echo(f"Gradient at {op.derivative.origin}\n")
+    if op.derivative.jvp_op:
+        echo(f"Jvp at {op.derivative.jvp_op.origin}\n")
     if not op.kernels:
         echo("No kernels")
         return

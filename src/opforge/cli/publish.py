@@ -76,7 +76,8 @@ def compat(source: str, path: Path) -> None:
         old = load_snapshot(path.read_bytes())
     except FormatError as error:
         raise FormatError(f"cannot read the snapshot {str(path)!r}: {error}") from error
-    new = by_name(op.op_def for op in load_ops(source))
+    ops = load_ops(source)
+    new = dict(zip(by_name(op.op_def for op in ops), ops, strict=True))
     changes = [
         f"{name}: {change}"
         for name in old

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from attrs import evolve
 
+from opforge.core.op import Op
+from opforge.core.unsaved import is_saved
 from opforge.data import dtypes
 from opforge.data.dtypes import DType
 from opforge.defs.arg_def import ArgDef
@@ -20,19 +22,51 @@ from opforge.publishing.counterexamples import pattern_changes
 from opforge.support.messages import brief, listing, shorten
 
 
-def breaking_changes(old: OpDef, new: OpDef) -> list[str]:
+def breaking_changes(old: OpDef, new: OpDef | Op) -> list[str]:
     """A sentence for each change that would break a graph saved under `old`.
+
+    Give the op itself as `new` to cover the nodes that run its gradient kernels and jvp kernels,
+    since an OpDef does not say whether there are any.
 
     >>> old = of.register_op("Pool").attr("size: int = 2").op_def
     >>> new = of.register_op("Pool").attr("size: int = 3").attr("fast: bool = false").op_def
     >>> breaking_changes(old, new)
     ['attr size changed its default from 2 to 3']
     """
-    for given in (old, new):
+    op_def = new.op_def if isinstance(new, Op) else new
+    for given in (old, op_def):
         if not isinstance(given, OpDef):
             raise ValidationError(
                 f"breaking_changes compares two OpDefs, such as op.op_def, but got {brief(given)}"
             )
+    has_derived_nodes = isinstance(new, Op) and _has_derived_nodes(old, new)
+    return [*_call_changes(old, op_def), *_kept_changes(old, op_def, has_derived_nodes)]
+
+
+def _has_derived_nodes(old: OpDef, op: Op) -> bool:
+    """A rule made of ops leaves only those in a graph, unless it reads residuals."""
+    derivative = op.derivative
+    return bool(derivative.gradient_op or derivative.jvp_op or (derivative.rule and old.residuals))
+
+
+def _kept_changes(old: OpDef, new: OpDef, has_derived_nodes: bool) -> Iterator[str]:
+    """Any saved gradient may read a residual. A derived node takes them all, and what is saved."""
+    before, after = ([(x.name, x.type, x.number_attr) for x in d.residuals] for d in (old, new))
+    if before != (after if has_derived_nodes else after[: len(before)]):
+        was, now = listing(old.residuals), listing(new.residuals)
+        yield f"the residuals changed from ({was}) to ({now}), which breaks saved derivatives"
+    if has_derived_nodes:
+        for role, args in (
+            ("input", (old.inputs, new.inputs)),
+            ("output", (old.outputs, new.outputs)),
+        ):
+            for x, y in zip(*args, strict=False):
+                if is_saved(old, x.name) != is_saved(new, y.name):
+                    change = "is now" if is_saved(new, y.name) else "is no longer"
+                    yield f"{role} {x.name} {change} saved, which breaks saved derivatives"
+
+
+def _call_changes(old: OpDef, new: OpDef) -> list[str]:
     changes = [] if old.name == new.name else [f"op {old.name} was renamed to {new.name}"]
     old_attrs, new_attrs = _attrs_as_loaded(old), _attrs_as_loaded(new)
     for attr in old.attrs:
@@ -56,7 +90,7 @@ def breaking_changes(old: OpDef, new: OpDef) -> list[str]:
 
 def _attrs_as_loaded(op_def: OpDef) -> dict[str, AttrDef]:
     """An attr that only optional inputs use is None in a node that lacks it, as if declared so."""
-    implied = op_def.nullable_attrs - {name for arg in op_def.outputs for name in arg.attr_names}
+    implied = op_def.nullable_attrs - {name for arg in op_def.results for name in arg.attr_names}
     return {
         name: evolve(attr, is_optional=True) if name in implied and not attr.has_default else attr
         for name, attr in op_def.attrs_by_name.items()

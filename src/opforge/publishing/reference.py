@@ -13,6 +13,7 @@ from opforge.defs.naming import function_name
 from opforge.defs.op_def import OpDef
 from opforge.defs.printing import format_value
 from opforge.publishing import markdown
+from opforge.publishing.derivatives import derivative_facts, is_constant
 from opforge.publishing.markdown import code
 
 _COLUMNS = "Role", "Name", "Type", "Default", "Description"
@@ -66,6 +67,8 @@ def _section(op: Op) -> Iterator[str]:
         yield markdown.table(_COLUMNS[:width], [row[:width] for row in rows])
     if properties := list(_properties(op)):
         yield f"Properties: {', '.join(properties)}."
+    if facts := list(derivative_facts(op, code)):
+        yield f"Derivatives: {'; '.join(facts)}."
 
 
 def _parts(op_def: OpDef) -> Iterator[tuple[str, ...]]:
@@ -76,6 +79,8 @@ def _parts(op_def: OpDef) -> Iterator[tuple[str, ...]]:
         yield _row(role, attr, format_value(attr.default) if attr.has_default else "")
     for arg in op_def.outputs:
         yield _row("output", arg, "")
+    for arg in op_def.residuals:
+        yield _row("residual", arg, "")
 
 
 def _row(role: str, part: ArgDef | AttrDef, default: str) -> tuple[str, ...]:
@@ -87,7 +92,7 @@ def _row(role: str, part: ArgDef | AttrDef, default: str) -> tuple[str, ...]:
 def _properties(op: Op) -> Iterator[str]:
     yield from (words for flag, words in _PROPERTIES.items() if getattr(op.op_def, flag))
     constants = op.op_def.not_differentiable
-    if constants and len(set(constants)) == len(op.op_def.inputs):
+    if is_constant(op.op_def):
         yield "not differentiable"
     elif op.derivative.exists:
         exceptions = f" (except in {', '.join(map(code, constants))})" if constants else ""

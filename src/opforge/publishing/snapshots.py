@@ -33,6 +33,11 @@ def _least_version(op_def: OpDef) -> int:
         or any(isinstance(dim, Arithmetic) for dim in dims_in(op_def.inputs))
         or extremes_in(op_def.outputs)
         or op_def.data_sizes
+        or op_def.residuals
+        or op_def.saves is not None
+        or op_def.linear
+        or op_def.has_surrogate_gradient
+        or any(arg.name in op_def.not_differentiable for arg in op_def.outputs)
     )
     return 2 if is_new else 1
 

@@ -1,0 +1,73 @@
+"""Describes what an op declares about its derivatives, and which modes it has."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+
+from opforge.core import linear
+from opforge.core.op import Op
+from opforge.data.dtypes import DType
+from opforge.defs.arg_def import ArgDef
+from opforge.defs.op_def import OpDef
+
+
+def is_constant(op_def: OpDef) -> bool:
+    """Whether it is declared not differentiable in any input, or in any output."""
+    constants = set(op_def.not_differentiable)
+    sides = op_def.inputs, op_def.outputs
+    return any(args and all(arg.name in constants for arg in args) for args in sides)
+
+
+def derivative_facts(op: Op, quote: Callable[[str], str] = str) -> Iterator[str]:
+    """Clauses about the op, in which each name has been through `quote`."""
+
+    def names(items: Iterable[str]) -> str:
+        return ", ".join(map(quote, dict.fromkeys(items)))
+
+    op_def = op.op_def
+    if is_constant(op_def):
+        return
+    modes = ["reverse mode"] * op.derivative.exists
+    is_linear = bool(op_def.linear) and _may_rerun(op) and linear.is_repeatable(op)
+    if _has_forward_rule(op) or (is_linear and set(_varying(op_def)) <= set(op_def.linear)):
+        modes.append("forward mode")
+    elif is_linear:
+        modes.append(f"forward mode in {names(op_def.linear)}")
+    if modes:
+        yield " and ".join(modes)
+    if op_def.linear:
+        yield f"linear in {'each of ' * (len(set(op_def.linear)) > 1)}{names(op_def.linear)}"
+    if op_def.has_surrogate_gradient:
+        yield "a surrogate gradient, which is not the derivative"
+    if modes or op_def.saves is not None:
+        saved = "every input and output" if op_def.saves is None else names(op_def.saves)
+        yield f"saves {saved or 'no input or output'}"
+    if op_def.residuals:
+        yield f"keeps {names(arg.name for arg in op_def.residuals)} from its kernel"
+
+
+def _has_forward_rule(op: Op) -> bool:
+    """As `Derivative.source_of_jvp` finds for any call, whichever inputs have tangents."""
+    derivative, is_stateful = op.derivative, op.op_def.is_stateful
+    return bool(
+        derivative.jvp_op
+        or derivative.rule
+        or (derivative.decomposition and _may_rerun(op) and not (is_stateful and derivative.origin))
+        or (derivative.kernel_op and derivative.kernel_op.derivative.exists)
+    )
+
+
+def _may_rerun(op: Op) -> bool:
+    return not (op.op_def.has_surrogate_gradient and op.derivative.origin)
+
+
+def _varying(op_def: OpDef) -> Iterator[str]:
+    """The inputs that have a tangent in some call."""
+    for arg in op_def.inputs:
+        if arg.name not in op_def.not_differentiable and _may_be_inexact(op_def, arg):
+            yield arg.name
+
+
+def _may_be_inexact(op_def: OpDef, arg: ArgDef) -> bool:
+    types = [arg.type] if isinstance(arg.type, DType) else op_def.attr(arg.type).allowed
+    return not types or any(dtype.kind in ("float", "complex") for dtype in types)

@@ -44,3 +44,11 @@ def test_lookup_table(output_of):
         "Tensor([-1, -1], dtype=int64)",
         "[ 1 -1  3]",
     ]
+
+
+def test_linear_cross_entropy(output_of):
+    assert output_of("linear_cross_entropy.py")[0] == "[2.4076 0.    ]"
+
+
+def test_nufft(output_of):
+    assert output_of("nufft.py")[0] == "[ 1.      0.5403 -0.8011]"

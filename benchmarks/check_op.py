@@ -49,8 +49,8 @@ def off_by_one_percent(rule):
     def scale(gradient):
         if isinstance(gradient, list | tuple):
             return type(gradient)(map(scale, gradient))
-        is_float = gradient is not None and of.dtype_of(gradient).kind == "float"
-        return of.ops.mul(gradient, 1.01) if is_float else gradient
+        is_inexact = gradient is not None and of.dtype_of(gradient).kind in ("float", "complex")
+        return of.ops.mul(gradient, 1.01) if is_inexact else gradient
 
     def gradient(ctx, *output_gradients, **attrs):
         named = {keyword: attrs[keyword] for keyword in rule.keywords}

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opforge.binding.binder import Binding
 from opforge.core.op import Op
+from opforge.data import tickets
 from opforge.data.arrays import Array
 from opforge.data.dtypes import DType
 from opforge.data.handles import Handle
@@ -30,6 +31,10 @@ class Case(NamedTuple):
     """Whether to do no more than run it. Most combinations of attrs and shapes get only that."""
     guessed: tuple[str, ...] = ()
     """The attrs and inputs whose values are guesses, which a kernel may therefore refuse."""
+    values: str = ""
+    """What sort of values it has, if they are made up."""
+    is_rescaled: bool = False
+    """Whether it is another case with large or tiny values, for which only gross errors count."""
 
     @staticmethod
     def of(op: Op, setting: Mapping[str, Any], inputs: Sequence[Array]) -> Case:
@@ -57,19 +62,28 @@ class Case(NamedTuple):
 
     @property
     def result_names(self) -> list[str]:
-        outputs = [f"output {name}" for name in self.binding.outputs.names]
+        outputs = [f"output {name}" for name in self.binding.visible.names]
         return outputs + [f"Ref input {self.input_names[i]}" for i in self.binding.ref_inputs]
 
     @property
     def eps(self) -> float:
         """The precision of the coarsest float that goes in or comes out."""
-        types = (*self.binding.input_types, *self.binding.output_types)
-        return max(map(eps_of, types), default=0.0)
+        outputs = self.binding.output_types[: self.binding.visible.count]
+        return max(map(eps_of, (*self.binding.input_types, *outputs)), default=0.0)
 
     @property
     def is_half_precision(self) -> bool:
         """Or coarser still."""
         return self.eps > 1e-4
+
+    @property
+    def likeness(self) -> Hashable:
+        """Equal for the cases that one sample or recipe gives in dtypes of the same kinds."""
+        attrs = self.binding.attrs
+        plain = [repr(attrs[attr.name]) for attr in self.op.op_def.attrs if attr.kind != "type"]
+        kinds = [t.kind for t in (*self.binding.input_types, *self.binding.output_types)]
+        shapes = [array.shape for array in self.inputs]
+        return self.sample, self.values, self.binding.inputs.lengths, *plain, *kinds, *shapes
 
     @property
     def complexity(self) -> tuple[bool, int]:
@@ -115,11 +129,16 @@ class Route(NamedTuple):
     def is_default(self) -> bool:
         return self.is_chosen and self.device is CPU and not self.kernel.options.label
 
-    def run(self, case: Case) -> list[Array]:
-        """The outputs, and then what the Ref inputs hold afterwards. Raises Fault."""
-        return self.run_on(case, [array.copy() for array in case.inputs])
+    def run(self, case: Case, *, residuals: bool = False) -> list[Array]:
+        """The outputs, and then what the Ref inputs hold afterwards. Raises Fault.
 
-    def run_on(self, case: Case, copies: Sequence[Array]) -> list[Array]:
+        The `residuals` come between those. Kernels need not agree on them, so few checks ask.
+        """
+        return self.run_on(case, [array.copy() for array in case.inputs], residuals=residuals)
+
+    def run_on(
+        self, case: Case, copies: Sequence[Array], *, residuals: bool = False
+    ) -> list[Array]:
         """Like `run`, on copies of the case's inputs that the caller has laid out."""
         device, refs = self.device, case.binding.ref_inputs
         places = input_devices(case.binding, device)
@@ -136,7 +155,10 @@ class Route(NamedTuple):
             if position not in refs and not _is_unchanged(array, after[position]):
                 message = f"{self} wrote to input {case.input_names[position]}"
                 raise Fault(WRITES, message, self.kernel)
+        outputs = outputs if residuals else outputs[: case.binding.visible.count]
         fetched = [from_device(launcher.output_device, x) for x in outputs]
+        if residuals and case.op.op_def.ticketed:  # a Handle lives only as long as its own ticket
+            fetched = [tickets.tie(x.copy(), y) for x, y in zip(fetched, outputs, strict=True)]
         return fetched + [after[i] for i in refs]
 
     def __str__(self) -> str:

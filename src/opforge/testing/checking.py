@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,18 +21,21 @@ from opforge.testing import reproduction
 from opforge.testing.case import Case, Route, routes_for
 from opforge.testing.coverage import Coverage
 from opforge.testing.decompositions import check_decomposition
+from opforge.testing.derivatives import check_derivatives, check_derivatives_agree
 from opforge.testing.frameworks import check_frameworks
 from opforge.testing.generation import Generator, smaller_cases
-from opforge.testing.gradients import check_gradient
 from opforge.testing.graphs import check_graph
 from opforge.testing.handles import handle_inputs
 from opforge.testing.kernels import check_kernels_agree, check_layouts, start_trial
 from opforge.testing.laws import check_batched, check_commutative
+from opforge.testing.linearity import check_linear
+from opforge.testing.magnitudes import check_rescaled
 from opforge.testing.omissions import omitted_in
 from opforge.testing.precision import check_dtypes_agree
 from opforge.testing.reference import Reference
 from opforge.testing.report import CRASH, CheckError, Failure, Fault, Report, raised_at
 from opforge.testing.samples import cases_from, read_samples
+from opforge.testing.saving import Saving
 from opforge.testing.trial import Check
 from opforge.testing.wear import Wear
 
@@ -43,7 +47,8 @@ CHECKS: list[Check] = [
     check_graph,
     check_batched,
     check_commutative,
-    check_gradient,
+    check_linear,
+    check_derivatives,
     check_frameworks,
 ]
 """The functions that `check_op` calls with each Trial. Append your own, which may raise Fault."""
@@ -101,10 +106,15 @@ class _Examination:
         self._op, self._seed, self._all_frameworks = op, seed, all_frameworks
         self._reference = None if reference is None else Reference(op.op_def, reference)
         # A reference settles what each dtype should give, even if that is not the same.
-        self._checks = [
-            self._reference if self._reference and check is check_dtypes_agree else check
-            for check in CHECKS
+        values: Check = self._reference or check_dtypes_agree
+        self._saving = Saving(op)
+        self._checks: list[Check] = [values if x is check_dtypes_agree else x for x in CHECKS]
+        self._checks.append(self._saving)
+        self._rescaled_checks: list[Check] = [
+            functools.partial(check_rescaled, check)
+            for check in (check_kernels_agree, check_decomposition, values, check_derivatives_agree)
         ]
+        self._seen: set[Hashable] | None = set()
         self._coverage = Coverage(op)
         self._wear = Wear()
         self._notes: dict[str, None] = {}
@@ -141,9 +151,11 @@ class _Examination:
             self._record(Fault("coverage", f"nothing could be run: {self._why_not(generator)}"))
         elif self._reference and self._reference.first_error and not self._reference.has_answered:
             self._record(Fault("reference", f"in every case, {self._reference.first_error}"))
+        self._seen = None  # smaller cases are like ones that have been checked
         failures = tuple(self._failure(*self._shrunk(*found)) for found in self._faults.values())
         dtypes = tuple(dtype.name for dtype in coverage.dtypes)
-        return Report(op.name, coverage.cases, dtypes, failures, (*coverage.gaps(), *self._notes))
+        notes = (*coverage.gaps(), *self._notes, *self._saving.notes())
+        return Report(op.name, coverage.cases, dtypes, failures, notes)
 
     def _check(self, case: Case, coverage: Coverage) -> Iterator[Fault]:
         routes: list[Route] = []
@@ -158,13 +170,17 @@ class _Examination:
                 self._wear.watch(case, routes[0])
             if case.guessed and fault.check == CRASH:
                 self._note(f"{_guesses(case)} was not checked, since {fault}")
+            elif case.is_rescaled and fault.check == CRASH:
+                if (CRASH, fault.kernel) not in self._faults:  # or the values are not the cause
+                    self._note("some large or tiny values were not checked, since a kernel raised")
             else:
                 yield fault
             return
         self._wear.watch(case, routes[0])
-        for check in () if case.is_brief else self._checks:
+        checks = [] if case.is_brief else self._checks
+        for check in self._rescaled_checks if case.is_rescaled else checks:
             try:
-                check(trial._replace(all_frameworks=self._all_frameworks))
+                check(trial._replace(all_frameworks=self._all_frameworks, seen=self._seen))
             except Fault as fault:
                 yield fault
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from opforge.data import arrays
 from opforge.data.arrays import Array
+from opforge.data.dtypes import FLOAT32
 from opforge.defs.values import to_bytes
 from opforge.errors import OpForgeError
 from opforge.support.messages import brief
@@ -21,6 +22,7 @@ Compute: TypeAlias = Callable[[Case], Sequence[Array]]
 
 _NUDGES = 4
 _NEARBY = 0.01
+_GROSS = 0.01
 
 
 def difference(
@@ -66,6 +68,8 @@ def disagreement(
         return None
     scale = max([1.0, *(largest(x) for x in case.inputs if is_inexact(x))])
     allowances = [_rounding(*pair, case.eps, scale) for pair in zip(found, expected, strict=True)]
+    if case.is_rescaled and _shapes(found) == _shapes(expected):
+        allowances = list(map(_grossly, allowances, found, expected))
     detail = difference(found, expected, names, allowances)
     if detail is None or _shapes(found) != _shapes(expected):
         return detail
@@ -88,6 +92,10 @@ def disagreement(
 
 def is_inexact(array: Array) -> bool:
     return arrays.dtype_of(array).kind in ("float", "complex")
+
+
+def is_finite(row: Sequence[Array]) -> bool:
+    return all(np.isfinite(widened(array)).all() for array in row if is_inexact(array))
 
 
 def widened(array: Array) -> Array:
@@ -128,6 +136,14 @@ def _rounding(found: Array, expected: Array, eps: float, input_scale: float) -> 
     allowed = max(max(8 * eps, eps ** (2 / 3)) * largest(expected), 4 * eps * input_scale)
     sizes = np.abs(widened(expected))
     return np.where(np.isfinite(sizes) & (sizes > float(dtype.limits.max)), np.inf, allowed)
+
+
+def _grossly(allowed: Any, found: Array, expected: Array) -> Any:
+    """Right formulas lose digits at large and tiny values, and overflow in different places."""
+    if not is_inexact(found):
+        return allowed
+    allowed = np.maximum(allowed, max(_GROSS * largest(expected), 4 * eps_of(FLOAT32)))
+    return np.where(np.isfinite(widened(found)) & np.isfinite(widened(expected)), allowed, np.inf)
 
 
 def _shapes(results: Sequence[Array]) -> list[tuple[int, ...]]:

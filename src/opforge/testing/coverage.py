@@ -31,12 +31,13 @@ class Coverage:
 
     def add(self, case: Case, routes: list[Route]) -> None:
         binding = case.binding
-        self.cases += 1
-        self.dtypes |= dict.fromkeys((*binding.input_types, *binding.output_types))
+        self.cases += not case.is_rescaled
+        outputs = binding.output_types[: binding.visible.count]
+        self.dtypes |= dict.fromkeys((*binding.input_types, *outputs))
         self._kernels.update(route.kernel for route in routes)
         self._omissions.add(frozenset(omitted_in(binding)))
         self._inputs.update(arg.name for _, arg in binding.inputs.slots)
-        for (_, arg), dtype in zip(binding.outputs.slots, binding.output_types, strict=True):
+        for (_, arg), dtype in zip(binding.visible.slots, outputs, strict=True):
             if dtype.kind == "opaque":
                 self._handle_outputs[arg.name] = None
         for attr in binding.op_def.attrs:

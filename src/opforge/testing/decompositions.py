@@ -14,10 +14,10 @@ def check_decomposition(trial: Trial) -> None:
     case, decomposition = trial.case, trial.case.op.decomposed
     if decomposition is None or trial.route.device is not CPU:
         return
-    staged = Staged(case, trial.route, KNOWN_SHAPES)
+    staged, count = Staged(case, trial.route, KNOWN_SHAPES), case.binding.visible.count
     try:
         with staged.graph:
-            found = staged.run(decomposition.apply(case.binding, staged.inputs))
+            found = staged.run(decomposition.apply(case.binding, staged.inputs)[:count])
     except Exception as error:
         detail = f"{type(error).__name__}: {shorten(str(error), 600)}"
         raise Fault("decomposition", f"{decomposition} fails in a graph: {detail}") from error

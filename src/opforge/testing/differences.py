@@ -14,11 +14,17 @@ from opforge.testing.case import Case, Route, eps_of
 from opforge.testing.comparing import largest, widened
 from opforge.testing.report import Fault
 
-_TOLERANCE = 2e-3
+TOLERANCE = 2e-3
 """The relative error of a gradient that passes, beyond the uncertainty of the estimate."""
 
-_OTHER_STEPS = (16, 1 / 16, 1 / 256)
+OTHER_STEPS = (16, 1 / 16, 1 / 256)
 """A long step rises above rounding, and a short one fits between kinks."""
+
+
+def parts(array: Array) -> Array:
+    """The real numbers in an array, in one row. It is a view, if the array is dense."""
+    row = array.ravel()
+    return row.view(row.real.dtype) if row.dtype.kind == "c" else row
 
 
 class Estimate(NamedTuple):
@@ -26,15 +32,18 @@ class Estimate(NamedTuple):
     uncertainty: float
 
     def admits(self, slope: float, margin: float = 0.0) -> bool:
-        return abs(slope - self.slope) <= self.uncertainty + margin + _TOLERANCE * abs(self.slope)
+        return abs(slope - self.slope) <= self.uncertainty + margin + TOLERANCE * abs(self.slope)
 
     @property
     def is_sharp(self) -> bool:
-        return self.uncertainty <= _TOLERANCE * abs(self.slope)
+        return self.uncertainty <= TOLERANCE * abs(self.slope)
 
 
 class Objective:
-    """The sum of a case's outputs times `weights`, as a function of one input element."""
+    """The sum of a case's outputs times `weights`, as a function of one input element.
+
+    A complex number counts as its two parts, each a real number with a weight and an offset.
+    """
 
     def __init__(
         self, case: Case, route: Route, outputs: Sequence[Array], weights: Sequence[Array | None]
@@ -54,7 +63,7 @@ class Objective:
         first = self._estimate(position, offset, step, scale)
         if first and first.admits(claimed) and (first.is_sharp or first.slope == claimed):
             return None
-        others = [self._estimate(position, offset, step * k, scale) for k in _OTHER_STEPS]
+        others = [self._estimate(position, offset, step * k, scale) for k in OTHER_STEPS]
         estimates = [estimate for estimate in (first, *others) if estimate]
         pairs = itertools.combinations(estimates, 2)
         # A fine staircase looks like a ramp to long steps alone.
@@ -65,8 +74,8 @@ class Objective:
 
     def _estimate(self, position: int, offset: int, step: float, scale: float) -> Estimate | None:
         """From five points. None if one is outside the op's domain."""
-        array = self._case.inputs[position]
-        centre = float(array.flat[offset])
+        array = parts(self._case.inputs[position])
+        centre = float(array[offset])
         resolution = eps_of(self._case.binding.input_types[position]) * abs(centre)
         if not 4 * resolution < step < scale / 4:
             return None
@@ -92,7 +101,7 @@ class Objective:
     def _outputs_at(self, position: int, offset: int, value: float) -> Array | None:
         inputs = list(self._case.inputs)
         inputs[position] = inputs[position].copy()
-        inputs[position].flat[offset] = value
+        parts(inputs[position])[offset] = value
         try:
             outputs = self._route.run(self._case.with_inputs(inputs))
         except (Fault, OpForgeError):
@@ -102,4 +111,4 @@ class Objective:
         return np.extract(self._live, self._joined(outputs))
 
     def _joined(self, arrays: Sequence[Array | None]) -> Array:
-        return np.concatenate([np.asarray(arrays[i], np.float64).ravel() for i in self._counted])
+        return np.concatenate([parts(widened(np.asarray(arrays[i]))) for i in self._counted])

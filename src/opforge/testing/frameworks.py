@@ -16,7 +16,7 @@ from opforge.data.arrays import Array
 from opforge.data.libraries import CPU
 from opforge.errors import DispatchError, ValidationError, require
 from opforge.support.messages import shorten
-from opforge.testing.gradients import Point
+from opforge.testing.point import Point
 from opforge.testing.report import Fault
 from opforge.testing.trial import Trial
 
@@ -69,7 +69,7 @@ def _compare(trial: Trial, framework: str, point: Point | None, expected: list[A
 
     def function(inputs: Sequence[Any]) -> Sequence[Any]:
         call = Call(case.op, inputs, binding.inputs.lengths, binding.attrs, None, label)
-        return handlers.run(call, handler)
+        return handlers.run(call, handler)[: binding.visible.count]
 
     weights = {i: w for i, w in enumerate(point.weights if point else ()) if w is not None}
     try:
@@ -119,7 +119,13 @@ def _in_jax(
         return [outputs[i] for i in weights], outputs
 
     _, pull_back, outputs = jax.vjp(weighted, [given[i] for i in positions], has_aux=True)
-    return outputs, pull_back(list(map(jax.device_put, weights.values())))[0]
+    # JAX's complex gradients are the conjugates of everyone else's, going in and coming out.
+    (gradients,) = pull_back([jax.device_put(_conjugate(x)) for x in weights.values()])
+    return outputs, list(map(_conjugate, gradients))
+
+
+def _conjugate(array: Any) -> Any:
+    return array.conj() if array.dtype.kind == "c" else array
 
 
 def _in_tensorflow(

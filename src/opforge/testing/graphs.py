@@ -82,7 +82,7 @@ def _check(trial: Trial, route: Route, knowledge: str) -> None:
             raise Fault("graph", f"an eager call works, but {setting}: {error}") from error
         trial.note(f"some calls are refused {setting}")
         return
-    outputs = staged.node.outputs
+    outputs = staged.node.outputs[: case.binding.visible.count]
     for name, value, array in zip(case.result_names, outputs, eager, strict=False):
         if not value.shape.is_compatible_with(array.shape):
             shapes = f"the shape {value.shape}, but eagerly it is {Shape(array.shape)}"

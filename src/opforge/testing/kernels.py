@@ -36,6 +36,7 @@ def start_trial(case: Case, routes: list[Route], seed: int, note: Callable[[str]
     if not (case.is_brief or case.op.op_def.is_stateful):
         for route, first in results.items():
             _check_repeats(case, route, first)
+            _check_residuals_last(case, route)
     return Trial(case, results, seed, note)
 
 
@@ -58,6 +59,16 @@ def _check_repeats(case: Case, route: Route, first: list[Array]) -> None:
                 advice = "It seems to return uninitialised memory, or to keep state"
             message = f"{route} gives different results for equal calls: {detail}. {advice}"
             raise Fault("determinism", message, route.kernel)
+
+
+def _check_residuals_last(case: Case, route: Route) -> None:
+    """Other calls come between a call and its gradient, and must leave its residuals alone."""
+    if case.op.op_def.residuals:
+        runs = route.run(case, residuals=True), route.run(case, residuals=True)
+        for name, old, new in zip(case.binding.outputs.names, *runs, strict=False):
+            if np.may_share_memory(old, new):
+                message = f"{route} returns the same memory for {name} in each call. Return a copy"
+                raise Fault("determinism", message, route.kernel)
 
 
 def check_layouts(trial: Trial) -> None:

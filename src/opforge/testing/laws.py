@@ -44,7 +44,7 @@ def _check_position(trial: Trial, alone: Case, position: list[int]) -> None:
         return
     except Fault as fault:
         raise Fault("batched", f"{claim} fails alone: {fault}") from fault
-    patterns = [arg.pattern or () for _, arg in alone.binding.outputs.slots]
+    patterns = [arg.pattern or () for _, arg in alone.binding.visible.slots]
     parts = [_part(trial.expected[i], pattern, position) for i, pattern in enumerate(patterns)]
     # A size that depends on the data may depend on all of it.
     data_sizes = set(alone.op.op_def.data_sizes)
@@ -95,7 +95,7 @@ def check_commutative(trial: Trial) -> None:
             found = trial.route.run(case.with_inputs(inputs))
         except (Fault, ValidationError) as error:
             raise Fault(flag, f"{claim} fails: {error}") from error
-        outputs = len(binding.output_types)
+        outputs = binding.visible.count
         trial.expect(
             found[:outputs] + trial.expected[outputs:], flag, f"{claim} changes the result"
         )

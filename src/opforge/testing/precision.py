@@ -41,6 +41,12 @@ def widen(case: Case, kind: Kind, to: Kind | None = None) -> tuple[Case, Route] 
     return None
 
 
+def widest(case: Case) -> tuple[Case, Route] | None:
+    """Like `widen`, for real and complex floats together."""
+    real = widen(case, "float")
+    return widen(real[0] if real else case, "complex") or real
+
+
 def _retypings(case: Case, kind: Kind, dtype: DType) -> Iterator[dict[str, DType]]:
     """Changes to the inputs' type attrs: all of those that allow it, or failing that one."""
     op_def = case.op.op_def

@@ -76,9 +76,11 @@ class Reference:
         inputs = binding.inputs.group([to_device(CPU, array.copy()) for array in case.inputs])
         try:
             result = self._function(*inputs, **functions.as_keywords(binding.attrs, self._keywords))
-            if binding.outputs.is_single and not isinstance(result, tuple):
+            if binding.visible.is_single and not isinstance(result, tuple):
                 result = (_as_array(result, binding.output_types[0]),)
-            return list(map(_as_array, flatten(result, binding.outputs), binding.output_types))
+            if isinstance(result, tuple) and len(result) == len(binding.outputs.args):
+                result = result[: len(binding.visible.args)]  # like a kernel, it gave residuals
+            return list(map(_as_array, flatten(result, binding.visible), binding.output_types))
         except Exception as error:
             raise Fault("reference", f"the reference raised {shorten(repr(error), 300)}") from error
 

@@ -13,7 +13,7 @@ from opforge.dispatch.kernel import Kernel
 from opforge.errors import OpForgeError
 from opforge.support.messages import plural, printable, shorten
 
-CRASH, OUTPUTS, WRITES = "crash", "outputs", "writes"
+CRASH, OUTPUTS, WRITES, GRADIENT = "crash", "outputs", "writes", "gradient"
 
 
 class Fault(Exception):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -25,6 +25,8 @@ class Trial(NamedTuple):
     """Tells the user of something that could not be checked."""
     all_frameworks: bool = False
     """Whether a check may import a framework that is installed, but not yet in use."""
+    seen: set[Hashable] | None = None
+    """What `is_first` has been asked in earlier trials of the op."""
 
     @property
     def route(self) -> Route:
@@ -44,6 +46,14 @@ class Trial(NamedTuple):
     def random(self) -> np.random.Generator:
         """A new generator from the seed, so that a check does not depend on earlier cases."""
         return np.random.default_rng(self.seed)
+
+    def is_first(self, topic: str) -> bool:
+        """Whether no earlier case that asked about `topic` was this one but for its precision."""
+        if self.seen is None:
+            return True
+        is_new = (key := (topic, self.case.likeness)) not in self.seen
+        self.seen.add(key)
+        return is_new
 
     def expect(
         self, found: Sequence[Array], check: str, claim: str, route: Route | None = None

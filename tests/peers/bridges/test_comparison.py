@@ -34,6 +34,37 @@ def test_a_gradient_that_differs_in_one_framework_is_found(name, kind):
     assert failure.reproduction.endswith("all_frameworks=True)")
 
 
+def complex_exp():
+    op = of.register_op("ComplexExp").attr("T: {complex64, complex128}")
+    op.input("x: T[n]").output("y: T[n]").residual("slope: T[n]").saves()
+    op.kernel(lambda x: (np.exp(x), np.exp(x).conj()))
+    return op
+
+
+def test_complex_gradients_and_residuals_agree_everywhere():
+    op = complex_exp()
+    op.gradient_kernel(lambda ctx, dy: dy * ctx.residuals[0])
+    assert of.check_op(op, samples=[np.complex64([1 + 2j, -0.5j])]).notes == ()
+
+
+def test_a_residual_that_is_a_handle_agrees_everywhere():
+    op = of.register_op("Kept").input("x: float[n]").output("y: float[n]").residual("h: resource")
+    op.kernel(lambda x: (np.sin(x), of.Handle(np.cos(x))))
+    op.gradient_kernel(lambda ctx, dy: dy * ctx.residuals[0].value)
+    assert of.check_op(op, samples=[np.float32([1, 2])]).ok
+
+
+@pytest.mark.parametrize("kind", [torch.Tensor, jax.Array, tf.Tensor])
+@pytest.mark.parametrize("dtype", ["complex64", "float"])
+def test_a_complex_or_surrogate_gradient_that_differs_in_one_framework(kind, dtype):
+    op = of.register_op("Through").input(f"x: {dtype}[n]").output(f"y: {dtype}[n]")
+    op.surrogate_gradient().kernel(lambda x: x.round())
+    op.gradient(lambda ctx, dy: -dy if isinstance(dy, kind) else dy)
+    with pytest.raises(AssertionError) as caught:
+        of.check_op(op, samples=[([0.25, 2.0],)])
+    assert [failure.check for failure in caught.value.report.failures] == ["frameworks"]
+
+
 def scaled():
     op = of.register_op("Scaled").attr("k: int = None").input("w: float[n]?").input("x: float[n]")
     op.output("y: float[n]").kernel(lambda w, x, k: (x if w is None else x * w) * (k or 1))

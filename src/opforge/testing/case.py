@@ -17,6 +17,7 @@ from opforge.dispatch.kernel import Kernel
 from opforge.dispatch.launcher import input_devices
 from opforge.errors import DispatchError, KernelError, MissingExtraError, ValidationError
 from opforge.testing.handles import from_device, is_boxed, to_device
+from opforge.testing.inputs import Recipe
 from opforge.testing.report import CRASH, OUTPUTS, WRITES, Fault
 
 
@@ -31,8 +32,8 @@ class Case(NamedTuple):
     """Whether to do no more than run it. Most combinations of attrs and shapes get only that."""
     guessed: tuple[str, ...] = ()
     """The attrs and inputs whose values are guesses, which a kernel may therefore refuse."""
-    values: str = ""
-    """What sort of values it has, if they are made up."""
+    recipe: Recipe | None = None
+    """How its inputs were made up, if they were."""
     is_rescaled: bool = False
     """Whether it is another case with large or tiny values, for which only gross errors count."""
 
@@ -83,7 +84,8 @@ class Case(NamedTuple):
         plain = [repr(attrs[attr.name]) for attr in self.op.op_def.attrs if attr.kind != "type"]
         kinds = [t.kind for t in (*self.binding.input_types, *self.binding.output_types)]
         shapes = [array.shape for array in self.inputs]
-        return self.sample, self.values, self.binding.inputs.lengths, *plain, *kinds, *shapes
+        values = self.recipe.values if self.recipe else self.sample
+        return values, self.binding.inputs.lengths, *plain, *kinds, *shapes
 
     @property
     def complexity(self) -> tuple[bool, int]:

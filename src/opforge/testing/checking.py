@@ -29,7 +29,7 @@ from opforge.testing.handles import handle_inputs
 from opforge.testing.kernels import check_kernels_agree, check_layouts, start_trial
 from opforge.testing.laws import check_batched, check_commutative
 from opforge.testing.linearity import check_linear
-from opforge.testing.magnitudes import check_rescaled
+from opforge.testing.magnitudes import check_rescaled, with_rescaled
 from opforge.testing.omissions import omitted_in
 from opforge.testing.precision import check_dtypes_agree
 from opforge.testing.reference import Reference
@@ -135,7 +135,7 @@ class _Examination:
     def _check_all(self, samples: Any) -> Report:
         op, coverage = self._op, self._coverage
         generator = Generator(op, self._seed, self._record)
-        cases: Iterable[Case] = generator
+        cases: Iterable[Case] = with_rescaled(generator)
         if given := [] if samples is None else read_samples(op.op_def, samples):
             cases = cases_from(op, given, "samples", self._seed, self._record)
         elif op.samples:

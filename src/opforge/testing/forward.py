@@ -8,6 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from opforge.core import forward_mode, linear
+from opforge.core.derivative import Derivative
 from opforge.data.arrays import Array
 from opforge.testing.case import Case
 from opforge.testing.comparing import disagreement, is_finite, is_inexact, largest, widened
@@ -25,9 +27,9 @@ def check_forward_mode(trial: Trial, point: Point) -> None:
         return
     wide = point.wider if trial.is_repeatable else None
     for needs in (point.needs, *point.alone()):
-        if not (source := derivative.source_of_jvp(case.binding, needs)):
+        if not (source := forward_mode.source(case.op, case.binding, needs)):
             continue
-        subject = f"forward mode, from its {'jvp kernel' if source == 'kernel' else source},"
+        subject = f"forward mode, from its {_name_of(source, derivative)},"
         if needs is not point.needs:
             subject += f" with a tangent for {case.input_names[needs.index(True)]} alone,"
         if not trial.is_repeatable:
@@ -38,7 +40,7 @@ def check_forward_mode(trial: Trial, point: Point) -> None:
             trial.note("half precision is too coarse for finite differences of forward mode")
         elif detail := all_around(wide or point, functools.partial(_wrong_tangent, needs=needs)):
             raise Fault(GRADIENT, f"{subject} is wrong: {detail}")
-        if wide and source == "kernel" and (detail := _unlike_wider(point, wide, needs)):
+        if wide and derivative.jvp_op and (detail := _unlike_wider(point, wide, needs)):
             raise Fault(GRADIENT, f"{subject} disagrees with that in a wider dtype: {detail}")
         # With residuals, the two modes of a stateful op see the same draw.
         if derivative.exists and (trial.is_repeatable or case.op.op_def.residuals):
@@ -62,6 +64,15 @@ def adjoint_gap(
     if abs(forward.sum() - reverse.sum()) <= allowed:
         return None
     return f"<dy, jvp(dx)> is {forward.sum():.6g}, but <gradient(dy), dx> is {reverse.sum():.6g}"
+
+
+def _name_of(source: forward_mode.Source, derivative: Derivative) -> str:
+    if derivative.jvp_op:
+        return "jvp kernel"
+    if source is linear.jvp:
+        return ".linear(...)"
+    is_transposed = derivative.rule or source is forward_mode.by_transposing
+    return "gradient" if is_transposed else "decomposition"
 
 
 def _products(given: Direction, found: list[Array]) -> Array:

@@ -24,7 +24,6 @@ from opforge.testing.attr_values import (
 from opforge.testing.case import Case, bind
 from opforge.testing.handles import handle_inputs
 from opforge.testing.inputs import Guess, Recipe, make_inputs, make_shapes, recipes
-from opforge.testing.magnitudes import rescaled
 from opforge.testing.omissions import Omission
 
 T = TypeVar("T")
@@ -143,8 +142,6 @@ class _Family:
             if case := self._make(attrs, plan, _FULL_ATTEMPTS):
                 # In half precision, a long sum is far out however it is written.
                 yield case._replace(is_brief=plan.is_long and case.is_half_precision)
-                if plan == Recipe():
-                    yield from rescaled(case)
 
     def _brief(self, calls: Iterable[tuple[Attrs, Recipe]]) -> Iterator[Case]:
         for attrs, plan in calls:
@@ -191,7 +188,7 @@ class _Family:
         except ValidationError as error:
             self.refusal = self.refusal or str(error)
             return None
-        return Case(self._op, binding, tuple(inputs), values=recipe.values)
+        return Case(self._op, binding, tuple(inputs), recipe=recipe)
 
     def _meets_accident(self, attrs: Attrs, recipe: Recipe, record: Recorder) -> bool:
         """On an op that accepts no call, the guesses are so far off that only None counts."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from opforge.testing import kernels
 from opforge.testing.attr_values import serves
 from opforge.testing.case import Case, routes_for
 from opforge.testing.comparing import is_finite, is_inexact, widened
+from opforge.testing.inputs import Recipe
 from opforge.testing.precision import widest
 from opforge.testing.report import Fault
 from opforge.testing.trial import Check, Trial
@@ -18,7 +19,15 @@ _FACTORS = (2.0**4, -(2.0**7), 2.0**15, -(2.0**15), 2.0**-15)
 """Powers of two keep the values exact. The first stays short of where `exp` overflows."""
 
 
-def rescaled(case: Case) -> Iterator[Case]:
+def with_rescaled(cases: Iterable[Case]) -> Iterator[Case]:
+    """Each made-up case of ordinary shapes and values is followed by its large and tiny forms."""
+    for case in cases:
+        yield case
+        if case.recipe == Recipe() and not (case.is_brief or case.guessed):
+            yield from _rescaled(case)
+
+
+def _rescaled(case: Case) -> Iterator[Case]:
     """The case with its floats large or tiny, but for those that decide a shape."""
     scaled = [
         is_inexact(x) and i not in case.binding.value_inputs for i, x in enumerate(case.inputs)

@@ -47,7 +47,7 @@ def _check(trial: Trial, point: Point, mode: Callable[[Point], Row]) -> None:
     if case.op.op_def.has_surrogate_gradient or case.is_half_precision:
         mode(point)
         if case.is_half_precision:
-            trial.note("half precision is too coarse for finite differences of a gradient")
+            trial.note("half precision is too coarse for finite differences of second order")
     elif detail := all_around(point, functools.partial(_fault, mode=mode)):
         if all_around(point, functools.partial(_fault, mode=mode, holds_constants=True)):
             raise Fault(GRADIENT, f"the second derivative is wrong: {detail}")

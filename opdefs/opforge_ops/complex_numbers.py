@@ -117,7 +117,10 @@ ComplexAbs = (
 
 @ComplexAbs.gradient
 def _(ctx: of.GradientContext, dy: Any) -> Any:
-    return ops.mul(Complex(dy, 0, Tout=ctx.attrs["T"]), ops.sign(*ctx.inputs))
+    (x,) = ctx.inputs
+    size = ComplexAbs(x, Tout=ctx.attrs["Tout"])  # and not Sign, which counts as a constant
+    scale = ops.real_div(dy, ops.select_v2(ops.equal(size, 0), 1, size))
+    return ops.mul(Complex(scale, 0, Tout=ctx.attrs["T"]), x)
 
 
 Complex = (

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import opforge as of
-from opforge_ops.complex_numbers import conj, is_complex, magnitude
+from opforge_ops.complex_numbers import conj
 from opforge_ops.library import COMPLEX, FLOATS, NUMBERS, SIGNED, declare, ops
 from opforge_ops.pointwise import unary
 
@@ -242,24 +242,17 @@ def _erf_slope(x: Any) -> Any:
 
 Sign = (
     unary(declare("Sign"), _SIGNED_NUMBERS)
-    .saves("x")
-    .doc("""Computes `x / abs(x)`, or 0 where `x` is 0. Its gradient is 0 unless `x` is complex.
+    .not_differentiable()
+    .saves()
+    .doc("""Computes `x / abs(x)`, or 0 where `x` is 0.
+
+    As in TensorFlow and JAX, it counts as a constant even for complex values. To differentiate
+    those, divide by `abs(x)` instead.
 
     >>> of.ops.sign([-3, 0, 5])
     Tensor([-1,  0,  1], dtype=int32)
     """)
 )
-
-
-@Sign.gradient
-def _(ctx: of.GradientContext, dy: Any) -> Any:
-    """A complex sign follows only the part of a change that turns `x` about 0."""
-    (x,) = ctx.inputs
-    if not is_complex(x):
-        return ops.zeros_like(dy)
-    turning = ops.sub(dy, ops.mul(ops.square(Sign(x)), conj(dy)))
-    is_zero, diameter = ops.equal(x, 0), ops.cast(ops.mul(magnitude(x), 2), ctx.attrs["T"])
-    return ops.select_v2(is_zero, 0, ops.real_div(turning, ops.select_v2(is_zero, 1, diameter)))
 
 
 Floor = (

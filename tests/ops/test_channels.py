@@ -27,3 +27,11 @@ def test_a_large_batch_keeps_its_precision():
     result = of.ops.fused_batch_norm(x, [1, 1], [0, 0], [], [])
     assert (result.batch_mean == x[0]).all()
     assert not result.y.any()
+
+
+def test_forward_mode_by_an_input_that_training_ignores():
+    x, ones = np.float32([[[[1, 2]], [[3, 5]]]]), np.ones(2, np.float32)
+    _, dy = of.jvp(
+        lambda m: of.ops.fused_batch_norm_v3(x, ones, ones, m, ones)[0], (ones,), (ones,)
+    )
+    assert not dy.any()

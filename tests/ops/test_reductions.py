@@ -96,3 +96,13 @@ def test_a_segment_id_past_the_end_is_refused():
 def test_dropped_segments_get_no_gradient(count, ids, slope):
     total = of.grad(lambda x: ops.sum(ops.unsorted_segment_sum(x, np.int16(ids), count), 0))
     assert total(np.float32([5, 6])).tolist() == slope
+
+
+@pytest.mark.parametrize("x", [[0, 0, 2], [3, 0, 0], [0, 5, 0], [0, 0, 0], [0, 4, 2]])
+def test_second_derivatives_of_products_at_zeros(x):
+    (a, b, c), x = x, np.float64(x)
+    of_all = [[0, c, b], [c, 0, a], [b, a, 0]]
+    of_each = [[0, 1 + c, b], [1 + c, 0, a], [b, a, 0]]
+    for op, hessian in ((of.ops.prod, of_all), (of.ops.cumprod, of_each)):
+        gradient = of.grad(lambda x, op=op: op(x, 0))
+        assert [of.jvp(gradient, (x,), (v,))[1].tolist() for v in np.eye(3)] == hessian

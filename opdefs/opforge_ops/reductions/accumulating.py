@@ -64,17 +64,21 @@ def _cumsum_gradient(ctx: of.GradientContext, dy: Any) -> tuple[Any, None]:
 
 @Cumprod.gradient
 def _cumprod_gradient(ctx: of.GradientContext, dy: Any) -> tuple[Any, None]:
-    """Divide an element out of the products that it is in. The first zero is left out instead."""
+    """Divide an element out of the products that it is in. A zero is left out of them instead.
+
+    The gradient at a second zero is 0, but second derivatives need to see why.
+    """
     x, axis = conj(ctx.inputs[0]), ctx.inputs[1]
     exclusive, reverse = ctx.attrs["exclusive"], ctx.attrs["reverse"]
     is_zero = ops.equal(x, 0)
     zeros_so_far = ops.cumsum(ops.cast(is_zero, "int32"), axis, reverse=reverse)
-    is_first_zero = ops.logical_and(is_zero, ops.equal(zeros_so_far, 1))
-    without_it = ops.cumprod(ops.select_v2(is_first_zero, 1, x), axis, exclusive, reverse)
-    at_first_zero = _sum_backward(ctx, ops.mul(dy, without_it))
-    elsewhere = _sum_backward(ctx, ops.mul(dy, conj(*ctx.outputs)))
-    elsewhere = ops.real_div(elsewhere, ops.select_v2(is_zero, 1, x))
-    return ops.select_v2(is_first_zero, at_first_zero, elsewhere), None
+    dx = _sum_backward(ctx, ops.mul(dy, conj(*ctx.outputs)))
+    dx = ops.real_div(dx, ops.select_v2(is_zero, 1, x))
+    for count in (1, 2):
+        is_this_zero = ops.logical_and(is_zero, ops.equal(zeros_so_far, count))
+        without_it = ops.cumprod(ops.select_v2(is_this_zero, 1, x), axis, exclusive, reverse)
+        dx = ops.select_v2(is_this_zero, _sum_backward(ctx, ops.mul(dy, without_it)), dx)
+    return dx, None
 
 
 def _sum_backward(ctx: of.GradientContext, terms: Any) -> Any:

@@ -55,6 +55,9 @@ class Decomposition:
                 error.add_note(note)
             raise
 
+    def visible_outputs(self, binding: Binding, inputs: Sequence[Any]) -> list[Any]:
+        return self.apply(binding, inputs)[: binding.visible.count]
+
     def kernel(self, op_def: OpDef, device: Library) -> Kernel:
         """The same kernel each time, since launchers are cached under it."""
         if device.name not in self._kernels:

@@ -21,6 +21,7 @@ from opforge.binding.inference import Untyped
 from opforge.core import unsaved
 from opforge.core.call import BoundCall
 from opforge.core.gradient_rules import GradientContext, GradientRule, may_be_broadcast
+from opforge.core.handlers import filled, repeat
 from opforge.core.tape import Row
 from opforge.core.unsaved import Unsaved
 from opforge.data import tickets
@@ -32,6 +33,7 @@ from opforge.defs.attr_def import AttrDef
 from opforge.defs.naming import parameter_name
 from opforge.defs.op_def import OpDef
 from opforge.support import trees
+from opforge.support.caching import remember
 
 if TYPE_CHECKING:
     from opforge.core.op import Op
@@ -104,6 +106,53 @@ def pack(derived: Op, binding: Binding, needs: tuple[bool, ...]) -> BoundCall:
     return BoundCall(derived, derived.binder.bind(types, lengths, attrs))
 
 
+def run(
+    derived: Op,
+    binding: Binding,
+    inputs: Row,
+    outputs: Row,
+    given: Row,
+    needs: Row,
+    unused: Sequence[bool] = (),
+) -> list[Any]:
+    """Call a derived op, on rows from `unsaved.kept`. `unused` may mark given values to ignore."""
+    flags = (*needs, *unused) if any(unused) else tuple(needs)
+    packed = binding.memo.get((derived, flags))
+    if packed is None:
+        packed = pack(derived, binding, flags)
+        if not binding.is_symbolic:
+            remember(binding.memo, (derived, flags), packed)
+    elif binding.numbers:
+        packed = packed.with_numbers([binding.attrs[name] for name in derived.binder.numbers])
+    is_forward = derived.name.endswith(Mode.FORWARD.value)
+    values = [*inputs, *outputs, *filled(given, inputs if is_forward else outputs)]
+    if binding.op_def.saves is not None:
+        values = unsaved.as_outlines(values)
+    return packed.binding.outputs.unpack(repeat(packed, values))
+
+
+def fused(op: Op, mode: Mode) -> Op:
+    """A derived op whose kernel applies the rules made of ops that `op` has at the time."""
+    if (fused, mode) not in op.memo:
+        derived = op._derive(op.origin, mode)
+        derived.kernel(
+            DerivedKernel(op.binder, mode, lambda x: op.derivative.compute_fused(mode, x))
+        )
+        op.memo.setdefault((fused, mode), derived)
+    return op.memo[fused, mode]  # type: ignore[no-any-return]
+
+
+def has_live_residuals(binding: Binding) -> bool:
+    """Such a residual depends on the inputs in a way that no rule tells.
+
+    So a rule that reads one is fused. Differentiated op by op, it would take it for a constant.
+    """
+    op_def = binding.op_def
+    if not op_def.residuals:
+        return False
+    return bool(op_def.ticketed) or any(binding.differentiable_outputs[binding.visible.count :])
+
+
 class Unpacked(NamedTuple):
     """A call of a derived op, in terms of its parent's call. Outlines are Unsaved again."""
 
@@ -115,15 +164,15 @@ class Unpacked(NamedTuple):
 
 
 def unpack(parent: Binder, mode: Mode, args: Sequence[Any], attrs: Mapping[str, Any]) -> Unpacked:
-    """The reverse of `pack`. After the needs, the last attr may say which given values are used."""
+    """The reverse of `pack`. After the needs, the last attr may mark the `unused` of `run`."""
     op_def, (*values, flags) = parent.op_def, attrs.values()
     layout, own = op_def.input_layout(args), dict(zip(op_def.attrs_by_name, values, strict=True))
     binding = parent.bind((_ANY_TYPE,) * layout.count, layout.lengths, own)
     count, end = len(op_def.inputs), len(op_def.inputs) + len(op_def.results)
     rows = layout.spread(args[:count]), binding.outputs.spread(args[count:end])
     given = mode.given_and_found(layout, binding.visible)[0].spread(args[end:])
-    if used := flags[layout.count :]:
-        given = [x if is_used else None for x, is_used in zip(given, used, strict=True)]
+    if unused := flags[layout.count :]:
+        given = [None if is_unused else x for x, is_unused in zip(given, unused, strict=True)]
     return Unpacked(binding, *unsaved.from_outlines(binding, *rows), given, flags[: layout.count])
 
 
@@ -170,10 +219,10 @@ class GradientKernel(DerivedKernel):
     """One from a user's gradient kernel or jvp kernel."""
 
     def __init__(self, parent: OpDef, rule: GradientRule, mode: Mode = Mode.REVERSE) -> None:
-        super().__init__(Binder(parent, ()), mode, self._apply_rule)
+        super().__init__(Binder(parent, ()), mode, self.apply_rule)
         self._rule, self.__name__ = rule, functions.name_of(rule.function)
 
-    def _apply_rule(self, unpacked: Unpacked) -> Row:
+    def apply_rule(self, unpacked: Unpacked) -> Row:
         binding, inputs, outputs, given, needs = unpacked
         ctx = GradientContext._of(binding, inputs, redeemed(binding, outputs), needs)
         given_layout, layout = self._mode.given_and_found(binding.inputs, binding.visible)

@@ -37,7 +37,7 @@ def inherited_vjp(call: BoundCall, values: Row, seeds: Row, needs: Row) -> list[
         has_tangents = [tangent is not None for tangent in tangents]
         if not any(has_tangents):
             return [None] * len(given)
-        if any(varying) and not derivative.source_of_jvp(binding, has_tangents, of_ops=True):
+        if any(varying) and not derivative.has_jvp_of_ops(binding, has_tangents):
             raise _no_second_derivative(call)
         return derivative.jvp(original, inputs, outputs, tangents, of_ops=any(varying))[
             : len(given)

@@ -12,7 +12,7 @@ TAPE = "opforge.core.tape"
 UNSAVED = "opforge.core.unsaved"
 GRAPH = "opforge.graph.handler"
 TORCH = "opforge.bridges.torch.handler"
-JAX = "opforge.bridges.jax"
+JAX = "opforge.bridges.jax.handler"
 TENSORFLOW = "opforge.bridges.tensorflow.handler"
 DASK = "opforge.bridges.dask"
 

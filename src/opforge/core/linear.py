@@ -42,7 +42,7 @@ def is_repeatable(op: Op) -> bool:
     return bool(op.parent) or not op.op_def.is_stateful
 
 
-def jvp(call: BoundCall, inputs: Row, tangents: Row) -> list[Any]:
+def jvp(call: BoundCall, inputs: Row, outputs: Row, tangents: Row) -> list[Any]:
     """The op itself, on the tangents of each group in turn."""
     binding, terms = call.binding, []
     for group in groups(call.op, binding, [tangent is not None for tangent in tangents]):

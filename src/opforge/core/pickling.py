@@ -18,7 +18,7 @@ from attrs import evolve
 
 from opforge._moved import MOVED
 from opforge.binding.rules import RuleSource
-from opforge.core.derivative import Derivative, derived_op
+from opforge.core.derivative import Derivative
 from opforge.core.derived_ops import Mode
 from opforge.defs.op_def import OpDef
 from opforge.dispatch.table import KernelTable
@@ -59,7 +59,7 @@ def reduce(op: Op) -> tuple[Any, ...]:
     if op.parent:
         mode = Mode.of(op.name)
         assert mode
-        return derived_op, (op.parent, mode)
+        return _derived_op, (op.parent, mode)
     parts = _parts(op)
     modules = list(dict.fromkeys([op.origin.importer, *(part.importer for part in parts)]))
     # What a script or a thread adds to a module's op, such as a kernel, no import can bring.
@@ -77,6 +77,10 @@ def reduce(op: Op) -> tuple[Any, ...]:
     # The functions come afterwards, as state, since they may refer to the op.
     arguments = type(op), token, op.op_def, op.origin
     return _revive, arguments, (op._draft.rules, parts), None, None, _fill
+
+
+def _derived_op(parent: Op, mode: Mode) -> Op | None:
+    return parent.derivative.derived_op(mode)
 
 
 def _parts(op: Op, path: tuple[Mode, ...] = ()) -> list[_Part]:

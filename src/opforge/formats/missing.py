@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opforge.core.derivative import derived_op
 from opforge.core.derived_ops import Mode
 from opforge.core.op import Op
 from opforge.core.registry import DEFAULT, STANDARD_OPS, Registry
@@ -53,7 +52,7 @@ def find_op(name: str, registry: Registry, *, is_users: bool) -> Op | None:
         return None if registry is DEFAULT and module_of(op) is None else op
     if (mode := Mode.of(name)) and len(name) <= MAX_NAME_LENGTH:
         parent = find_op(name.removesuffix(mode.value), registry, is_users=is_users)
-        return derived_op(parent, mode) if parent else None
+        return parent.derivative.derived_op(mode) if parent else None
     return None
 
 

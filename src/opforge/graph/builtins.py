@@ -21,7 +21,7 @@ from opforge.defs.op_def import OpDef
 def _declare(name: str, doc: str, *attrs: AttrDef) -> Op:
     # From records and not from specs, so that importing opforge need not build the parser.
     return register_op(
-        OpDef(name, attrs, (), (ArgDef("output", "dtype"),), doc), registry=STANDARD_OPS
+        OpDef(name, attrs, (), (ArgDef("output", "dtype"),), doc, saves=()), registry=STANDARD_OPS
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 
-from opforge.core import linear
+from opforge.core import forward_mode
 from opforge.core.op import Op
 from opforge.data.dtypes import DType
 from opforge.defs.arg_def import ArgDef
@@ -28,8 +28,10 @@ def derivative_facts(op: Op, quote: Callable[[str], str] = str) -> Iterator[str]
     if is_constant(op_def):
         return
     modes = ["reverse mode"] * op.derivative.exists
-    is_linear = bool(op_def.linear) and _may_rerun(op) and linear.is_repeatable(op)
-    if _has_forward_rule(op) or (is_linear and set(_varying(op_def)) <= set(op_def.linear)):
+    is_linear = bool(op_def.linear) and forward_mode.is_linear(op)
+    if forward_mode.has_source_for_all(op) or (
+        is_linear and set(_varying(op_def)) <= set(op_def.linear)
+    ):
         modes.append("forward mode")
     elif is_linear:
         modes.append(f"forward mode in {names(op_def.linear)}")
@@ -44,21 +46,6 @@ def derivative_facts(op: Op, quote: Callable[[str], str] = str) -> Iterator[str]
         yield f"saves {saved or 'no input or output'}"
     if op_def.residuals:
         yield f"keeps {names(arg.name for arg in op_def.residuals)} from its kernel"
-
-
-def _has_forward_rule(op: Op) -> bool:
-    """As `Derivative.source_of_jvp` finds for any call, whichever inputs have tangents."""
-    derivative, is_stateful = op.derivative, op.op_def.is_stateful
-    return bool(
-        derivative.jvp_op
-        or derivative.rule
-        or (derivative.decomposition and _may_rerun(op) and not (is_stateful and derivative.origin))
-        or (derivative.kernel_op and derivative.kernel_op.derivative.exists)
-    )
-
-
-def _may_rerun(op: Op) -> bool:
-    return not (op.op_def.has_surrogate_gradient and op.derivative.origin)
 
 
 def _varying(op_def: OpDef) -> Iterator[str]:

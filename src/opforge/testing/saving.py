@@ -73,4 +73,4 @@ def _run_rules(point: Point, inputs: list[Any], results: list[Any]) -> None:
         for route in routes_for(call):
             kernel = route.kernel.implementation
             assert isinstance(kernel, GradientKernel)
-            kernel._apply_rule(Unpacked(binding, inputs, results, given, point.needs))
+            kernel.apply_rule(Unpacked(binding, inputs, results, given, point.needs))

@@ -384,3 +384,27 @@ def test_pytorchs_own_checks_pass_on_a_complex_linear_op():
     ]
     assert torch.autograd.gradcheck(op, inputs, check_forward_ad=True, check_batched_grad=False)
     assert torch.autograd.gradgradcheck(op, inputs, check_fwd_over_rev=True)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_an_op_that_is_linear_in_one_input_only(mode):
+    op = declare(inputs=["x: float[n]", "p: float[n]"], outputs=["y: float[n]"])
+    op.linear("x").saves("x", "p").kernel(lambda x, p: x * p * p)
+    op.gradient_kernel(
+        lambda ctx, dy: (dy * ctx.inputs[1] ** 2, 2 * dy * ctx.inputs[0] * ctx.inputs[1])
+    )
+    grad, jvp, total, _ = framework_of(mode)
+
+    def products(f, x, p, v):
+        def loss(x):
+            return total(f(x, p) ** 3)
+
+        def slope(x):
+            return jvp(loss, (x,), (v,))[1]
+
+        mixed = grad(lambda p: total(grad(lambda x: total(f(x, p) ** 2))(x) * v))(p)
+        return jvp(grad(loss), (x,), (v,)), grad(slope)(x), jvp(slope, (x,), (v,)), mixed
+
+    found = MODES[mode].run(lambda *args: products(op, *args), X, W, V)
+    eager = MODES[next(name for name in FRAMEWORKS if FRAMEWORKS[name] is framework_of(mode))]
+    assert_close(found, eager.run(lambda *args: products(lambda x, p: x * p * p, *args), X, W, V))

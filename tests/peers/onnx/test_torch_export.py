@@ -82,3 +82,10 @@ def test_residuals_and_gradient_nodes(tmp_path, has_gradient):
     graph, _, _ = export(lambda x, w: function(x) * w, tmp_path / "model.onnx")
     assert ("Cube>Gradient" in {node.op.name for node in graph}) == has_gradient
     assert [info.name for info in onnx.load(tmp_path / "model.onnx").graph.output] == ["y"]
+
+
+def test_a_size_that_depends_on_the_data_is_refused(tmp_path):
+    op = of.register_op("Positives").input("x: float[_, _]").output("y: float[_]")
+    op.not_differentiable().kernel(lambda x: x[x > 0])
+    with pytest.raises(torch.onnx.OnnxExporterError, match="Positives: PyTorch needs shapes"):
+        export(lambda x, w: op(x), tmp_path / "model.onnx")

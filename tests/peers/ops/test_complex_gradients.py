@@ -32,7 +32,6 @@ MASK = np.array([[True, False, True], [False, False, True]])
 UNARY = "Neg Square Sqrt Rsqrt Reciprocal Exp Log Log1p Sin Cos Tanh Sigmoid Conj"
 for name in UNARY.split():
     case(name, of.get_op(name), getattr(torch, name.lower()))
-case("Sign", ops.sign, torch.sgn)
 case("Real", lambda x: ops.real(x, Tout="float64"), torch.real)
 case("Imag", lambda x: ops.imag(x, Tout="float64"), torch.imag)
 case("ComplexAbs", abs, None)
@@ -153,7 +152,8 @@ case("SpaceToBatchND", lambda x: ops.space_to_batch_nd(x, [3], [[0, 0]]), torch.
 case("BatchToSpaceND", lambda x: ops.batch_to_space_nd(x, [3], [[0, 0]]), torch.t, (3, 1))
 
 # These give no floats, or have a derivative of zero wherever they have one, or stop gradients.
-CONSTANT = "Assert Equal NotEqual OnesLike Rank Round Shape Size StopGradient Where ZerosLike"
+# Sign does so as in TensorFlow and JAX.
+CONSTANT = "Assert Equal NotEqual OnesLike Rank Round Shape Sign Size StopGradient Where ZerosLike"
 
 
 def test_no_op_that_takes_complex_values_is_left_out():
@@ -218,9 +218,8 @@ def test_both_modes_and_second_derivatives(ours, theirs, xs, route):
         np.testing.assert_allclose(np.asarray(a), b, 1e-9, 1e-11, strict=True)
 
 
-@pytest.mark.parametrize(("ours", "theirs"), [(ops.sign, torch.sgn), (abs, abs)])
-def test_the_gradient_at_zero(ours, theirs):
+def test_the_gradient_of_abs_at_zero():
     x = torch.tensor(WITH_ZERO, requires_grad=True)
-    theirs(x).real.sum().backward()
-    found = of.grad(lambda x: ops.cast(ours(x), "float64"))(WITH_ZERO)
+    abs(x).sum().backward()
+    found = of.grad(abs)(WITH_ZERO)
     np.testing.assert_allclose(found, x.grad, atol=1e-12)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from opforge.bridges.tensorflow import private
 from opforge.bridges.tensorflow.tensors import as_tensor
 from opforge.core import handlers
 from opforge.core.call import BoundCall
-from opforge.core.tape import Tape
+from opforge.core.tape import Row, Tape
 from opforge.core.unsaved import kept
 from opforge.plugins import is_standard
 
@@ -21,6 +22,9 @@ def record(
     call: BoundCall, tensors: Sequence[Any], outputs: Sequence[Any], needs: Sequence[bool]
 ) -> None:
     """Make the call known to the tapes and the accumulators that are active."""
+    if not private.is_recording():
+        return
+    needs = [need and private.is_watched(x) for x, need in zip(tensors, needs, strict=True)]
     if not any(needs):
         return
 
@@ -41,7 +45,7 @@ def record(
         known = (
             outputs if call.has_effects else binding.outputs.unpack(handlers.repeat(call, tensors))
         )
-        found = derivative.jvp(call, tensors, known, flowing)
+        found = _guarded(derivative.jvp, call, tensors, known, flowing, needs)
         return list(map(as_tensor, handlers.filled(found, outputs)))
 
     private.record_operation(call.op.name, outputs, tensors, backward, forward)
@@ -57,16 +61,33 @@ def of_inputs(
     dense = [None if dy is None else tf.convert_to_tensor(dy) for dy in gradients]
     if len(dense) > 1 and not call.op.derivative.origin:
         dense = list(map(_unless_zeros, dense))
-    tensors, outputs = kept(call.binding, tensors, outputs)
-    tape, varying = Tape(), call.binding.differentiable_outputs
-    if _may_lose_terms(call, gradients):  # a Tracer refuses to go anywhere but to an op
-        tensors, outputs = tape.watch(tensors, needs), tape.watch(outputs, varying)
-        dense = tape.watch(
-            dense, [v and dy is not None for v, dy in zip(varying, dense, strict=True)]
+    vjp = functools.partial(call.op.derivative.vjp, needs=needs)
+    found = _guarded(vjp, call, *kept(call.binding, tensors, outputs), dense, needs)
+    return list(map(as_tensor, found))
+
+
+def _guarded(
+    differentiate: Callable[..., Row],
+    call: BoundCall,
+    inputs: Row,
+    outputs: Row,
+    given: Row,
+    needs: Row,
+) -> Row:
+    """NumPy can read an eager tensor, and a tape that follows a rule would then see a constant.
+
+    So a user's rule gets Tracers, which refuse to go anywhere but to an op.
+    """
+    rule, tape = call.op.gradient_rule, Tape()
+    is_users = rule is not None and not is_standard(rule.origin)
+    if is_users and private.is_recording() and not any(map(tf.is_symbolic_tensor, given)):
+        inputs, outputs = (
+            tape.watch(inputs, needs),
+            tape.watch(outputs, call.binding.differentiable_outputs),
         )
+        given = tape.watch(given, [x is not None for x in given])
     with tape:
-        found = call.op.derivative.vjp(call, tensors, outputs, dense, needs)
-    return list(map(as_tensor, tape.primals(found)))
+        return tape.primals(differentiate(call, inputs, outputs, given))
 
 
 def _unless_zeros(derivative: Any) -> Any:
@@ -78,10 +99,3 @@ def _unless_zeros(derivative: Any) -> Any:
         source = 0 if derivative.op.type == "ZerosLike" else derivative.op.inputs[1]
     value = tf.get_static_value(source)
     return derivative if value is None or np.any(value) else None
-
-
-def _may_lose_terms(call: BoundCall, seeds: Sequence[Any]) -> bool:
-    """NumPy can read an eager tensor, and a tape that follows the rule then sees a constant."""
-    rule = call.op.gradient_rule
-    is_users = rule is not None and not is_standard(rule.origin)
-    return is_users and private.is_recording() and not any(map(tf.is_symbolic_tensor, seeds))

@@ -20,12 +20,16 @@ def outputs_of(
 ) -> list[torch.Tensor]:
     shapes = _infer(call, dims)
     for position, shape in enumerate(shapes):
-        # Only a compiler has symbols for sizes that depend on the data.
-        if not shape.is_known and (shape.rank is None or (inputs and not are_traced(inputs))):
+        if not shape.is_known and (shape.rank is None or not _can_make_sizes(inputs)):
             raise unknown_shape(call, position, shape, "PyTorch needs shapes before the op runs")
     if shared := call.op.op_def.data_sizes:
         shapes = _infer(call, dims, tuple([_new_size() for _ in shared]))
     return _empty(call, inputs, [[_new_size() if n is None else n for n in x] for x in shapes])
+
+
+def _can_make_sizes(inputs: Sequence[torch.Tensor]) -> bool:
+    """Only a compiler's fake kernel has symbols for sizes that depend on the data."""
+    return (not inputs or are_traced(inputs)) and torch.library.get_ctx() is not None
 
 
 def _new_size() -> Any:

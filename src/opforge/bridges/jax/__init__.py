@@ -1,0 +1,5 @@
+"""The bridge to JAX."""
+
+
+class _JaxBridge:
+    """Cloudpickles of release 0.1 hold one, and never use it."""

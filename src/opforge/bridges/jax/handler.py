@@ -1,0 +1,69 @@
+"""The handler of JAX's arrays: it binds the primitive."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from opforge.binding.binder import Dims
+from opforge.bridges.handler import FrameworkHandler
+from opforge.bridges.jax import derivatives  # noqa: F401 (it registers the rules)
+from opforge.bridges.jax.manual_axes import zeros_of
+from opforge.bridges.jax.primitive import Kernel, call_p
+from opforge.core.call import BoundCall
+from opforge.core.handlers import Blank
+from opforge.data import dtypes
+from opforge.data.arrays import Array, convert_values
+from opforge.data.dtypes import DType
+from opforge.data.symbols import is_jaxs
+from opforge.errors import ValidationError
+
+
+class _JaxHandler(FrameworkHandler):
+    title = "JAX's arrays"
+
+    def launch(self, call: BoundCall, inputs: list[Any]) -> Sequence[Any]:
+        for position in call.binding.value_inputs:
+            if type(inputs[position]) is np.ndarray and inputs[position].dtype == np.int64:
+                # JAX may narrow it, and the kernel gets it widened again. Nothing may be lost.
+                dtype = dtypes.as_dtype(jax.dtypes.canonicalize_dtype(np.int64))
+                inputs[position] = convert_values(inputs[position], "int", dtype)
+        outputs: Sequence[Any] = call_p.bind(*inputs, kernel=Kernel(call))
+        return outputs
+
+    def dtype_of(self, tensor: Any) -> DType:
+        dtype = dtypes.from_numpy(tensor.dtype) if isinstance(tensor.dtype, np.dtype) else None
+        if dtype is None:
+            raise ValidationError(f"arrays of dtype {tensor.dtype} are not supported")
+        return dtype
+
+    def dims_of(self, tensor: Any) -> Dims:
+        return tuple(tensor.shape)
+
+    def blank(self, tensor: Any) -> Blank:
+        type_ = jax.typeof(tensor)
+        return lambda change: zeros_of(type_, change)
+
+    def constant_value(self, tensor: Any) -> Array | None:
+        return None if isinstance(tensor, jax.core.Tracer) else np.asarray(tensor)
+
+    def plain_value(self, value: Any) -> Any:
+        if is_jaxs(value):
+            raise ValidationError(f"the symbolic size {value} has no value to pass here")
+        is_scalar_type = isinstance(value, type) and isinstance(value, type(jax.numpy.float32))
+        return np.dtype(value) if is_scalar_type else value
+
+    def check_type(self, dtype: DType) -> None:
+        if dtype.kind in ("string", "quantized", "opaque"):
+            raise ValidationError(f"JAX has no arrays of type {dtype}")
+        if jax.dtypes.canonicalize_dtype(dtype.numpy) != dtype.numpy:
+            raise ValidationError(
+                f"the call takes or gives {dtype}, which JAX would narrow to 32 bits. "
+                'Allow it with jax.config.update("jax_enable_x64", True)'
+            )
+
+
+HANDLER = _JaxHandler()

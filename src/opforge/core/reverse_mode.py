@@ -1,0 +1,42 @@
+"""Where the gradient of one call comes from."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from opforge.core import derived_ops, higher_orders, unsaved
+from opforge.core.call import BoundCall
+from opforge.core.derived_ops import Mode, has_live_residuals
+from opforge.core.handlers import filled
+from opforge.core.tape import Row, pull_back
+
+
+def gradients(
+    call: BoundCall, inputs: Row, outputs: Row, seeds: Row, needs: Row, fuse: bool = False
+) -> list[Any]:
+    """See `Derivative.vjp`."""
+    binding, derivative = call.binding, call.op.derivative
+    if binding.op_def.not_differentiable or binding.op_def.residuals:
+        flows = binding.differentiable_outputs[: binding.visible.count]
+        seeds = [dy if varies else None for dy, varies in zip(seeds, flows, strict=False)]
+    if all(seed is None for seed in seeds):
+        return [None] * len(needs)
+    inputs, outputs = unsaved.kept(binding, inputs, outputs)
+    if derivative.kernel_op or fuse or (derivative.rule and has_live_residuals(binding)):
+        derived = derivative.kernel_op or derived_ops.fused(call.op, Mode.REVERSE)
+        # Only a user's rule is promised zeros. In any other, they could turn into NaN.
+        unused = () if derivative.origin else [seed is None for seed in seeds]
+        found = derived_ops.run(derived, binding, inputs, outputs, seeds, needs, unused)
+        return [gradient if need else None for gradient, need in zip(found, needs, strict=True)]
+    return by_ops(call, inputs, outputs, seeds, needs)
+
+
+def by_ops(call: BoundCall, inputs: Row, outputs: Row, seeds: Row, needs: Row) -> list[Any]:
+    binding, derivative = call.binding, call.op.derivative
+    if derivative.rule:
+        return derivative.rule.apply(binding, inputs, outputs, filled(seeds, outputs), needs)
+    if derivative.decomposition:
+        function = functools.partial(derivative.decomposition.visible_outputs, binding)
+        return filled(pull_back(function, inputs, needs, seeds)[1], inputs, needs)
+    return higher_orders.inherited_vjp(call, inputs, seeds, needs)

@@ -15,7 +15,7 @@ from opforge.core import operands, results
 from opforge.core.call import BoundCall
 from opforge.core.handlers import Blank, Handler, KeyFunction, Prepared, key_of, outlined
 from opforge.core.operands import Operand
-from opforge.data import literals
+from opforge.data import arrays, literals
 from opforge.data.arrays import Array
 from opforge.data.dtypes import STRING, DType
 from opforge.data.handles import Handle
@@ -37,18 +37,18 @@ class _DataHandler(Handler):
     def prepare(self, call: BoundCall, inputs: Sequence[Any]) -> Prepared:
         binding = call.binding
         found = [operands.read(binding, position, x) for position, x in enumerate(inputs)]
-        arrays, homes = [array for array, _ in found], [home for _, home in found]
+        data, homes = [array for array, _ in found], [home for _, home in found]
         device = operands.device_of_call(binding, homes)
         readers: list[Function | None] = []
         for position, place in enumerate(input_devices(binding, device)):
-            read = _reader(binding, position, inputs[position], arrays[position])
+            read = _reader(binding, position, inputs[position], data[position])
             if (homes[position] or CPU) is not place:
                 read = functools.partial(_moved, binding, homes, position, place)
             readers.append(read)
         as_tensors = not any(homes) or any(isinstance(value, Tensor) for value in inputs)
         finish = _wrapper(binding) if as_tensors else results.namer(binding.op_def)
         by_arg = [_for_list(x) if type(x) is list else x for x in binding.inputs.group(readers)]
-        return call.prepare_kernel(device, by_arg, finish, arrays)
+        return call.prepare_kernel(device, by_arg, finish, data)
 
     def key_function(self, cls: type) -> KeyFunction:
         if cls is np.ndarray:
@@ -60,16 +60,17 @@ class _DataHandler(Handler):
         return _key_of_list if cls in (list, tuple) else _key_of_other
 
     def dtype_of(self, value: Any) -> DType:
-        is_numbers = type(value) is np.ndarray and not value.dtype.hasobject
-        type_ = CPU.dtype_of(value) if is_numbers else Operand.of(value).type
+        if type(value) is np.ndarray and not value.dtype.hasobject:
+            return arrays.dtype_of(value)
+        type_ = Operand.of(value).type
         return type_ if isinstance(type_, DType) else literals.nearest_dtype(type_.kind)
 
     def dims_of(self, value: Any) -> Dims:
-        return tuple(Operand.of(value).data.shape)
+        return tuple((value if type(value) is np.ndarray else Operand.of(value).data).shape)
 
     def blank(self, value: Any) -> Blank:
         if type(value) is np.ndarray:
-            return functools.partial(_blank, CPU, value.shape, CPU.dtype_of(value))
+            return functools.partial(_blank, CPU, value.shape, arrays.dtype_of(value))
         device = Operand.of(value).device or CPU
         return functools.partial(_blank, device, self.dims_of(value), self.dtype_of(value))
 

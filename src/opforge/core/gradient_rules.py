@@ -47,15 +47,13 @@ class GradientContext(_Fields):
 
     @classmethod
     def _of(cls, binding: Binding, inputs: Row, results: Row, needs: Row) -> Self:
-        layout, groups, count = (
-            binding.inputs,
-            binding.outputs.group(results),
-            len(binding.visible.args),
-        )
-        needed = tuple(layout.group(needs, absent=False))
-        ctx = cls(tuple(layout.group(inputs)), tuple(groups[:count]), binding.attrs, needed)
+        layout, count = binding.inputs, len(binding.visible.args)
+        if not layout.is_flat:
+            inputs, needs = layout.group(inputs), layout.group(needs, absent=False)
+        groups = tuple(binding.outputs.group(results))
+        ctx = tuple.__new__(cls, (tuple(inputs), groups[:count], binding.attrs, tuple(needs)))
         if count < len(groups):
-            ctx.residuals = tuple(groups[count:])
+            ctx.residuals = groups[count:]
         return ctx
 
 
@@ -137,13 +135,17 @@ def may_be_broadcast(layout: Layout, position: int) -> bool:
 
 def _protected(values: Row) -> list[Any]:
     """Other rules get the same arrays, so `dy *= 2` must not change them."""
-    return [read_only(x) if type(x) is np.ndarray else _read_only(x) for x in values]
+    views = list(values)
+    for position, value in enumerate(views):
+        if type(value) is not Unsaved:
+            views[position] = read_only(value) if type(value) is np.ndarray else _read_only(value)
+    return views
 
 
 def _read_only(value: Any) -> Any:
     if isinstance(value, Tensor):
         return wrap(_read_only(value.data))
-    library = None if type(value) is Unsaved else library_of(value)
+    library = library_of(value)
     return library.read_only(value) if library else value
 
 

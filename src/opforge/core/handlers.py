@@ -180,7 +180,7 @@ def outlined(sizes: Sequence[Any], change: int) -> tuple[Any, ...]:
 
 def dtype_of(value: Any) -> DType:
     """The dtype of anything that an op takes as an input."""
-    return handler_of(value).dtype_of(value)
+    return HANDLERS[type(value)].dtype_of(value)
 
 
 def shape_of(value: Any) -> Shape:

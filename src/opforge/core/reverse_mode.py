@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from typing import Any
 
 from opforge.core import derived_ops, higher_orders, unsaved
@@ -10,6 +11,9 @@ from opforge.core.call import BoundCall
 from opforge.core.derived_ops import Mode, has_live_residuals
 from opforge.core.handlers import filled
 from opforge.core.tape import Row, pull_back
+
+
+_is_none = functools.partial(operator.is_, None)
 
 
 def gradients(
@@ -20,7 +24,7 @@ def gradients(
     if binding.op_def.not_differentiable or binding.op_def.residuals:
         flows = binding.differentiable_outputs[: binding.visible.count]
         seeds = [dy if varies else None for dy, varies in zip(seeds, flows, strict=False)]
-    if all(seed is None for seed in seeds):
+    if all(map(_is_none, seeds)):
         return [None] * len(needs)
     inputs, outputs = unsaved.kept(binding, inputs, outputs)
     if derivative.kernel_op or fuse or (derivative.rule and has_live_residuals(binding)):

@@ -62,9 +62,12 @@ class Tape:
         """The outputs as the caller gets them. `primals` are the `inputs` without this tape."""
         binding, traced, keys = call.binding, outputs.copy(), [None] * len(outputs)
         primals, outputs = kept(binding, primals, outputs)
+        sources = [None] * len(inputs)
         # The function may still change the data that it has in its hands.
         for position, value in enumerate(primals):
-            if value is inputs[position] and is_data(value):
+            if type(given := inputs[position]) is Tracer:
+                sources[position] = given.key
+            elif value is given and is_data(value):
                 primals[position] = private_copy(value)
         for position, varies in enumerate(binding.differentiable_outputs):
             if varies:
@@ -72,7 +75,6 @@ class Tape:
                 keys[position] = tracer.key
             elif position < binding.visible.count:
                 outputs[position] = private_copy(outputs[position])
-        sources = [x.key if type(x) is Tracer else None for x in inputs]
         assert self.steps is not None
         self.steps.append(Step(call, primals, outputs, needs, sources, keys))
         return traced  # type: ignore[no-any-return]

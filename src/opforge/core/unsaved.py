@@ -93,7 +93,7 @@ def kept(binding: Binding, inputs: Sequence[Any], outputs: Sequence[Any]) -> tup
     if binding.op_def.saves is None:
         return inputs, outputs
     rows = [*inputs], [*outputs]
-    for row, position, source in _dropped(binding):
+    for row, position, source in binding.memo.get(_dropped) or _dropped(binding):
         if type(value := rows[row][position]) is not Unsaved:
             rows[row][position] = Unsaved(value, source)
     return rows

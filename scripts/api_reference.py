@@ -82,7 +82,10 @@ PLUMBING = {
     "Graph": "add add_alias add_bound add_node claim_prefix own_node scope",
     "KernelContext": "__init__",
     "Node": "__init__ aliases blamed copy is_pinned placement position",
-    "Op": "__init__ binder decomposed gradient_rule kernel_table launcher memo parent select",
+    "Op": (
+        "__init__ binder decomposed family_launcher gradient_rule kernel_table launcher memo "
+        "parent select"
+    ),
     "OpDef": (
         "attrs_by_name data_sizes flat_inputs free_attrs has_effects input_layout is_list "
         "nullable_attrs require results ticketed without_docs"

@@ -76,8 +76,8 @@ class BoundCall(NamedTuple):
     def compute(self, arrays: Sequence[Any], device: Library = CPU) -> list[Any]:
         """Run the kernel. The results share no memory with `arrays`."""
         try:
-            numbers = self.binding.numbers if self._passes_numbers else ()
-            return self._launcher(device, arrays).run(arrays, "nothing", numbers)
+            launcher = self._launcher(device, arrays)
+            return launcher.run(arrays, "nothing", self.binding.numbers if launcher.numbers else ())
         except OpForgeError as error:  # `blaming` costs as much as a small kernel
             error.blame(self.op.name)
             raise
@@ -91,11 +91,12 @@ class BoundCall(NamedTuple):
     ) -> Function:
         """`Launcher.prepare`, for a function that takes the inputs and then the op's numbers."""
         launcher, count = self._launcher(device, arrays), len(readers)
-        if self._passes_numbers or not self.binding.numbers:
+        if launcher.numbers or not self.binding.numbers:
             return launcher.prepare("nothing", readers, finish)
         known, token = self.op.kernel_table.prepared, object()
 
         def launch(*args: Any) -> Any:
+            """The numbers choose the kernel, or go into making it."""
             call = self.with_numbers(args[count:])
             function = known.get(key := (token, call.binding))
             if function is None:
@@ -106,23 +107,9 @@ class BoundCall(NamedTuple):
 
         return launch
 
-    @property
-    def _passes_numbers(self) -> bool:
-        """Whether one launcher serves all their values."""
-        numbers = self.op.binder.numbers
-        return bool(numbers) and self.op.kernel_table.deciding_attrs.isdisjoint(numbers)
-
     def _launcher(self, device: Library, arrays: Sequence[Any] | None = None) -> Launcher:
-        op, binding, label, _, _ = self
         try:
-            if not self._passes_numbers:
-                return op.launcher(binding, device, label)
-            known, key = op.kernel_table.launchers, (binding.family, device, label)
-            if launcher := known.get(key):
-                return launcher
-            kernel = op.select(binding, device, label)
-            launcher = Launcher(kernel, binding, device, numbers=op.binder.numbers)
-            return remember(known, key, launcher) if binding.is_shared else launcher
+            return self.op.family_launcher(self.binding, device, self.label)
         except DispatchError:
             if arrays is not None:
                 binding.shapes_from(arrays)  # as in a graph, a bad shape is reported first

@@ -31,17 +31,13 @@ def inherited_vjp(call: BoundCall, values: Row, seeds: Row, needs: Row) -> list[
         inputs, outputs = point[:count], point[count:]
         if mode is Mode.FORWARD:
             return derivative.vjp(original, inputs, outputs, seeds, taking_part)
-        tangents = [
-            c if takes_part else None for c, takes_part in zip(seeds, taking_part, strict=True)
-        ]
-        has_tangents = [tangent is not None for tangent in tangents]
+        tangents = [c if part else None for c, part in zip(seeds, taking_part, strict=True)]
+        has_tangents, of_ops = [tangent is not None for tangent in tangents], any(varying)
         if not any(has_tangents):
             return [None] * len(given)
-        if any(varying) and not derivative.has_jvp_of_ops(binding, has_tangents):
+        if of_ops and not derivative.has_jvp_of_ops(binding, has_tangents):
             raise _no_second_derivative(call)
-        return derivative.jvp(original, inputs, outputs, tangents, of_ops=any(varying))[
-            : len(given)
-        ]
+        return derivative.jvp(original, inputs, outputs, tangents, of_ops=of_ops)[: len(given)]
 
     of_given, of_point = pull_back(other_mode, [*inputs, *outputs], varying, given)
     found = zip([*of_point, *of_given], [*varying, *needs[len(varying) :]], strict=True)

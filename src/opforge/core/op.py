@@ -33,6 +33,7 @@ from opforge.dispatch.launcher import Launcher
 from opforge.dispatch.table import KernelTable
 from opforge.errors import DispatchError, RegistrationError, blaming, check_replaceable
 from opforge.plugins import load_plugins
+from opforge.support.caching import remember
 from opforge.support.location import Origin, user_origin
 from opforge.support.messages import brief
 
@@ -259,6 +260,16 @@ class Op(Builder):
     def launcher(self, binding: Binding, device: Library, label: str) -> Launcher:
         kernel = self.select(binding, device, label)
         return self.kernel_table.launcher(kernel, binding, device)
+
+    def family_launcher(self, binding: Binding, device: Library, label: str) -> Launcher:
+        """One that serves all values of the op's numbers, where the kernels allow that."""
+        table, numbers = self.kernel_table, self.binder.numbers
+        if not (numbers and table.deciding_attrs.isdisjoint(numbers)):
+            return self.launcher(binding, device, label)
+        if launcher := table.launchers.get(key := (binding.family, device, label)):
+            return launcher
+        launcher = Launcher(self.select(binding, device, label), binding, device, numbers=numbers)
+        return remember(table.launchers, key, launcher) if binding.is_shared else launcher
 
     def _first_call(self, /, *args: Any, **keywords: Any) -> Any:
         setattr(self, "__call__", cast(Variant, self.using("")).__call__)  # noqa: B010

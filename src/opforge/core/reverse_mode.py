@@ -12,7 +12,6 @@ from opforge.core.derived_ops import Mode, has_live_residuals
 from opforge.core.handlers import filled
 from opforge.core.tape import Row, pull_back
 
-
 _is_none = functools.partial(operator.is_, None)
 
 

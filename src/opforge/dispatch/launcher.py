@@ -40,7 +40,7 @@ class Launcher:
         Given the readers of the op's `numbers`, it serves the binding's whole family. Their values
         then follow the inputs.
         """
-        self._numbers = numbers or {}
+        self.numbers = numbers or {}
         for name, value in binding.attrs.items() if binding.is_symbolic else ():
             require_real(name, value)
         self.kernel, self.binding, self.device = kernel, binding, device
@@ -84,10 +84,10 @@ class Launcher:
         are_independent = self.output_device is CPU and not binding.op_def.data_sizes
         count = len(dtypes) if are_plain and are_independent else None
         keywords = [
-            x if x in self.kernel.keywords else "" for x in map(parameter_name, self._numbers)
+            x if x in self.kernel.keywords else "" for x in map(parameter_name, self.numbers)
         ]
         prepare = unrolled(tuple(args), tuple(keywords), count, sharing != "anything")
-        readers = [*readers, *self._numbers.values()]
+        readers = [*readers, *self.numbers.values()]
         return prepare(self._function, self._contract, sharing, readers, protectors, dtypes, finish)
 
     def run(

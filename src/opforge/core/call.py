@@ -112,5 +112,5 @@ class BoundCall(NamedTuple):
             return self.op.family_launcher(self.binding, device, self.label)
         except DispatchError:
             if arrays is not None:
-                binding.shapes_from(arrays)  # as in a graph, a bad shape is reported first
+                self.binding.shapes_from(arrays)  # as in a graph, a bad shape is reported first
             raise

@@ -21,7 +21,11 @@ from opforge.testing import reproduction
 from opforge.testing.case import Case, Route, routes_for
 from opforge.testing.coverage import Coverage
 from opforge.testing.decompositions import check_decomposition
-from opforge.testing.derivatives import check_derivatives, check_derivatives_agree
+from opforge.testing.derivatives import (
+    check_derivatives,
+    check_derivatives_agree,
+    check_rules_agree,
+)
 from opforge.testing.frameworks import check_frameworks
 from opforge.testing.generation import Generator, smaller_cases
 from opforge.testing.graphs import check_graph
@@ -112,7 +116,13 @@ class _Examination:
         self._checks.append(self._saving)
         self._rescaled_checks: list[Check] = [
             functools.partial(check_rescaled, check)
-            for check in (check_kernels_agree, check_decomposition, values, check_derivatives_agree)
+            for check in (
+                check_kernels_agree,
+                check_decomposition,
+                values,
+                check_derivatives_agree,
+                check_rules_agree,
+            )
         ]
         self._seen: set[Hashable] | None = set()
         self._coverage = Coverage(op)

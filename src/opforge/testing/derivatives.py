@@ -10,6 +10,7 @@ from opforge.testing.derived_kernels import check_derived_kernels
 from opforge.testing.forward import check_forward_mode
 from opforge.testing.gradients import check_against_wider, check_gradient
 from opforge.testing.point import Point, has_derivatives, is_lacking
+from opforge.testing.rule_pairs import check_rule_pairs
 from opforge.testing.second_order import check_second_order
 from opforge.testing.trial import Trial
 
@@ -48,6 +49,13 @@ def check_derivatives_agree(trial: Trial) -> None:
             check_derived_kernels(trial, point)
             if derivative.exists and trial.is_repeatable:
                 check_against_wider(point)
+
+
+def check_rules_agree(trial: Trial) -> None:
+    """For a rescaled case, on which the gradient is not held to finite differences."""
+    if has_derivatives(trial.case):
+        with _noting(trial, "gradients at large or tiny values", may_lack=True):
+            check_rule_pairs(trial)
 
 
 @contextmanager

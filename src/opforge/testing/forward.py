@@ -39,12 +39,20 @@ def check_forward_mode(trial: Trial, point: Point) -> None:
         elif (wide or point).case.is_half_precision:
             trial.note("half precision is too coarse for finite differences of forward mode")
         elif detail := all_around(wide or point, functools.partial(_wrong_tangent, needs=needs)):
-            raise Fault(GRADIENT, f"{subject} is wrong: {detail}")
+            if not derivative.jvp_op:  # what is merely derived is held only to its finite values
+                wrong = functools.partial(_wrong_tangent, needs=needs, only_finite=True)
+                detail = all_around(wide or point, wrong)
+            if detail:
+                raise Fault(GRADIENT, f"{subject} is wrong: {detail}")
+            trial.note(
+                f"forward mode, from its {_name_of(source, derivative)}, gives NaN or infinity "
+                "where the slope is finite. To use it there, add an @op.jvp_kernel"
+            )
         if wide and derivative.jvp_op and (detail := _unlike_wider(point, wide, needs)):
             raise Fault(GRADIENT, f"{subject} disagrees with that in a wider dtype: {detail}")
         # With residuals, the two modes of a stateful op see the same draw.
         if derivative.exists and (trial.is_repeatable or case.op.op_def.residuals):
-            gap = functools.partial(_adjoint_gap_at, needs=needs)
+            gap = functools.partial(adjoint_gap_at, needs=needs)
             if detail := all_around(wide or point, gap):
                 raise Fault(GRADIENT, f"{subject} is not the adjoint of the gradient: {detail}")
 
@@ -56,7 +64,7 @@ def adjoint_gap(
     case = point.case
     if not is_finite([*point.outputs, *tangents, *gradients]):
         return None
-    forward, reverse = _products(point.weights, tangents), _products(direction, gradients)
+    forward, reverse = products(point.weights, tangents), products(direction, gradients)
     terms = np.abs(np.concatenate([forward, reverse]))
     # What cancels within a derivative leaves an error as large as the values'.
     scale = max([1.0, *(largest(x) for x in (*case.inputs, *point.outputs) if is_inexact(x))])
@@ -75,24 +83,25 @@ def _name_of(source: forward_mode.Source, derivative: Derivative) -> str:
     return "gradient" if is_transposed else "decomposition"
 
 
-def _products(given: Direction, found: list[Array]) -> Array:
+def products(given: Direction, found: list[Array]) -> Array:
     """The terms of the real inner product."""
     pairs = zip([x for x in given if x is not None], found, strict=True)
     return np.concatenate([np.ravel(np.conj(widened(a)) * widened(b)).real for a, b in pairs])
 
 
-def _adjoint_gap_at(point: Point, needs: Sequence[bool]) -> str | None:
+def adjoint_gap_at(point: Point, needs: Sequence[bool]) -> str | None:
     direction = point.direction(needs)
     return adjoint_gap(point, direction, point.tangents(direction), point.gradients(needs))
 
 
-def _wrong_tangent(point: Point, needs: Sequence[bool]) -> str | None:
+def _wrong_tangent(point: Point, needs: Sequence[bool], only_finite: bool = False) -> str | None:
     def outputs(case: Case) -> list[Array]:
         found = point.outputs if case is point.case else point.route.run(case)
         return [found[i] for i in point.varying]
 
     direction = point.direction(needs)
-    return refutation(point.case, outputs, direction, point.tangents(direction), _names(point))
+    tangents = point.tangents(direction)
+    return refutation(point.case, outputs, direction, tangents, _names(point), only_finite)
 
 
 def _unlike_wider(point: Point, wide: Point, needs: Sequence[bool]) -> str | None:

@@ -26,11 +26,14 @@ _WEIGHTS = np.array([-1.5, -1.25, -0.75, -0.5, 0.5, 0.75, 1.25, 1.5])
 class Point:
     """A case with its results, and the derivatives of a randomly weighted sum of its outputs."""
 
-    def __init__(self, case: Case, route: Route, seed: int) -> None:
+    def __init__(
+        self, case: Case, route: Route, seed: int, needs: Sequence[bool] | None = None
+    ) -> None:
+        """The inputs that `needs` leaves out count as constants."""
         self.case, self.route, self.seed = case, route, seed
         binding = case.binding
         self.call = BoundCall(case.op, binding, route.kernel.options.label)
-        self.needs = binding.differentiable_inputs
+        self.needs = tuple(needs or binding.differentiable_inputs)
         self.positions = [i for i, need in enumerate(self.needs) if need]
         self.names = [f"the gradient of {case.input_names[i]}" for i in self.positions]
         self.results = route.run(case, residuals=True)[: binding.outputs.count]
@@ -41,7 +44,7 @@ class Point:
         self._gradients: dict[tuple[bool, ...], list[Array]] = {}
 
     def at(self, case: Case) -> Point:
-        return Point(case, self.route, self.seed)
+        return Point(case, self.route, self.seed, self.needs)
 
     @cached_property
     def wider(self) -> Point | None:
@@ -50,7 +53,7 @@ class Point:
         if partner is None or has_delicate_attrs(self.case):
             return None
         try:
-            wide = Point(*partner, self.seed)
+            wide = Point(*partner, self.seed, self.needs)
             if self.case.op.derivative.exists:
                 wide.gradients()
         except (Fault, DispatchError):  # the cases of that dtype report it

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from opforge.core import handlers
+from opforge.core import handlers, linear
 from opforge.core.tape import Row, pull_back, push_forward
 from opforge.data.arrays import Array
 from opforge.errors import DispatchError
@@ -31,25 +31,50 @@ def check_second_order(trial: Trial, point: Point) -> None:
     if derived and derived.derivative.jvp_op:
         modes[_forward] = True
     for mode, has_rule in modes.items():
-        try:
-            _check(trial, point, mode)
-        except DispatchError as error:
-            if has_rule or not is_lacking(error):
-                raise
-        except Fault as fault:
-            if has_rule or ".saves(" not in str(fault):
-                raise
-            trial.note("there are no second derivatives, since they need what the op does not save")
+        if has_rule:
+            _check(trial, point, mode, is_derived=False)
+        elif not _check_derived(trial, point):
+            # There may still be some by the inputs that the op is linear in.
+            for group in linear.sets_of(case.op, case.binding):
+                needs = [need and i in group for i, need in enumerate(point.needs)]
+                if any(needs):
+                    _check_derived(trial, Point(point.case, point.route, point.seed, needs))
 
 
-def _check(trial: Trial, point: Point, mode: Callable[[Point], Row]) -> None:
+def _check_derived(trial: Trial, point: Point) -> bool:
+    """For second derivatives with no rule of their own. False if nothing gives them."""
+    try:
+        _check(trial, point, _reverse, is_derived=True)
+    except DispatchError as error:
+        if not is_lacking(error):
+            raise
+        return False
+    except Fault as fault:
+        if ".saves(" not in str(fault):
+            raise
+        trial.note("there are no second derivatives, since they need what the op does not save")
+    return True
+
+
+def _check(trial: Trial, point: Point, mode: Callable[[Point], Row], is_derived: bool) -> None:
     case = point.case
     if case.op.op_def.has_surrogate_gradient or case.is_half_precision:
         mode(point)
         if case.is_half_precision:
             trial.note("half precision is too coarse for finite differences of second order")
-    elif detail := all_around(point, functools.partial(_fault, mode=mode)):
-        if all_around(point, functools.partial(_fault, mode=mode, holds_constants=True)):
+        return
+    fault_at = functools.partial(_fault, mode=mode)
+    detail = all_around(point, fault_at)
+    if detail and is_derived:  # what is merely derived is held only to its finite values
+        fault_at = functools.partial(fault_at, only_finite=True)
+        if not (detail := all_around(point, fault_at)):
+            trial.note(
+                "second derivatives are derived, and give NaN or infinity where the slope is "
+                "finite. To use them there, give the op a gradient kernel, and its gradient_op a "
+                "gradient or a jvp kernel"
+            )
+    if detail:
+        if all_around(point, functools.partial(fault_at, holds_constants=True)):
             raise Fault(GRADIENT, f"the second derivative is wrong: {detail}")
         trial.note(
             "second derivatives differ from finite differences, since the gradient reads a "
@@ -57,7 +82,12 @@ def _check(trial: Trial, point: Point, mode: Callable[[Point], Row]) -> None:
         )
 
 
-def _fault(point: Point, mode: Callable[[Point], Row], holds_constants: bool = False) -> str | None:
+def _fault(
+    point: Point,
+    mode: Callable[[Point], Row],
+    holds_constants: bool = False,
+    only_finite: bool = False,
+) -> str | None:
     """A Hessian is symmetric, so either mode gives the gradient's slope along the direction."""
     case, direction = point.case, point.direction()
     found, count, gradients = list(mode(point)), len(point.positions), point.gradients()
@@ -73,7 +103,7 @@ def _fault(point: Point, mode: Callable[[Point], Row], holds_constants: bool = F
         return other.gradients()
 
     names = [f"the slope of {name}" for name in point.names]
-    detail = refutation(case, gradients_at, direction, found[:count], names)
+    detail = refutation(case, gradients_at, direction, found[:count], names, only_finite)
     if not detail and found[count:]:  # a gradient is linear in dy, and its adjoint is the jvp
         gap = adjoint_gap(point, direction, found[count:], gradients)
         return gap and f"by dy, it must be the jvp. {gap}"

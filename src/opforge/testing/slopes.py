@@ -32,7 +32,12 @@ class _Slopes(NamedTuple):
 
 
 def refutation(
-    case: Case, compute: Compute, direction: Direction, claimed: list[Array], names: Sequence[str]
+    case: Case,
+    compute: Compute,
+    direction: Direction,
+    claimed: list[Array],
+    names: Sequence[str],
+    only_finite: bool = False,
 ) -> str | None:
     """In words, an element of `claimed` that is not the slope of `compute` along `direction`."""
     centre, claims = compute(case), _joined(claimed)
@@ -42,7 +47,7 @@ def refutation(
     step = 2.0 ** math.floor(math.log2(scale * max(case.eps, 1e-12) ** (1 / 3) / 2))
     margin = 16 * case.eps * largest(claims)
     # One undefined value makes NaN of every derivative that is summed over it.
-    is_open = np.isfinite(claims) | is_finite(centre)
+    is_open = np.isfinite(claims) | (is_finite(centre) and not only_finite)
 
     estimates = [_estimate(case, compute, direction, centre, step)]
     if not (is_open & ~estimates[0].admit(claims, margin)).any():

@@ -202,3 +202,47 @@ def test_the_rules_of_derived_ops_are_pickled_too():
 def test_faulty_declarations(declaration, message):
     with raises(of.SpecError, message):
         declaration(declare(inputs=["x: float[n]"], outputs=["y: float[n]"]))()
+
+
+@pytest.mark.parametrize("derivative", ["grad of grad", "graph twice", "jvp of grad"])
+@pytest.mark.parametrize("saves", [None, ("x", "w")])
+def test_a_second_kernel_gives_hessians_in_both_modes(derivative, saves):
+    op, (_, compute) = (
+        cubic_op("gradient_kernel", "second gradient_kernel", saves=saves),
+        DERIVATIVES[derivative],
+    )
+    assert_allclose(compute(op), compute(derivative_ops.cubic), rtol=2e-4)
+
+
+def exponential(second, *saves):
+    op = declare(inputs=["x: float[n]"], outputs=["y: float[n]"]).saves(*saves)
+    op.kernel(np.exp)
+    op.gradient_kernel(lambda ctx, dy: dy * ctx.outputs[0])
+    op.gradient_op.gradient_kernel(lambda ctx, c: second(c, *ctx.inputs[1:]))
+    return op
+
+
+def test_a_second_kernel_may_go_through_the_output():
+    op = exponential(lambda c, y, dy: (0 * c, c * dy, c * y), "x", "y")
+    gradient = of.grad(lambda x: op(x) ** 2)
+    for found in (of.grad(gradient)(X), of.jvp(gradient, (X,), (X / X,))[1]):
+        assert_allclose(found, 4 * np.exp(2 * X), rtol=1e-5)
+
+
+def test_a_gradient_for_an_unsaved_value_is_not_dropped():
+    op = exponential(lambda c, y, dy: (c * y * dy, None, c * y), "y")
+    with raises(of.KernelError, "a gradient for x, which would be lost", ".saves("):
+        of.grad(of.grad(op))(X)
+    op = exponential(lambda c, y, dy: (None, c * dy, c * y), "y")
+    assert_allclose(of.grad(of.grad(op))(X), np.exp(X), rtol=1e-6)
+    with raises(of.DispatchError, "Give My an @op.gradient_op.jvp_kernel"):
+        of.jvp(of.grad(op), (X,), (V,))
+
+
+def test_an_unused_output_adds_nothing_to_a_derived_hessian():
+    op, x = derivative_ops.twice_and_root(), np.float32([0, 4])
+    op.gradient_kernel(lambda ctx, da, db: 2 * da + db / np.maximum(2 * ctx.outputs[1], 1e-9))
+    gradient = of.grad(lambda x: op(x).a ** 2)
+    assert (
+        of.grad(gradient)(x).tolist() == of.jvp(gradient, (x,), (x * 0 + 1,))[1].tolist() == [8, 8]
+    )

@@ -2,7 +2,8 @@
 
 Each takes the inputs, outputs and residuals of a call, and then the derivatives that it is *given*:
 the outputs' gradients, or the inputs' tangents. It gives the others. Its last attr says which
-inputs take part. A value that the op does not save is passed as its outline. Saved graphs hold this
+inputs take part, and the one before may mark given values as mere zeros for outputs that nothing
+used. A value that the op does not save is passed as its outline. Saved graphs hold this
 form.
 """
 
@@ -34,6 +35,7 @@ from opforge.defs.naming import parameter_name
 from opforge.defs.op_def import OpDef
 from opforge.support import trees
 from opforge.support.caching import remember
+from opforge.support.location import Origin
 
 if TYPE_CHECKING:
     from opforge.core.op import Op
@@ -75,7 +77,7 @@ def derived_def(parent: OpDef, mode: Mode) -> OpDef:
     originals = zip(values, (*parent.inputs, *parent.results), strict=True)
     return OpDef(
         parent.name + mode.value,
-        attrs=(*parent.attrs, needs),
+        attrs=(*parent.attrs, AttrDef(unused("unused"), "bool", is_list=True, default=()), needs),
         inputs=values + plain(given, lambda name: unused(f"d_{name}")),
         outputs=plain(found, lambda name: unused(f"d_{name}")),
         doc=f"The {'gradient' if mode is Mode.REVERSE else 'jvp'} of {parent.name}.",
@@ -86,15 +88,22 @@ def derived_def(parent: OpDef, mode: Mode) -> OpDef:
     )
 
 
-def parents_results(op: Op) -> list[str]:
-    """What a derived op calls its parent's outputs and residuals, which its kernel may not read."""
+def rule_for(op: Op, function: Any, origin: Origin, mode: Mode = Mode.REVERSE) -> GradientRule:
+    """A derived op's own rule has a place for each of the parent's values, needed or not."""
+    op_def = op.op_def
+    rule = GradientRule.of(
+        op_def, function, origin, mode.given_and_found(op_def.inputs, op_def.outputs)[0]
+    )
     if op.parent is None:
-        return []
-    start = len(op.parent.op_def.inputs)
-    return [arg.name for arg in op.op_def.inputs[start : start + len(op.parent.op_def.results)]]
+        return rule
+    parent = op.parent.op_def
+    names = [arg.name for arg in op_def.inputs[: len(parent.inputs) + len(parent.results)]]
+    residuals = names[len(names) - len(parent.residuals) :]
+    takes_none = (*op_def.not_differentiable, *residuals)
+    return evolve(rule, may_omit=(*names[len(parent.inputs) :], *takes_none), must_omit=takes_none)
 
 
-def pack(derived: Op, binding: Binding, needs: tuple[bool, ...]) -> BoundCall:
+def pack(derived: Op, binding: Binding, needs: Row, unused: Row = ()) -> BoundCall:
     """The call that takes `[*inputs, *outputs, *given]` of a call with this binding."""
     mode = Mode.of(derived.name)
     assert mode
@@ -102,7 +111,9 @@ def pack(derived: Op, binding: Binding, needs: tuple[bool, ...]) -> BoundCall:
     given_types, _ = mode.given_and_found(binding.input_types, binding.output_types)
     types = binding.input_types + binding.output_types + given_types[: given.count]
     lengths = binding.inputs.lengths + binding.outputs.lengths + given.lengths
-    attrs = {**binding.attrs, derived.op_def.attrs[-1].name: needs}
+    attrs = dict(
+        zip(derived.op_def.attrs_by_name, (*binding.attrs.values(), unused, needs), strict=True)
+    )
     return BoundCall(derived, derived.binder.bind(types, lengths, attrs))
 
 
@@ -115,11 +126,11 @@ def run(
     needs: Row,
     unused: Sequence[bool] = (),
 ) -> list[Any]:
-    """Call a derived op, on rows from `unsaved.kept`. `unused` may mark given values to ignore."""
-    flags = (*needs, *unused) if any(unused) else tuple(needs)
+    """Call a derived op, on rows from `unsaved.kept`."""
+    flags = tuple(needs), tuple(unused) if any(unused) else ()
     packed = binding.memo.get((derived, flags))
     if packed is None:
-        packed = pack(derived, binding, flags)
+        packed = pack(derived, binding, *flags)
         if not binding.is_symbolic:
             remember(binding.memo, (derived, flags), packed)
     elif binding.numbers:
@@ -164,16 +175,16 @@ class Unpacked(NamedTuple):
 
 
 def unpack(parent: Binder, mode: Mode, args: Sequence[Any], attrs: Mapping[str, Any]) -> Unpacked:
-    """The reverse of `pack`. After the needs, the last attr may mark the `unused` of `run`."""
-    op_def, (*values, flags) = parent.op_def, attrs.values()
+    """The reverse of `pack`. A given value that is marked as unused becomes None."""
+    op_def, (*values, unused, needs) = parent.op_def, attrs.values()
     layout, own = op_def.input_layout(args), dict(zip(op_def.attrs_by_name, values, strict=True))
     binding = parent.bind((_ANY_TYPE,) * layout.count, layout.lengths, own)
     count, end = len(op_def.inputs), len(op_def.inputs) + len(op_def.results)
     rows = layout.spread(args[:count]), binding.outputs.spread(args[count:end])
     given = mode.given_and_found(layout, binding.visible)[0].spread(args[end:])
-    if unused := flags[layout.count :]:
+    if unused:
         given = [None if is_unused else x for x, is_unused in zip(given, unused, strict=True)]
-    return Unpacked(binding, *unsaved.from_outlines(binding, *rows), given, flags[: layout.count])
+    return Unpacked(binding, *unsaved.from_outlines(binding, *rows), given, needs)
 
 
 @frozen
@@ -230,7 +241,9 @@ class GradientKernel(DerivedKernel):
         _, wanted = self._mode.given_and_found(
             needs, binding.differentiable_outputs[: layout.count]
         )
-        found = self._rule.call(ctx, given_layout.group(given), layout, wanted, role)
+        found = self._rule.call(
+            ctx, given_layout.group(filled(given, outputs)), layout, wanted, role
+        )
         for position, derivative in enumerate(found):
             if derivative is None or not wanted[position]:
                 found[position] = None

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
 from opforge.binding.binder import Binding
-from opforge.core import derived_ops, linear, reverse_mode, unsaved
+from opforge.core import derived_ops, higher_orders, linear, reverse_mode, unsaved
 from opforge.core.call import BoundCall
 from opforge.core.derived_ops import Mode, has_live_residuals
 from opforge.core.handlers import filled
@@ -33,7 +33,9 @@ def source(op: Op, binding: Binding, needs: Row, of_ops: bool = False) -> Source
         return by_transposing
     if derivative.rule and not of_ops:
         return _by_derived_op
-    return _last_resort(op)
+    if (found := _last_resort(op)) or of_ops:
+        return found
+    return higher_orders.symmetric_jvp if higher_orders.has_symmetric_jvp(op) else None
 
 
 def has_source_for_all(op: Op) -> bool:
@@ -57,11 +59,15 @@ def inputs_read(op: Op, binding: Binding, needs: Row) -> tuple[int, ...]:
 
 
 def missing(op: Op) -> DispatchError:
-    return DispatchError(
-        "has no forward-mode derivative (jvp, jacfwd). Give it an @op.jvp_kernel, declare it "
-        ".linear(...), or write its gradient with differentiable ops and register it with "
-        "@op.gradient"
-    ).blame(op.name)
+    remedy = (
+        "Give it an @op.jvp_kernel, declare it .linear(...), or write its gradient with "
+        f"differentiable ops and register it with @op.gradient{higher_orders.ruled_out(op)}"
+    )
+    if op.parent:
+        remedy = (
+            f"Give {op.parent.name} an @op.gradient_op.jvp_kernel, or have it save all its inputs"
+        )
+    return DispatchError(f"has no forward-mode derivative (jvp, jacfwd). {remedy}").blame(op.name)
 
 
 def _last_resort(op: Op) -> Source | None:

@@ -10,7 +10,7 @@ from attrs import frozen
 
 from opforge.binding import functions
 from opforge.binding.binder import Binding
-from opforge.core.handlers import dtype_of, handler_of, shape_of
+from opforge.core.handlers import constant_value, dtype_of, handler_of, is_data, shape_of
 from opforge.core.tape import Row
 from opforge.core.unsaved import Unsaved
 from opforge.data import operators
@@ -66,6 +66,8 @@ class GradientRule(Record):
     origin: Origin
     may_omit: Collection[str] = ()
     """The inputs for which None means a gradient of zeros, and is no mistake."""
+    must_omit: Collection[str] = ()
+    """Those whose gradients could go nowhere, so that any but zeros is a mistake."""
 
     @staticmethod
     def of(
@@ -73,11 +75,10 @@ class GradientRule(Record):
         function: Callable[..., Any],
         origin: Origin,
         given: Sequence[ArgDef],
-        may_omit: Collection[str] = (),
     ) -> GradientRule:
         positionals = ["ctx", *(f"d_{arg.name}" for arg in given)]
         keywords = functions.keywords_taken(function, positionals, functions.attr_keywords(op_def))
-        return GradientRule(function, keywords, origin, may_omit)
+        return GradientRule(function, keywords, origin)
 
     def call(
         self, ctx: GradientContext, given: Sequence[Any], layout: Layout, wanted: Row, role: str
@@ -89,6 +90,13 @@ class GradientRule(Record):
             found = flatten(result, layout, role)
         except ValidationError as error:
             raise ValidationError(f"{self} returned {error}") from None
+        for (name, arg), x in zip(layout.slots, found, strict=True) if self.must_omit else ():
+            if arg.name in self.must_omit and not _is_plainly_zero(x):
+                raise ValidationError(
+                    f"{self} returned a gradient for {name}, which would be lost: it is a "
+                    "residual, or a value that the op does not save. Return None for it, count all "
+                    "terms in the gradients of the op's inputs, and name those in its .saves(...)"
+                )
         for position, is_wanted in enumerate(wanted):
             if is_wanted and found[position] is None:
                 name, arg = layout.slots[position]
@@ -131,6 +139,12 @@ def may_be_broadcast(layout: Layout, position: int) -> bool:
     """Whether an input may be stretched along leading axes to match the others."""
     _, arg = layout.slots[position]
     return (arg.pattern or ())[:1] == (BATCH,) and layout.batched_count > 1
+
+
+def _is_plainly_zero(gradient: Any) -> bool:
+    if gradient is None or shape_of(gradient).size == 0:
+        return True
+    return is_data(gradient) and (array := constant_value(gradient)) is not None and not array.any()
 
 
 def _protected(values: Row) -> list[Any]:

@@ -49,9 +49,14 @@ def jvp(call: BoundCall, inputs: Row, outputs: Row, tangents: Row) -> list[Any]:
         replaced = [tangents[i] if i in group else value for i, value in enumerate(inputs)]
         result = handlers.repeat(call._replace(name=None), filled(replaced, inputs))
         terms.append(binding.outputs.unpack(result)[: binding.visible.count])
-    add = functools.partial(operators.apply, "add")
     columns = zip(zip(*terms, strict=True), binding.differentiable_outputs, strict=False)
-    return [functools.reduce(add, column) if varies else None for column, varies in columns]
+    return [total(column) if varies else None for column, varies in columns]
+
+
+def total(terms: Row) -> Any:
+    """The sum of those that are not None, or None."""
+    present = [term for term in terms if term is not None]
+    return functools.reduce(functools.partial(operators.apply, "add"), present) if present else None
 
 
 def transposed(call: BoundCall, inputs: Row, zeros: Row, seeds: Row, needs: Row) -> list[Any]:

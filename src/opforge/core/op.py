@@ -21,7 +21,7 @@ from opforge.core.derived_ops import (
     GradientKernel,
     Mode,
     derived_def,
-    parents_results,
+    rule_for,
 )
 from opforge.core.gradient_rules import GradientRule
 from opforge.core.registry import DEFAULT, Registry
@@ -153,9 +153,9 @@ class Op(Builder):
         """
         if function is None:
             return functools.partial(self.gradient, replace=replace)
-        origin, op_def = user_origin(), self.op_def
+        origin = user_origin()
         with lock, blaming(self.name):
-            rule = GradientRule.of(op_def, function, origin, op_def.outputs, parents_results(self))
+            rule = rule_for(self, function, origin)
             if existing := self.derivative.origin:
                 check_replaceable("a gradient", existing, origin, replace)
             self.derivative = evolve(self.derivative, rule=rule)
@@ -281,8 +281,7 @@ class Op(Builder):
         return derived.shape_fn(DerivedShapes(self.op_def, mode))
 
     def _add_derived_kernel(self, derived: Op, mode: Mode, function: Any, options: Any) -> None:
-        given, _ = mode.given_and_found(self.op_def.inputs, self.op_def.outputs)
-        rule = GradientRule.of(self.op_def, function, user_origin(), given, parents_results(self))
+        rule = rule_for(self, function, user_origin(), mode)
         if options.get("label"):
             raise RegistrationError("a gradient kernel takes no label; it serves them all")
         derived.kernel(GradientKernel(self.op_def, rule, mode), **options)

@@ -28,8 +28,9 @@ def gradients(
     inputs, outputs = unsaved.kept(binding, inputs, outputs)
     if derivative.kernel_op or fuse or (derivative.rule and has_live_residuals(binding)):
         derived = derivative.kernel_op or derived_ops.fused(call.op, Mode.REVERSE)
-        # Only a user's rule is promised zeros. In any other, they could turn into NaN.
-        unused = () if derivative.origin else [seed is None for seed in seeds]
+        # A user's rule gets zeros for unused outputs. In what is derived, they could turn into NaN.
+        is_derived = derivative.decomposition or not derivative.origin
+        unused = list(map(_is_none, seeds)) if is_derived else ()
         found = derived_ops.run(derived, binding, inputs, outputs, seeds, needs, unused)
         return [gradient if need else None for gradient, need in zip(found, needs, strict=True)]
     return by_ops(call, inputs, outputs, seeds, needs)

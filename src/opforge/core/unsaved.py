@@ -24,8 +24,8 @@ from opforge.errors import ValidationError
 _OF_SHAPES = {np.zeros_like, np.ones_like, np.empty_like, np.full_like, np.shape, np.ndim, np.size}
 
 
-class _NotSaved(ValidationError, AttributeError):
-    pass
+class NotSavedError(ValidationError, AttributeError):
+    """Also an AttributeError, since libraries probe an object for attributes."""
 
 
 class Source(NamedTuple):
@@ -62,7 +62,7 @@ class Unsaved(Operators):
         return int(self.shape[0])
 
     def refuse(self, *args: object, **keywords: object) -> NoReturn:
-        raise _NotSaved(
+        raise NotSavedError(
             f"a derivative rule uses the data of {self.source.arg!r}, which the op does not save. "
             f"Add {self.source.arg!r} to its .saves(...)"
         ).blame(self.source.op)

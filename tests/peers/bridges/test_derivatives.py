@@ -408,3 +408,20 @@ def test_an_op_that_is_linear_in_one_input_only(mode):
     found = MODES[mode].run(lambda *args: products(op, *args), X, W, V)
     eager = MODES[next(name for name in FRAMEWORKS if FRAMEWORKS[name] is framework_of(mode))]
     assert_close(found, eager.run(lambda *args: products(lambda x, p: x * p * p, *args), X, W, V))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_second_kernel_gives_hessians_in_both_modes(mode):
+    op = cubic_op("gradient_kernel", "second gradient_kernel", saves=("x", "w"))
+    eager = MODES[next(name for name in FRAMEWORKS if FRAMEWORKS[name] is framework_of(mode))]
+    for name in ("grad of grad", "jvp of grad"):
+        found = MODES[mode].run(derivatives(mode, op)[name], X, W, V, V * V)
+        assert_close(found, eager.run(derivatives(mode, cubic)[name], X, W, V, V * V))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_an_unused_output_adds_nothing_to_a_derived_hessian(mode):
+    (grad, _, total, _), op = framework_of(mode), derivative_ops.twice_and_root()
+    op.gradient_kernel(lambda ctx, da, db: 2 * da + db / np.maximum(2 * ctx.outputs[1], 1e-9))
+    second = grad(lambda x: total(grad(lambda x: total(op(x)[0] ** 2))(x)))
+    assert MODES[mode].run(second, np.float32([0, 4])).tolist() == [8, 8]

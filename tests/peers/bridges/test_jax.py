@@ -203,8 +203,6 @@ def test_what_jax_cannot_do():
         pointwise(lambda x: x)(jax.random.key(0))
     with raises(of.ValidationError, "JAX has no arrays of type string"):
         to_jax(pointwise(lambda x: x))("text")
-    with raises(of.ValidationError, "gradients through complex values are not supported"):
-        grad(lambda z: of.ops.mul(z, z).real)(1j)
 
 
 def test_forward_mode_blames_the_op_that_failed_inside_a_rule():

@@ -2,9 +2,9 @@
 
 Each takes the inputs, outputs and residuals of a call, and then the derivatives that it is *given*:
 the outputs' gradients, or the inputs' tangents. It gives the others. Its last attr says which
-inputs take part, and the one before may mark given values as mere zeros for outputs that nothing
-used. A value that the op does not save is passed as its outline. Saved graphs hold this
-form.
+inputs take part. It may go on with a flag for each tensor that the op takes, which marks the mere
+zeros given for outputs that nothing used. A value that the op does not save is passed as its
+outline. Saved graphs and PyTorch's programs hold this form, so it can gain no attr.
 """
 
 from __future__ import annotations
@@ -77,7 +77,7 @@ def derived_def(parent: OpDef, mode: Mode) -> OpDef:
     originals = zip(values, (*parent.inputs, *parent.results), strict=True)
     return OpDef(
         parent.name + mode.value,
-        attrs=(*parent.attrs, AttrDef(unused("unused"), "bool", is_list=True, default=()), needs),
+        attrs=(*parent.attrs, needs),
         inputs=values + plain(given, lambda name: unused(f"d_{name}")),
         outputs=plain(found, lambda name: unused(f"d_{name}")),
         doc=f"The {'gradient' if mode is Mode.REVERSE else 'jvp'} of {parent.name}.",
@@ -111,9 +111,8 @@ def pack(derived: Op, binding: Binding, needs: Row, unused: Row = ()) -> BoundCa
     given_types, _ = mode.given_and_found(binding.input_types, binding.output_types)
     types = binding.input_types + binding.output_types + given_types[: given.count]
     lengths = binding.inputs.lengths + binding.outputs.lengths + given.lengths
-    attrs = dict(
-        zip(derived.op_def.attrs_by_name, (*binding.attrs.values(), unused, needs), strict=True)
-    )
+    marks = [*[False] * (len(types) - given.count), *unused] if any(unused) else []
+    attrs = {**binding.attrs, derived.op_def.attrs[-1].name: (*needs, *marks)}
     return BoundCall(derived, derived.binder.bind(types, lengths, attrs))
 
 
@@ -176,12 +175,13 @@ class Unpacked(NamedTuple):
 
 def unpack(parent: Binder, mode: Mode, args: Sequence[Any], attrs: Mapping[str, Any]) -> Unpacked:
     """The reverse of `pack`. A given value that is marked as unused becomes None."""
-    op_def, (*values, unused, needs) = parent.op_def, attrs.values()
+    op_def, (*values, flags) = parent.op_def, attrs.values()
     layout, own = op_def.input_layout(args), dict(zip(op_def.attrs_by_name, values, strict=True))
     binding = parent.bind((_ANY_TYPE,) * layout.count, layout.lengths, own)
     count, end = len(op_def.inputs), len(op_def.inputs) + len(op_def.results)
     rows = layout.spread(args[:count]), binding.outputs.spread(args[count:end])
     given = mode.given_and_found(layout, binding.visible)[0].spread(args[end:])
+    needs, unused = flags[: layout.count], flags[layout.count + sum(map(len, rows)) :]
     if unused:
         given = [None if is_unused else x for x, is_unused in zip(given, unused, strict=True)]
     return Unpacked(binding, *unsaved.from_outlines(binding, *rows), given, needs)

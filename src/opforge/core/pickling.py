@@ -19,9 +19,8 @@ from attrs import evolve
 from opforge._moved import MOVED
 from opforge.binding.rules import RuleSource
 from opforge.core.derivative import Derivative
-from opforge.core.derived_ops import DerivedKernel, Mode
+from opforge.core.derived_ops import Mode
 from opforge.defs.op_def import OpDef
-from opforge.dispatch.kernel import Kernel
 from opforge.dispatch.table import KernelTable
 from opforge.errors import OpLookupError
 from opforge.plugins import load_plugins
@@ -102,8 +101,6 @@ def _attach(op: Op, parts: list[_Part]) -> None:
         elif role == "decomposed":
             owner.derivative = evolve(owner.derivative, decomposition=item)
         else:
-            if isinstance(item.implementation, DerivedKernel):  # its op may have gained attrs
-                item = Kernel.of(owner.op_def, item.implementation, item.options, item.origin)
             owner._table = owner.kernel_table.with_kernel(item, replace=True)
 
 

@@ -113,15 +113,14 @@ def _absent_in_derived(op: Op, row: Sequence[object], attrs: Mapping[str, Any]) 
     """
     if op.parent is None or (op.op_def.flat_inputs and not gaps_in(row)):
         return None
-    needs = attrs.get(op.op_def.attrs[-1].name)  # it has an item for each of the parent's tensors
+    flags = attrs.get(op.op_def.attrs[-1].name)
     given = [position for position, item in enumerate(row) if item is not None]
-    if not isinstance(needs, list | tuple) or len(needs) >= len(given):
+    if not (isinstance(flags, list | tuple) and given):
         return None
+    count = len(flags) % len(given)  # one for each of the parent's inputs, then maybe the row's
     parent, mode = op.parent.op_def, Mode.of(op.name)
     assert mode
-    absent = with_their_outputs(
-        parent, layout_of(op.parent, row[: given[len(needs)]], attrs).absent
-    )
+    absent = with_their_outputs(parent, layout_of(op.parent, row[: given[count]], attrs).absent)
     derivatives, _ = mode.given_and_found(parent.inputs, parent.outputs)
     pairs = zip(op.op_def.inputs, (*parent.inputs, *parent.results, *derivatives), strict=True)
     return {arg.name for arg, original in pairs if original.name in absent}

@@ -66,6 +66,19 @@ def test_optional_arguments_and_their_gradients_come_back(reload, length, count,
     assert run(loaded, fetches, {"x": [1, 2]}) == run(graph, fetches, {"x": [1, 2]})
 
 
+@pytest.mark.parametrize(("has_bias", "expected"), [(False, 2), (True, 3)])
+def test_a_gradient_node_that_marks_an_unused_output_comes_back(reload, has_bias, expected):
+    registry = of.Registry()
+    op = of.register_op("Two", registry=registry).input("x: float[n]").input("b: float[n]?")
+    op.output("a: float[n]").output("root: float[n]")
+    op.decomposition(lambda x, b: (2 * x if b is None else 2 * x + b, of.ops.sqrt(x)))
+    op.gradient_kernel(lambda ctx, da, droot: (2 * da + droot / (2 * ctx.outputs[1]), da))
+    with of.Graph() as graph:
+        x = of.placeholder("float32", [1], name="x")
+        (gradient,) = of.gradients(op(x, x if has_bias else None).a, [x])
+    assert run(reload(graph, registry=registry), [gradient.name], {"x": [4]}) == [[expected]]
+
+
 @pytest.mark.parametrize(
     ("spec", "value", "expected"),
     [

@@ -45,6 +45,13 @@ def _blank(like: Any, change: int) -> Any:
     return ops.ensure_shape(ops.broadcast_to(zero, sizes), shape)
 
 
+def _array_api() -> Any:
+    from opforge_ops.array_api import NAMESPACE  # only a program with such a kernel pays for it
+
+    return NAMESPACE
+
+
+of.register_operator("array_api", _array_api)
 of.register_operator("blank", _blank)
 of.register_operator("shaped_like", _shaped_like)
 of.register_operator("add", arithmetic.AddV2)

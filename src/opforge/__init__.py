@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from opforge import _moved
 from opforge import bridges as bridges
+from opforge.bridges.deploying import deployable
 from opforge.bridges.torch.private import trace_instances_as as _trace_instances_as
 from opforge.core.calling import Variant as _Variant
 from opforge.core.gradient_rules import GradientContext
@@ -104,6 +105,7 @@ __all__ = [
     "constant_value",
     "control_dependencies",
     "create_layer",
+    "deployable",
     "device",
     "dtype_of",
     "get_op",

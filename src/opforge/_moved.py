@@ -27,7 +27,7 @@ MOVED = {
     "opforge.runtime": "opforge.core",
     "opforge.runtime.arguments": "opforge.bridges.stored",
     "opforge.runtime.builder": "opforge.core.declaring",
-    "opforge.runtime.gradient_rules": "opforge.core.derived_ops",
+    "opforge.runtime.gradient_rules": "opforge.core.derivative_kernels",
     "opforge.runtime.frontends": "opforge.bridges.stored",
 }
 

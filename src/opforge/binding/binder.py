@@ -58,6 +58,7 @@ class Binding:
         wanted = {name for rule in rules for name in rule.value_inputs}
         self.value_inputs = tuple(i for i, arg in enumerate(args) if arg.name in wanted)
         """The positions of the inputs whose values the output shapes depend on."""
+        self.has_shape_rules = bool(rules)
         self.ref_inputs = tuple(i for i, arg in enumerate(args) if arg.is_ref)
         self.host_inputs = tuple(i for i in self.value_inputs if i not in self.ref_inputs)
         """The positions of the inputs that are ndarrays on every device: axes and sizes."""

@@ -44,13 +44,16 @@ def sizes_shown(args: Sequence[ArgDef], shapes: Sequence[Sequence[int]]) -> dict
     return shown
 
 
+def sized_axes(pattern: Pattern | None) -> list[tuple[Dim, int]]:
+    """Each dim that says something of a size, with its axis. After `...`, axes are negative."""
+    dims = pattern or ()
+    split = dims.index(BATCH) if BATCH in dims else len(dims)
+    axes = [i if i < split else i - len(dims) for i in range(len(dims))]
+    return [(dim, axis) for dim, axis in zip(dims, axes, strict=True) if dim not in (BATCH, ANY_SIZE)]
+
+
 def _aligned(pattern: Pattern, sizes: Sequence[Any]) -> list[tuple[Dim, Any]]:
-    """Each dim but `...`, with its size."""
-    split = pattern.index(BATCH) if BATCH in pattern else len(pattern)
-    tail = pattern[split + 1 :]
-    return list(
-        zip(pattern[:split] + tail, [*sizes[:split], *sizes[len(sizes) - len(tail) :]], strict=True)
-    )
+    return [(dim, sizes[axis]) for dim, axis in sized_axes(pattern)]
 
 
 class _Match:
@@ -80,7 +83,7 @@ class _Match:
         if has_batch:
             self._batches[name] = shape[pattern.index(BATCH) : pattern.index(BATCH) + extra]
         for dim, size in _aligned(pattern, shape.named_dims):
-            if size is None or dim == ANY_SIZE:
+            if size is None:
                 continue
             if isinstance(dim, Arithmetic):
                 self._calculated.append((name, shape, dim, size))

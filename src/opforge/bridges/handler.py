@@ -12,10 +12,11 @@ import numpy as np
 from opforge.binding.binder import Binding
 from opforge.binding.inference import InputType
 from opforge.binding.signature import docstring_of
+from opforge.bridges.routes import Route, is_tentative
 from opforge.core import operands, results
 from opforge.core.call import BoundCall, Call
 from opforge.core.calling import Variant
-from opforge.core.handlers import Handler, Prepared, handler_of, is_data
+from opforge.core.handlers import Handler, Prepared, constant_value, handler_of, is_data
 from opforge.core.op import Op
 from opforge.core.operands import Operand
 from opforge.data import tickets
@@ -26,6 +27,7 @@ from opforge.data.libraries import CPU
 from opforge.data.shapes import Shape
 from opforge.data.symbols import is_symbol
 from opforge.defs.op_def import OpDef
+from opforge.dispatch.selection import DEPLOYING, Demand
 from opforge.errors import ValidationError
 from opforge.support import trees
 
@@ -101,6 +103,8 @@ class FrameworkHandler(Handler):
             if binding.numbers:
                 args = (*args[:count], *map(plain_attr, call.op.binder.numbers, args[count:]))
             made, inputs = call.given(args)
+            if made.has_effects and is_tentative.get():
+                raise ValidationError("an op with effects is not traced on behalf of another")
             for dtype in crossing:  # a framework's settings may change between calls
                 self.check_type(dtype)
             if binding.ref_inputs:
@@ -109,15 +113,27 @@ class FrameworkHandler(Handler):
                 data = trees.map_leaves(self.plain_value, inputs[position])
                 # A copy, since a gradient or a lazy framework reads it later.
                 inputs[position] = np.array(operands.read(binding, position, data)[0])
-            if not binding.value_inputs:
-                return package(self.launch(made, inputs))
-            constants = [
-                inputs[position] if position in guests else self.frozen_value(inputs[position])
-                for position in binding.value_inputs
-            ]
-            return package(self.launch(made._replace(constants=tuple(constants)), inputs))
+            if binding.value_inputs:
+                made = self._with_constants(made, inputs)
+            return package(self.launch(made, inputs))
 
         return process
+
+    def foresee(self, call: BoundCall, inputs: Sequence[Any]) -> tuple[Demand, str]:
+        route = self.route_of(self._with_constants(call, inputs), inputs)
+        return route.foreseen() if route else super().foresee(call, inputs)
+
+    def route_of(self, call: BoundCall, inputs: Sequence[Any]) -> Route | None:
+        """The one that the call takes while it is traced, if any kernel takes these tensors."""
+        return None
+
+    def _with_constants(self, call: BoundCall, inputs: Sequence[Any]) -> BoundCall:
+        values = [inputs[position] for position in call.binding.value_inputs]
+        constants = [
+            x if type(x) is np.ndarray else constant_value(x) if is_data(x) else self.frozen_value(x)
+            for x in values
+        ]
+        return call._replace(constants=tuple(constants))
 
     def __reduce__(self) -> str:
         return "HANDLER"
@@ -170,6 +186,14 @@ def refuse_tickets(op: Op, compiler: str) -> None:
             f"residual {op.op_def.results[position].name} is a Handle, which {compiler} cannot "
             "store for the derivative. Differentiate the op eagerly, or return arrays instead"
         ).blame(op.name)
+
+
+def needs_python(participle: str, name: str) -> str:
+    """The message for a kernel that cannot be stored. It has the name, as a blame may be dropped."""
+    return (
+        f"cannot be {participle}, since {name}'s kernel needs Python at run time. Do that inside "
+        f"`with of.deployable():`, and {DEPLOYING} if it has neither"
+    )
 
 
 def unknown_shape(call: BoundCall, position: int, shape: Shape, need: str) -> ValidationError:

@@ -25,7 +25,7 @@ def list_ops(source: str | None, sources: tuple[str, ...]) -> None:
         (
             op.name,
             function_name(op.name),
-            ", ".join(sorted({kernel.options.device for kernel in op.kernels})) or "none",
+            ", ".join(sorted({kernel.options.place for kernel in op.kernels})) or "none",
             " ".join(op.op_def.summary.split()),
         )
         for op in (load_ops(source) if source else DEFAULT)
@@ -55,7 +55,7 @@ def show(name: str, sources: tuple[str, ...]) -> None:
         echo("No kernels")
         return
     rows = [
-        (kernel.name, kernel.options.device, kernel.options.describe(op.op_def), kernel.origin)
+        (kernel.name, kernel.options.place, kernel.options.describe(op.op_def), kernel.origin)
         for kernel in op.kernels
     ]
     print_table(("Kernel", "Device", "For", "Registered at"), rows)

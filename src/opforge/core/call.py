@@ -69,14 +69,19 @@ class BoundCall(NamedTuple):
         with blaming(self.op.name):
             return self.binding.output_shapes(tuple(dims), self.constants, data_sizes)
 
-    def require_kernel(self) -> None:
+    def require_kernel(self, caller: Library = CPU) -> None:
         with blaming(self.op.name):
-            self.op.select(self.binding, CPU, self.label)
+            self.op.select(self.binding, caller, self.label)
 
-    def compute(self, arrays: Sequence[Any], device: Library = CPU) -> list[Any]:
-        """Run the kernel. The results share no memory with `arrays`."""
+    def compute(
+        self, arrays: Sequence[Any], device: Library = CPU, caller: Library | None = None
+    ) -> list[Any]:
+        """Run the kernel. The results share no memory with `arrays`.
+
+        If they were a framework's tensors, that `caller` has a say in which kernel it is.
+        """
         try:
-            launcher = self._launcher(device, arrays)
+            launcher = self._launcher(device, caller, arrays)
             return launcher.run(arrays, "nothing", self.binding.numbers if launcher.numbers else ())
         except OpForgeError as error:  # `blaming` costs as much as a small kernel
             error.blame(self.op.name)
@@ -88,9 +93,10 @@ class BoundCall(NamedTuple):
         readers: Sequence[Function | None],
         finish: Function | None,
         arrays: Sequence[Any] | None = None,
+        caller: Library | None = None,
     ) -> Function:
         """`Launcher.prepare`, for a function that takes the inputs and then the op's numbers."""
-        launcher, count = self._launcher(device, arrays), len(readers)
+        launcher, count = self._launcher(device, caller, arrays), len(readers)
         if launcher.numbers or not self.binding.numbers:
             return launcher.prepare("nothing", readers, finish)
         known, token = self.op.kernel_table.prepared, object()
@@ -100,16 +106,18 @@ class BoundCall(NamedTuple):
             call = self.with_numbers(args[count:])
             function = known.get(key := (token, call.binding))
             if function is None:
-                function = call._launcher(device).prepare("nothing", readers, finish)
+                function = call._launcher(device, caller).prepare("nothing", readers, finish)
                 if call.binding.is_shared:
                     remember(known, key, function)
             return function(*args[:count])
 
         return launch
 
-    def _launcher(self, device: Library, arrays: Sequence[Any] | None = None) -> Launcher:
+    def _launcher(
+        self, device: Library, caller: Library | None, arrays: Sequence[Any] | None = None
+    ) -> Launcher:
         try:
-            return self.op.family_launcher(self.binding, device, self.label)
+            return self.op.family_launcher(self.binding, device, self.label, caller or device)
         except DispatchError:
             if arrays is not None:
                 self.binding.shapes_from(arrays)  # as in a graph, a bad shape is reported first

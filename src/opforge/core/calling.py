@@ -105,6 +105,10 @@ class Variant:
     def __signature__(self) -> Signature:
         return signature_of(self.op.op_def)
 
+    def explain(self, /, *args: Any, **keywords: Any) -> str:
+        """As `Op.explain`, with this label."""
+        return self.op._explain(self.label, args, keywords, self.handler)
+
     def __reduce__(self) -> tuple[Any, ...]:
         if self.handler:
             return self.handler.native, (self.op, self.label)

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from attrs import frozen
 
 from opforge.binding.binder import Binding
-from opforge.core import derived_ops, forward_mode, reverse_mode
+from opforge.core import derived_ops, formulas, forward_mode, reverse_mode
 from opforge.core.call import BoundCall
-from opforge.core.decomposition import Decomposition
+from opforge.core.decomposition import Decomposition, InOps
 from opforge.core.derived_ops import Mode, Unpacked
 from opforge.core.gradient_rules import GradientRule
 from opforge.core.handlers import filled
@@ -18,6 +18,7 @@ from opforge.core.reverse import beside
 from opforge.core.tape import Row
 from opforge.data.libraries import library_of
 from opforge.data.tensor import wrap
+from opforge.dispatch.kernel import Kernel
 from opforge.errors import DispatchError, OpForgeError, ValidationError
 from opforge.support.location import Origin
 
@@ -48,7 +49,24 @@ class Derivative:
     @property
     def exists(self) -> bool:
         """Whether the op has reverse mode of its own. A derived op may still inherit some."""
-        return bool(self.rule or self.gradient_op or self.decomposition)
+        return bool(self.rule or self.gradient_op or self.is_in_ops)
+
+    @property
+    def is_in_ops(self) -> bool:
+        """Whether `in_ops` gives something for at least some calls."""
+        return bool(self.decomposition or formulas.kernels_of(self.op))
+
+    def in_ops(self, binding: Binding) -> InOps | None:
+        """What is differentiated where no rule applies: an array API kernel, or the decomposition."""
+        kernel = formulas.kernel_for(self.op, binding)
+        return formulas.Formula(kernel, self.decomposition) if kernel else self.decomposition
+
+    def is_that_of(self, kernel: Kernel, binding: Binding) -> bool:
+        """Whether a framework would find this derivative, by following the kernel as it runs."""
+        if self.origin or self.jvp_op or not formulas.kernels_of(self.op):
+            return False
+        is_hidden = any(binding.differentiable_inputs[i] for i in binding.host_inputs)
+        return not is_hidden and kernel is formulas.kernel_for(self.op, binding)
 
     @property
     def origin(self) -> Origin | None:
@@ -66,7 +84,9 @@ class Derivative:
         error: OpForgeError
         if binding.ref_inputs:
             error = ValidationError("an op that writes to a Ref input cannot be differentiated")
-        elif self.exists or self.op.parent or (not mode and (self.jvp_op or binding.op_def.linear)):
+        elif self.origin or self.op.parent or self.in_ops(binding):
+            return
+        elif not mode and (self.jvp_op or binding.op_def.linear):
             return
         else:
             error = DispatchError(
@@ -96,8 +116,7 @@ class Derivative:
         """Reverse mode: the gradient of each input that `needs` it, and None for the rest.
 
         With `fuse`, it is one op, whose kernel works on real arrays. A rule may then use sizes and
-        values that a compiler holds only as symbols, and a compiled program does not go stale when
-        the rule is replaced.
+        values that a compiler holds only as symbols.
         """
         self.require(call.binding)
         inputs = _with_constants(call, inputs)
@@ -143,7 +162,8 @@ class Derivative:
         return beside(None, forward_mode.by_transposing, call, inputs, outputs, tangents)
 
     def _tree(self) -> Hashable:
-        return self, *[op.derivative._tree() for op in (self.gradient_op, self.jvp_op) if op]
+        derived = [op.derivative._tree() for op in (self.gradient_op, self.jvp_op) if op]
+        return self, self.op.kernel_table.array_api_kernels, *derived
 
 
 def _with_constants(call: BoundCall, inputs: Row) -> Row:

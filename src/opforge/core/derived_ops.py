@@ -22,7 +22,7 @@ from opforge.binding.inference import Untyped
 from opforge.core import unsaved
 from opforge.core.call import BoundCall
 from opforge.core.gradient_rules import GradientContext, GradientRule, may_be_broadcast
-from opforge.core.handlers import filled, repeat
+from opforge.core.handlers import filled, handler_of, repeat
 from opforge.core.tape import Row
 from opforge.core.unsaved import Unsaved
 from opforge.data import tickets
@@ -86,21 +86,6 @@ def derived_def(parent: OpDef, mode: Mode) -> OpDef:
             x.name for x, y in originals if not unsaved.is_saved(parent, y.name)
         ),
     )
-
-
-def rule_for(op: Op, function: Any, origin: Origin, mode: Mode = Mode.REVERSE) -> GradientRule:
-    """A derived op's own rule has a place for each of the parent's values, needed or not."""
-    op_def = op.op_def
-    rule = GradientRule.of(
-        op_def, function, origin, mode.given_and_found(op_def.inputs, op_def.outputs)[0]
-    )
-    if op.parent is None:
-        return rule
-    parent = op.parent.op_def
-    names = [arg.name for arg in op_def.inputs[: len(parent.inputs) + len(parent.results)]]
-    residuals = names[len(names) - len(parent.residuals) :]
-    takes_none = (*op_def.not_differentiable, *residuals)
-    return evolve(rule, may_omit=(*names[len(parent.inputs) :], *takes_none), must_omit=takes_none)
 
 
 def pack(derived: Op, binding: Binding, needs: Row, unused: Row = ()) -> BoundCall:
@@ -219,44 +204,14 @@ class DerivedKernel:
         self.__name__ = "derivative"
 
     def __call__(self, *args: Any, **attrs: Any) -> Any:
+        return self._run(self._compute, *args, **attrs)
+
+    def _run(self, compute: Callable[[Unpacked], Row], /, *args: Any, **attrs: Any) -> Any:
         binding, inputs, outputs, _, _ = unpacked = unpack(self._binder, self._mode, args, attrs)
         _, layout = self._mode.given_and_found(binding.inputs, binding.visible)
         _, values = self._mode.given_and_found(inputs, outputs)
-        pairs = zip(self._compute(unpacked), values, strict=False)
+        pairs = zip(compute(unpacked), values, strict=False)
         return layout.pack([_zeros_like(x) if dx is None else dx for dx, x in pairs])
-
-
-class GradientKernel(DerivedKernel):
-    """One from a user's gradient kernel or jvp kernel."""
-
-    def __init__(self, parent: OpDef, rule: GradientRule, mode: Mode = Mode.REVERSE) -> None:
-        super().__init__(Binder(parent, ()), mode, self.apply_rule)
-        self._rule, self.__name__ = rule, functions.name_of(rule.function)
-
-    def apply_rule(self, unpacked: Unpacked) -> Row:
-        binding, inputs, outputs, given, needs = unpacked
-        ctx = GradientContext._of(binding, inputs, redeemed(binding, outputs), needs)
-        given_layout, layout = self._mode.given_and_found(binding.inputs, binding.visible)
-        _, role = self._mode.given_and_found("input", "output")
-        _, wanted = self._mode.given_and_found(
-            needs, binding.differentiable_outputs[: layout.count]
-        )
-        found = self._rule.call(
-            ctx, given_layout.group(filled(given, outputs)), layout, wanted, role
-        )
-        for position, derivative in enumerate(found):
-            if derivative is None or not wanted[position]:
-                found[position] = None
-            elif self._mode is Mode.REVERSE and may_be_broadcast(layout, position):
-                found[position] = _summed_like(derivative, inputs[position])
-        return found
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"_parent": self._binder.op_def, "_rule": self._rule, "_mode": self._mode}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        mode = state.get("_mode", Mode.REVERSE)
-        GradientKernel.__init__(self, state["_parent"], state["_rule"], mode)
 
 
 def redeemed(binding: Binding, outputs: Row) -> Row:
@@ -273,24 +228,6 @@ def _zeros_like(value: Any) -> Any:
     array = value.blank(0) if type(value) is Unsaved else value
     if isinstance(array, Handle):
         return array
-    xp = (library_of(array) or CPU).namespace
-    return np.full_like(array, "") if array.dtype == object else xp.zeros_like(array)
-
-
-def _summed_like(gradient: Any, value: Any) -> Any:
-    """Or the gradient as it is, if it does not fit, which the check of the outputs reports."""
-    shape, device = getattr(gradient, "shape", value.shape), library_of(gradient) or CPU
-    extra = len(shape) - value.ndim
-    sizes = (1,) * extra + value.shape
-    if (
-        shape == value.shape
-        or extra < 0
-        or any(n not in (1, m) for n, m in zip(sizes, shape, strict=True))
-    ):
-        return gradient
-    axes = tuple(axis for axis, size in enumerate(sizes) if size == 1)
-    xp = device.namespace
-    # A sum of ones in bfloat16 would stop at 256.
-    is_narrow = device.dtype_of(gradient).numpy.itemsize < 4
-    total = xp.sum(gradient, axis=axes, dtype=xp.float32 if is_narrow else None)
-    return xp.reshape(xp.astype(total, gradient.dtype), value.shape)
+    if (library := library_of(array)) is None:
+        return handler_of(array).zeros_like(array)
+    return np.full_like(array, "") if array.dtype == object else library.namespace.zeros_like(array)

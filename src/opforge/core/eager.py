@@ -19,9 +19,11 @@ from opforge.data import arrays, literals
 from opforge.data.arrays import Array
 from opforge.data.dtypes import STRING, DType
 from opforge.data.handles import Handle
-from opforge.data.libraries import CPU, Library, library_of
+from opforge.data.libraries import CPU, NUMPY, Library, library_of
 from opforge.data.tensor import Tensor, unwrap, wrap, wrap_any
+from opforge.defs.layout import Layout
 from opforge.dispatch.launcher import input_devices
+from opforge.dispatch.selection import Demand
 from opforge.errors import ValidationError
 from opforge.support.codegen import Function
 
@@ -47,8 +49,11 @@ class _DataHandler(Handler):
             readers.append(read)
         as_tensors = not any(homes) or any(isinstance(value, Tensor) for value in inputs)
         finish = _wrapper(binding) if as_tensors else results.namer(binding.op_def)
-        by_arg = [_for_list(x) if type(x) is list else x for x in binding.inputs.group(readers)]
-        return call.prepare_kernel(device, by_arg, finish, data)
+        return call.prepare_kernel(device, by_arg(binding.inputs, readers), finish, data)
+
+    def foresee(self, call: BoundCall, inputs: Sequence[Any]) -> tuple[Demand, str]:
+        device = operands.device_of_call(call.binding, [Operand.of(x).device for x in inputs])
+        return Demand(NUMPY, device.name, call.label), ""
 
     def key_function(self, cls: type) -> KeyFunction:
         if cls is np.ndarray:
@@ -133,6 +138,11 @@ def _moved(
 ) -> Any:
     operands.device_of_call(binding, homes)  # whether host data may follow depends on the scope
     return place.receive(operands.read(binding, position, value)[0], homes[position] or CPU)
+
+
+def by_arg(layout: Layout, readers: Sequence[Function | None]) -> list[Function | None]:
+    """From a reader for each tensor to one for each arg."""
+    return [_for_list(x) if type(x) is list else x for x in layout.group(readers)]
 
 
 def _for_list(readers: list[Function | None]) -> Function | None:

@@ -33,14 +33,15 @@ def source(op: Op, binding: Binding, needs: Row, of_ops: bool = False) -> Source
         return by_transposing
     if derivative.rule and not of_ops:
         return _by_derived_op
-    if (found := _last_resort(op)) or of_ops:
+    if (found := _last_resort(op, bool(derivative.in_ops(binding)))) or of_ops:
         return found
     return higher_orders.symmetric_jvp if higher_orders.has_symmetric_jvp(op) else None
 
 
 def has_source_for_all(op: Op) -> bool:
     """Whether there is one whichever inputs have tangents."""
-    return bool(op.derivative.jvp_op or op.derivative.rule or _last_resort(op))
+    derivative = op.derivative
+    return bool(derivative.jvp_op or derivative.rule or _last_resort(op, derivative.is_in_ops))
 
 
 def is_linear(op: Op) -> bool:
@@ -70,11 +71,11 @@ def missing(op: Op) -> DispatchError:
     return DispatchError(f"has no forward-mode derivative (jvp, jacfwd). {remedy}").blame(op.name)
 
 
-def _last_resort(op: Op) -> Source | None:
+def _last_resort(op: Op, is_in_ops: bool) -> Source | None:
     derivative = op.derivative
     # With state, running the decomposition might draw other numbers than the op's own rule saw.
     disagrees = _has_surrogate(op) or (op.op_def.is_stateful and derivative.origin)
-    if derivative.decomposition and not disagrees:
+    if is_in_ops and not disagrees:
         return _by_decomposition
     if derivative.kernel_op:
         return by_transposing if derivative.kernel_op.derivative.exists else None
@@ -93,9 +94,9 @@ def _by_derived_op(call: BoundCall, inputs: Row, outputs: Row, tangents: Row) ->
 
 
 def _by_decomposition(call: BoundCall, inputs: Row, outputs: Row, tangents: Row) -> Row:
-    decomposition = call.op.derivative.decomposition
-    assert decomposition
-    function = functools.partial(decomposition.visible_outputs, call.binding)
+    in_ops = call.op.derivative.in_ops(call.binding)
+    assert in_ops
+    function = functools.partial(in_ops.visible_outputs, call.binding)
     return push_forward(function, inputs, tangents)[1]
 
 

@@ -22,6 +22,7 @@ from opforge.defs.arg_def import ArgDef
 from opforge.defs.layout import Layout
 from opforge.defs.op_def import OpDef
 from opforge.defs.patterns import BATCH
+from opforge.dispatch.dialects import PLAIN, Dialect
 from opforge.dispatch.outputs import flatten
 from opforge.errors import OpForgeError, ValidationError
 from opforge.plugins import is_standard
@@ -75,17 +76,20 @@ class GradientRule(Record):
         function: Callable[..., Any],
         origin: Origin,
         given: Sequence[ArgDef],
+        takes_xp: bool = False,
     ) -> GradientRule:
         positionals = ["ctx", *(f"d_{arg.name}" for arg in given)]
-        keywords = functions.keywords_taken(function, positionals, functions.attr_keywords(op_def))
-        return GradientRule(function, keywords, origin)
+        offered = functions.attr_keywords(op_def) + ["xp"] * takes_xp
+        return GradientRule(function, functions.keywords_taken(function, positionals, offered), origin)
 
     def call(
-        self, ctx: GradientContext, given: Sequence[Any], layout: Layout, wanted: Row, role: str
-    ) -> list[Any]:
-        """What it returns for the args of `layout`, in a flat row with all that are `wanted`."""
-        keywords = functions.as_keywords(ctx.attrs, self.keywords) if self.keywords else {}
-        result = self.function(ctx, *given, **keywords)
+        self, ctx: GradientContext, given: Sequence[Any], dialect: Dialect = PLAIN
+    ) -> Any:
+        keywords = dialect.keywords(ctx.attrs, self.keywords) if self.keywords else {}
+        return self.function(ctx, *given, **keywords)
+
+    def checked(self, result: Any, layout: Layout, wanted: Row, role: str) -> list[Any]:
+        """What it returned for the args of `layout`, in a flat row with all that are `wanted`."""
         try:
             found = flatten(result, layout, role)
         except ValidationError as error:
@@ -116,7 +120,7 @@ class GradientRule(Record):
         ctx = GradientContext._of(binding, _protected(inputs), _protected(outputs), needs)
         try:
             given = binding.visible.group(_protected(seeds))
-            found = self.call(ctx, given, binding.inputs, needs, "input")
+            found = self.checked(self.call(ctx, given), binding.inputs, needs, "input")
             for position, value in enumerate(inputs):
                 gradient = found[position]
                 if not needs[position]:
@@ -178,7 +182,7 @@ def _fitted(gradient: Any, value: Any, rule: GradientRule, binding: Binding, pos
     if dtype_of(gradient) is dtype:
         may_differ = not (shape.is_known and shape == found)
         if may_differ and may_be_broadcast(layout, position):
-            gradient = _summed_like(gradient, value)
+            gradient = summed_like(gradient, value)
         if shape_of(gradient).is_compatible_with(shape):
             if is_standard(rule.origin):  # these are tested with unknown sizes, and need not pay
                 return gradient
@@ -189,7 +193,7 @@ def _fitted(gradient: Any, value: Any, rule: GradientRule, binding: Binding, pos
     )
 
 
-def _summed_like(gradient: Any, value: Any) -> Any:
+def summed_like(gradient: Any, value: Any) -> Any:
     """Or the gradient as it is, if `value` does not stretch to its shape."""
     wide: Shape = shape_of(gradient)
     try:

@@ -19,9 +19,10 @@ from opforge.core.operands import Operand
 from opforge.data import operators
 from opforge.data.arrays import Array
 from opforge.data.dtypes import DType
-from opforge.data.libraries import Library
+from opforge.data.libraries import CPU, NUMPY, Library
 from opforge.data.shapes import Shape
 from opforge.defs.layout import Layout
+from opforge.dispatch.selection import Demand
 from opforge.errors import OpForgeError, ValidationError
 from opforge.support.caching import ByType, remember
 from opforge.support.scope import active_scope
@@ -61,6 +62,10 @@ class Handler(ABC):
     @abstractmethod
     def prepare(self, call: BoundCall, inputs: Sequence[Any]) -> Prepared:
         """A function that makes the call, on these inputs or on any with the same keys."""
+
+    def foresee(self, call: BoundCall, inputs: Sequence[Any]) -> tuple[Demand, str]:
+        """What the call would ask of a kernel, and a clause on how that would be run."""
+        return Demand(NUMPY, CPU.name, call.label), ""
 
     def key_function(self, cls: type) -> KeyFunction:
         """It gives all about a value of this class that `bind` and `prepare` rely on."""

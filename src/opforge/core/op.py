@@ -11,25 +11,22 @@ from attrs import evolve
 
 from opforge.binding.binder import Binding
 from opforge.binding.signature import docstring_of, signature_of
-from opforge.core import pickling
+from opforge.core import explaining, pickling
 from opforge.core.calling import Variant
 from opforge.core.declaring import Builder, lock
 from opforge.core.decomposition import Decomposition
 from opforge.core.derivative import Derivative
-from opforge.core.derived_ops import (
-    DerivedShapes,
-    GradientKernel,
-    Mode,
-    derived_def,
-    rule_for,
-)
+from opforge.core.derivative_kernels import GradientKernel, rule_for
+from opforge.core.derived_ops import DerivedShapes, Mode, derived_def
 from opforge.core.gradient_rules import GradientRule
 from opforge.core.registry import DEFAULT, Registry
 from opforge.data.libraries import Library
 from opforge.defs.naming import parameter_name
 from opforge.defs.op_def import OpDef
-from opforge.dispatch.kernel import Kernel, KernelOptions
+from opforge.dispatch.kernel import Kernel
 from opforge.dispatch.launcher import Launcher
+from opforge.dispatch.options import KernelOptions
+from opforge.dispatch.selection import Demand
 from opforge.dispatch.table import KernelTable
 from opforge.errors import DispatchError, RegistrationError, blaming, check_replaceable
 from opforge.plugins import load_plugins
@@ -108,39 +105,34 @@ class Op(Builder):
     def kernel(self, function: F, /, **options: Any) -> F: ...
     @overload
     def kernel(self, /, **options: Any) -> Callable[[F], F]: ...
-    def kernel(
-        self,
-        function: Any = None,
-        /,
-        *,
-        device: str = "cpu",
-        label: str | None = None,
-        priority: int = 0,
-        where: Mapping[str, Any] | None = None,
-        host_outputs: bool = False,
-        replace: bool = False,
-        **constraints: Any,
-    ) -> Any:
+    def kernel(self, function: Any = None, /, **options: Any) -> Any:
         """Register a function or an OpKernel class, as a decorator with or without options.
 
-        `where` gives the values that attrs must have, and `T=...` is short for `{"T": ...}`.
-        With `host_outputs`, a kernel for another device than the CPU returns ndarrays.
+        `library` says whose arrays it takes: "numpy", "array_api", "torch", "jax" or "tensorflow".
+        `device`, `label`, `priority` and `where` say when it runs. `where` gives the values that
+        attrs must have, and `T=...` is short for `{"T": ...}`. With `replace`, it takes the place
+        of another module's kernel.
+
+        With `fills_outputs` it gets the outputs after the inputs, to write into. With `contiguous`
+        its inputs are dense and row-major. With `host_outputs` it returns ndarrays on any device.
         """
         origin, op_def = user_origin(), self.op_def
-        names = {parameter_name(attr.name): attr.name for attr in op_def.attrs}
         with blaming(self.name):
-            if not isinstance(where, Mapping | None):
-                raise RegistrationError(f"where is a dict of attrs, not {brief(where)}")
-            where = {**(where or {}), **{names.get(k, k): constraints[k] for k in constraints}}
-            options = KernelOptions.read(op_def, device, label, priority, where, host_outputs)
+            chosen = KernelOptions.from_keywords(op_def, options)
 
         def register(function: F) -> F:
             with lock, blaming(self.name):
-                kernel = Kernel.of(op_def, function, options, origin)
-                self._table = self.kernel_table.with_kernel(kernel, replace)
+                kernel = Kernel.of(op_def, function, chosen, origin)
+                self._table = self.kernel_table.with_kernel(kernel, options.get("replace", False))
             return function
 
         return register if function is None else register(function)
+
+    def explain(self, /, *args: Any, **keywords: Any) -> str:
+        """Which kernel this call would run, and why each other would not. Nothing is run."""
+        return self._explain("", args, keywords, None)
+
+    _explain = explaining.explain
 
     @overload
     def gradient(self, function: F, /, *, replace: bool = False) -> F: ...
@@ -158,7 +150,7 @@ class Op(Builder):
             rule = rule_for(self, function, origin)
             if existing := self.derivative.origin:
                 check_replaceable("a gradient", existing, origin, replace)
-            self.derivative = evolve(self.derivative, rule=rule)
+            self._revise(rule=rule)
         return function
 
     @overload
@@ -177,7 +169,7 @@ class Op(Builder):
             # Kernels that a rule replaced stay replaced.
             derived = self.derivative.kernel_op or self._derive(origin, Mode.REVERSE)
             self._add_derived_kernel(derived, Mode.REVERSE, function, options)
-            self.derivative = evolve(self.derivative, rule=None, gradient_op=derived)
+            self._revise(rule=None, gradient_op=derived)
         return function
 
     @overload
@@ -194,7 +186,7 @@ class Op(Builder):
         with lock, blaming(self.name):
             derived = self.derivative.jvp_op or self._derive(user_origin(), Mode.FORWARD)
             self._add_derived_kernel(derived, Mode.FORWARD, function, options)
-            self.derivative = evolve(self.derivative, jvp_op=derived)
+            self._revise(jvp_op=derived)
         return function
 
     @overload
@@ -213,8 +205,7 @@ class Op(Builder):
             decomposed = Decomposition.of(op_def, function, origin)
             if self.decomposed:
                 check_replaceable("a decomposition", self.decomposed.origin, origin, replace)
-            self.derivative = evolve(self.derivative, decomposition=decomposed)
-            self._table = self.kernel_table.renewed()  # retires what ran the one before
+            self._revise(decomposition=decomposed)
         return function
 
     def sample(self, *args: Any, **keywords: Any) -> Self:
@@ -248,32 +239,50 @@ class Op(Builder):
                 self._table = self._table or KernelTable(self.op_def)
         return self._table
 
-    def select(self, binding: Binding, device: Library, label: str) -> Kernel:
-        try:
-            return self.kernel_table.select(binding, device, label)
-        except DispatchError:
-            load_plugins()  # the handle may have been imported without its kernels
-        if self.decomposed and not label and not self.kernel_table.covers(binding, device):
-            return self.decomposed.kernel(self.op_def, device)
-        return self.kernel_table.select(binding, device, label)
+    def find(self, binding: Binding, demand: Demand) -> Kernel | None:
+        """The kernel for a call, or else the decomposition as one, or else None."""
+        if kernel := self.kernel_table.find(binding, demand):
+            return kernel
+        load_plugins()  # the handle may have been imported without its kernels
+        stand_in = self.decomposed.kernel if self.decomposed and not demand.label else None
+        return self.kernel_table.find(binding, demand) or stand_in
+
+    def choose(self, binding: Binding, demand: Demand) -> Kernel:
+        if (kernel := self.find(binding, demand)) is None:
+            raise self.kernel_table.selection(binding, demand).failure()
+        return kernel
+
+    def select(self, binding: Binding, caller: Library, label: str) -> Kernel:
+        return self.choose(binding, Demand(caller.framework, caller.name, label))
 
     def launcher(self, binding: Binding, device: Library, label: str) -> Launcher:
         kernel = self.select(binding, device, label)
         return self.kernel_table.launcher(kernel, binding, device)
 
-    def family_launcher(self, binding: Binding, device: Library, label: str) -> Launcher:
-        """One that serves all values of the op's numbers, where the kernels allow that."""
+    def family_launcher(
+        self, binding: Binding, device: Library, label: str, caller: Library
+    ) -> Launcher:
+        """One that serves all values of the op's numbers, where the kernels allow that.
+
+        The data is in `device`, where the `caller` has put it.
+        """
         table, numbers = self.kernel_table, self.binder.numbers
         if not (numbers and table.deciding_attrs.isdisjoint(numbers)):
-            return self.launcher(binding, device, label)
-        if launcher := table.launchers.get(key := (binding.family, device, label)):
+            kernel = self.select(binding, caller, label)
+            return self.kernel_table.launcher(kernel, binding, device)
+        if launcher := table.launchers.get(key := (binding.family, device, label, caller)):
             return launcher
-        launcher = Launcher(self.select(binding, device, label), binding, device, numbers=numbers)
+        launcher = Launcher(self.select(binding, caller, label), binding, device, numbers=numbers)
         return remember(table.launchers, key, launcher) if binding.is_shared else launcher
 
     def _first_call(self, /, *args: Any, **keywords: Any) -> Any:
         setattr(self, "__call__", cast(Variant, self.using("")).__call__)  # noqa: B010
         return self(*args, **keywords)
+
+    def _revise(self, **rules: Any) -> None:
+        """What was prepared may run the old decomposition, or leave a derivative to a framework."""
+        self.derivative = evolve(self.derivative, **rules)
+        self._table = self.kernel_table.renewed()
 
     def _derive(self, origin: Origin, mode: Mode) -> Op:
         derived = Op(derived_def(self.op_def, mode), origin, None)
@@ -281,10 +290,11 @@ class Op(Builder):
         return derived.shape_fn(DerivedShapes(self.op_def, mode))
 
     def _add_derived_kernel(self, derived: Op, mode: Mode, function: Any, options: Any) -> None:
-        rule = rule_for(self, function, user_origin(), mode)
-        if options.get("label"):
+        chosen = KernelOptions.from_keywords(derived.op_def, options)
+        if chosen.label:
             raise RegistrationError("a gradient kernel takes no label; it serves them all")
-        derived.kernel(GradientKernel(self.op_def, rule, mode), **options)
+        rule = rule_for(self, function, user_origin(), mode, chosen)
+        derived.kernel(GradientKernel(self.op_def, rule, mode, chosen.fills_outputs), **options)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pickling.reduce(self)

@@ -97,9 +97,9 @@ def _attach(op: Op, parts: list[_Part]) -> None:
         for mode in (Mode.REVERSE,) if role == "gradient_kernel" else path:  # as release 0.1 has it
             owner = _attached_op(owner, mode, item.origin)
         if role == "gradient_rule":
-            owner.derivative = evolve(owner.derivative, rule=item)
+            owner._revise(rule=item)
         elif role == "decomposed":
-            owner.derivative = evolve(owner.derivative, decomposition=item)
+            owner._revise(decomposition=item)
         else:
             owner._table = owner.kernel_table.with_kernel(item, replace=True)
 
@@ -107,10 +107,10 @@ def _attach(op: Op, parts: list[_Part]) -> None:
 def _attached_op(op: Op, mode: Mode, origin: Origin) -> Op:
     if mode is Mode.FORWARD:
         derived = op.derivative.jvp_op or op._derive(origin, mode)
-        op.derivative = evolve(op.derivative, jvp_op=derived)
+        op._revise(jvp_op=derived)
     else:  # a rule that still holds comes later among the parts
         derived = op.gradient_op or op._derive(origin, mode)
-        op.derivative = evolve(op.derivative, rule=None, gradient_op=derived)
+        op._revise(rule=None, gradient_op=derived)
     return derived
 
 

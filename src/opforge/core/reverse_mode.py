@@ -6,6 +6,7 @@ import functools
 import operator
 from typing import Any
 
+from opforge.array_api import NotCoveredError
 from opforge.core import derived_ops, higher_orders, unsaved
 from opforge.core.call import BoundCall
 from opforge.core.derived_ops import Mode, has_live_residuals
@@ -29,7 +30,7 @@ def gradients(
     if derivative.kernel_op or fuse or (derivative.rule and has_live_residuals(binding)):
         derived = derivative.kernel_op or derived_ops.fused(call.op, Mode.REVERSE)
         # A user's rule gets zeros for unused outputs. In what is derived, they could turn into NaN.
-        is_derived = derivative.decomposition or not derivative.origin
+        is_derived = derivative.is_in_ops or not derivative.origin
         unused = list(map(_is_none, seeds)) if is_derived else ()
         found = derived_ops.run(derived, binding, inputs, outputs, seeds, needs, unused)
         return [gradient if need else None for gradient, need in zip(found, needs, strict=True)]
@@ -40,7 +41,11 @@ def by_ops(call: BoundCall, inputs: Row, outputs: Row, seeds: Row, needs: Row) -
     binding, derivative = call.binding, call.op.derivative
     if derivative.rule:
         return derivative.rule.apply(binding, inputs, outputs, filled(seeds, outputs), needs)
-    if derivative.decomposition:
-        function = functools.partial(derivative.decomposition.visible_outputs, binding)
-        return filled(pull_back(function, inputs, needs, seeds)[1], inputs, needs)
+    if in_ops := derivative.in_ops(binding):
+        function = functools.partial(in_ops.visible_outputs, binding)
+        try:
+            return filled(pull_back(function, inputs, needs, seeds)[1], inputs, needs)
+        except NotCoveredError:
+            if not call.op.parent:
+                raise
     return higher_orders.inherited_vjp(call, inputs, seeds, needs)

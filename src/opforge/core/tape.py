@@ -17,6 +17,7 @@ from opforge.data.dtypes import DType
 from opforge.data.libraries import CPU, Library, library_of
 from opforge.data.operators import Operators, apply
 from opforge.data.tensor import Tensor, unwrap, wrap
+from opforge.dispatch.selection import Demand
 from opforge.errors import ValidationError
 
 Row: TypeAlias = Sequence[Any]
@@ -224,6 +225,10 @@ class _TapeHandler(Handler):
             )
 
         return record
+
+    def foresee(self, call: BoundCall, inputs: Sequence[Any]) -> tuple[Demand, str]:
+        primals = _innermost(inputs).primals(inputs)
+        return handlers.choose(primals).foresee(call, primals)
 
     def key_function(self, cls: type) -> KeyFunction:
         return lambda tracer: (Tracer, KEYS[type(tracer.primal)](tracer.primal))

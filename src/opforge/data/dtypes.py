@@ -73,7 +73,7 @@ class DType:
 DTypeLike: TypeAlias = DType | str | np.dtype[Any] | type
 
 # In the order of TensorFlow's DataType enum, which is the order of its type categories too.
-_ESTABLISHED = (
+ESTABLISHED = (
     DType("float32", "float", "float"),
     DType("float64", "float", "double"),
     *(DType(name, "int") for name in ("int32", "uint8", "int16", "int8")),
@@ -92,7 +92,7 @@ _ESTABLISHED = (
 )
 # The categories leave out the narrow types that came later.
 ALL = (
-    *_ESTABLISHED,
+    *ESTABLISHED,
     *(
         DType(f"float8_{layout}", "float")
         for layout in ("e5m2", "e4m3fn", "e4m3fnuz", "e4m3b11fnuz", "e5m2fnuz")
@@ -106,7 +106,7 @@ BY_NAME = BY_PLAIN_NAME | {f"DT_{name.upper()}": dtype for name, dtype in BY_PLA
 
 FLOAT32, INT64, STRING = BY_NAME["float32"], BY_NAME["int64"], BY_NAME["string"]
 
-_NUMBERS = tuple(dtype for dtype in _ESTABLISHED if dtype.kind not in ("bool", "string", "opaque"))
+_NUMBERS = tuple(dtype for dtype in ESTABLISHED if dtype.kind not in ("bool", "string", "opaque"))
 CATEGORIES = {
     "numbertype": _NUMBERS,
     "realnumbertype": tuple(dtype for dtype in _NUMBERS if dtype.kind in ("int", "float")),

@@ -1,8 +1,9 @@
-"""The libraries of arrays that kernels work on. Users know each by the name of its device."""
+"""The libraries of arrays that kernels work on: a device's own, or a framework's on a device."""
 
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -24,44 +25,73 @@ from opforge.plugins import load_plugins
 from opforge.support.location import Origin, user_origin
 from opforge.support.messages import brief, listing, suggest
 
+NUMPY = "numpy"
+
+
+def unprotected(array: Any) -> Any:
+    """The `read_only` of a library that has no such views."""
+    return array
+
 
 @frozen(eq=False, repr=False)
 class Library:
     """An array type, its functions and dtypes, and how data moves to and from it."""
 
     name: str
+    """That of its device."""
     array_type: type
     namespace: Any
     from_numpy: Callable[[Array], Any]
     to_numpy: Callable[[Any], Array]
-    read_only: Callable[[Any], Any] = lambda array: array
+    read_only: Callable[[Any], Any] = unprotected
     may_share_memory: Callable[[Any, Any], bool] = lambda a, b: True
     origin: Origin | None = None
     has_own_memory: bool = False
     """If not, `from_numpy` and `to_numpy` may give views."""
+    framework: str = NUMPY
+    """The `library=` of the kernels that take these arrays."""
     _dtypes: dict[Any, DType] = field(factory=dict, init=False)
+
+    @property
+    def xp(self) -> Any:
+        """The namespace that an array API kernel gets."""
+        return self.namespace
 
     def dtype_of(self, array: Any) -> DType:
         native = array.dtype
         if native not in self._dtypes:
             for dtype in dtypes.ALL:
-                if hasattr(self.namespace, dtype.name) and native == self._native(dtype):
+                if dtype.kind != "opaque" and self.has_dtype(dtype) and native == self.native(dtype):
                     self._dtypes[native] = dtype
                     break
             else:
                 raise ValidationError(f"arrays of dtype {native} are not supported")
         return self._dtypes[native]
 
+    def dims_of(self, array: Any) -> tuple[Any, ...] | None:
+        return tuple(array.shape)
+
+    def holds(self, value: object) -> bool:
+        return issubclass(type(value), self.array_type)
+
     def has_dtype(self, dtype: DType) -> bool:
         return hasattr(self.namespace, dtype.name) or dtype.kind == "opaque"
 
-    def _native(self, dtype: DType) -> Any:
+    def native(self, dtype: DType) -> Any:
         if not hasattr(self.namespace, dtype.name):
             raise ValidationError(f"device {self} has no dtype {dtype}")
         return getattr(self.namespace, dtype.name)
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Any:
-        return self.namespace.empty(shape, dtype=self._native(dtype))
+        return self.namespace.empty(shape, dtype=self.native(dtype))
+
+    def contiguous(self, array: Any) -> Any:
+        """Dense and row-major, and the same array if it is so already."""
+        return self.namespace.asarray(array, order="C")
+
+    def scoped(self, kernel: Callable[..., Any]) -> Callable[..., Any]:
+        """A kernel, under whatever settings of the library it must run with."""
+        return kernel
 
     def copy(self, array: Any) -> Any:
         return array if isinstance(array, Handle) else self.namespace.asarray(array, copy=True)
@@ -100,8 +130,21 @@ class Library:
 class _Cpu(Library):
     __slots__ = ()
 
+    @property
+    def xp(self) -> Any:
+        return importlib.import_module("array_api_compat.numpy")
+
     def dtype_of(self, array: Array) -> DType:
         return arrays.dtype_of(array)
+
+    def holds(self, value: object) -> bool:
+        return issubclass(type(value), np.ndarray | np.generic)
+
+    def native(self, dtype: DType) -> Any:
+        return dtype.numpy
+
+    def contiguous(self, array: Array) -> Array:
+        return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
 
     def has_dtype(self, dtype: DType) -> bool:
         return True
@@ -127,6 +170,18 @@ class _Cpu(Library):
                     continue
             detached.append(result.copy())
         return detached
+
+
+class _Cuda(Library):
+    """CuPy takes bfloat16 from ml_dtypes, and has no name of its own for it."""
+
+    __slots__ = ()
+
+    def has_dtype(self, dtype: DType) -> bool:
+        return dtype.name == "bfloat16" or Library.has_dtype(self, dtype)
+
+    def native(self, dtype: DType) -> Any:
+        return dtype.numpy if dtype.name == "bfloat16" else Library.native(self, dtype)
 
 
 CPU: Library = _Cpu("cpu", np.ndarray, np, np.asarray, np.asarray, arrays.read_only)
@@ -206,7 +261,7 @@ def _cuda_device() -> Library:
     cupy = cuda.load()
     # An upload that has finished is safe from writes to its source, and ready for every stream.
     upload = functools.partial(cupy.asarray, blocking=True)
-    return Library(
+    return _Cuda(
         cuda.NAME,
         cupy.ndarray,
         cupy,

@@ -125,6 +125,12 @@ class OpDef(Record):
         """Whether a call must not be dropped, merged or reordered."""
         return self.is_stateful or not self.outputs
 
+    def may_vary(self, arg: ArgDef) -> bool:
+        """Whether an input or a result has a derivative in some call."""
+        types = self.attr(arg.type).allowed if isinstance(arg.type, str) else [arg.type]
+        is_inexact = not types or any(dtype.kind in ("float", "complex") for dtype in types)
+        return is_inexact and arg.name not in self.not_differentiable
+
     def without_docs(self) -> OpDef:
         def bare(records: tuple[Any, ...]) -> tuple[Any, ...]:
             return tuple(evolve(record, doc="") for record in records)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
@@ -12,54 +12,16 @@ from attrs import frozen
 
 from opforge.binding import functions
 from opforge.binding.binder import Binding
-from opforge.data.libraries import Library, device_name
-from opforge.data.shapes import is_integer
+from opforge.data import frameworks
+from opforge.data.libraries import NUMPY, Library
 from opforge.defs.op_def import OpDef
-from opforge.dispatch import class_kernels
+from opforge.dispatch import adapters, class_kernels
 from opforge.dispatch.class_kernels import OpKernel
-from opforge.dispatch.constraints import Constraints
+from opforge.dispatch.dialects import PLAIN, Dialect, Interpreter
+from opforge.dispatch.options import ARRAY_API, OPS
+from opforge.dispatch.options import KernelOptions as KernelOptions  # pickles name it here
 from opforge.errors import RegistrationError
 from opforge.support.location import Origin
-from opforge.support.messages import brief
-
-
-@frozen(eq=False)
-class KernelOptions:
-    """When a kernel is to be used."""
-
-    device: str
-    label: str
-    priority: int
-    constraints: Constraints
-    host_outputs: bool = False
-    """Whether it returns ndarrays, whatever its device."""
-
-    @staticmethod
-    def read(
-        op_def: OpDef,
-        device: str,
-        label: str | None,
-        priority: int,
-        where: Mapping[str, Any],
-        host_outputs: bool = False,
-    ) -> KernelOptions:
-        if not isinstance(label, str | None):
-            raise RegistrationError(f"a kernel's label is a string, not {brief(label)}")
-        if not is_integer(priority):
-            raise RegistrationError(f"a kernel's priority is an int, not {brief(priority)}")
-        constraints = Constraints.read(op_def, where)
-        device = device_name(device)
-        return KernelOptions(device, label or "", int(priority), constraints, bool(host_outputs))
-
-    def key(self, op_def: OpDef) -> Hashable:
-        """It is equal for kernels that fit the same calls equally well."""
-        narrowing = frozenset(self.constraints.narrowing(op_def).items())
-        return self.device, self.label, self.priority, narrowing
-
-    def describe(self, op_def: OpDef) -> str:
-        label = [f"label {self.label!r}"] if self.label else []
-        priority = [f"priority {self.priority}"] if self.priority else []
-        return ", ".join([self.constraints.describe(op_def), *label, *priority])
 
 
 @frozen(eq=False)
@@ -73,15 +35,20 @@ class Kernel:
     @staticmethod
     def of(op_def: OpDef, implementation: Any, options: KernelOptions, origin: Origin) -> Kernel:
         keywords: tuple[str, ...] = ()
-        if not isinstance(implementation, type):
-            inputs = [arg.name for arg in op_def.inputs]
-            attrs = functions.attr_keywords(op_def)
-            keywords = functions.keywords_taken(implementation, inputs, attrs)
+        if isinstance(implementation, Interpreter):
+            keywords = tuple(functions.attr_keywords(op_def))
+        elif not isinstance(implementation, type):
+            args = op_def.inputs + op_def.results if options.fills_outputs else op_def.inputs
+            offered = functions.attr_keywords(op_def) + ["xp"] * (options.library == ARRAY_API)
+            keywords = functions.keywords_taken(implementation, [x.name for x in args], offered)
         elif not issubclass(implementation, OpKernel) or inspect.isabstract(implementation):
             raise RegistrationError(
                 f"the class {implementation.__name__} must derive from of.OpKernel "
                 "and define compute(self, ctx)"
             )
+        elif options.fills_outputs or options.library == ARRAY_API:
+            option = "fills_outputs" if options.fills_outputs else "library='array_api'"
+            raise RegistrationError(f"a kernel with {option} is a function, and not a class")
         return Kernel(implementation, keywords, options, origin)
 
     @property
@@ -97,12 +64,36 @@ class Kernel:
         """The same for all the functions that one `def` makes."""
         return getattr(self.implementation, "__code__", self.implementation)
 
-    def instantiate(self, binding: Binding, device: Library) -> Callable[..., Any]:
-        """A function of the inputs alone."""
+    def library_on(self, home: Library) -> Library:
+        """Whose arrays it gets, for data that is in `home`."""
+        name = self.options.library
+        is_foreign = name in frameworks.TITLES and name != home.framework
+        return frameworks.get_framework(name, home.name) if is_foreign else home
+
+    def instantiate(self, binding: Binding, library: Library) -> Callable[..., Any]:
+        """A function of the inputs alone, which returns the outputs."""
+        options = self.options
         if self.is_class:
-            return class_kernels.construct(self.implementation, binding, device)
-        keywords = functions.as_keywords(binding.attrs, self.keywords)
-        return _with_keywords(self.implementation, keywords)
+            function = class_kernels.construct(self.implementation, binding, library)
+        elif options.library in (NUMPY, OPS):
+            function = self.in_dialect(binding, PLAIN)
+        else:
+            xp = library.xp if options.library == ARRAY_API else None
+            function = self.in_dialect(binding, Dialect(library.native, xp))
+        if options.fills_outputs and not isinstance(self.implementation, Interpreter):
+            function = adapters.filling_outputs(function, binding, library)
+        if options.contiguous:
+            function = adapters.on_contiguous(function, binding, library)
+        if library.framework != NUMPY and (options.host_outputs or options.library == OPS):
+            function = adapters.adopting_ndarrays(function, library)
+        return library.scoped(function)
+
+    def in_dialect(self, binding: Binding, dialect: Dialect) -> Callable[..., Any]:
+        function = self.implementation
+        if isinstance(function, Interpreter):
+            function, dialect = function.speaking(dialect), PLAIN
+        function = _with_keywords(function, dialect.keywords(binding.attrs, self.keywords))
+        return dialect.on_plain_values(function, binding)
 
     def without_memory(self) -> Kernel:
         """A class kernel that makes a new instance for each call."""
@@ -113,8 +104,8 @@ class Kernel:
 
 
 class _Forgetful(Kernel):
-    def instantiate(self, binding: Binding, device: Library) -> Callable[..., Any]:
-        return lambda *inputs: Kernel.instantiate(self, binding, device)(*inputs)
+    def instantiate(self, binding: Binding, library: Library) -> Callable[..., Any]:
+        return lambda *inputs: Kernel.instantiate(self, binding, library)(*inputs)
 
 
 def _with_keywords(function: Callable[..., Any], keywords: dict[str, Any]) -> Callable[..., Any]:

@@ -7,14 +7,15 @@ from typing import Any
 
 from opforge.binding.binder import Binding
 from opforge.binding.numbers import require_real
-from opforge.data import tickets
+from opforge.data.frameworks import Framework
 from opforge.data.handles import Handle
-from opforge.data.libraries import CPU, Library
+from opforge.data.libraries import CPU, NUMPY, Library, unprotected
+from opforge.data.shapes import Shape
 from opforge.defs.naming import parameter_name
+from opforge.dispatch import adapters, loans
 from opforge.dispatch.kernel import Kernel
 from opforge.dispatch.outputs import Contract, Sharing
 from opforge.dispatch.unrolling import LONG, Arg, unrolled
-from opforge.support import trees
 from opforge.support.codegen import Function
 from opforge.support.scope import outside_graphs
 
@@ -41,19 +42,22 @@ class Launcher:
         then follow the inputs.
         """
         self.numbers = numbers or {}
-        for name, value in binding.attrs.items() if binding.is_symbolic else ():
-            require_real(name, value)
         self.kernel, self.binding, self.device = kernel, binding, device
         self.input_devices = input_devices(binding, source or device)
-        self.output_device = CPU if kernel.options.host_outputs else device
-        self._contract = Contract(kernel, binding, self.input_devices, self.output_device)
+        self._library = library = kernel.library_on(device)
+        is_on_host = kernel.options.host_outputs and library.framework == NUMPY
+        self.output_device = CPU if is_on_host else device
+        places, home = self.input_devices, self.output_device
+        if library is not device:
+            places, home = input_devices(binding, library), library
+        self._contract = Contract(kernel, binding, places, home)
         self._flat: dict[Sharing, Function] = {}
         try:
-            self._function = outside_graphs(kernel.instantiate, binding, device)
+            self._function = outside_graphs(kernel.instantiate, binding, library)
         except Exception as error:
             raise self._contract.failure(error) from error
         if binding.op_def.ticketed:
-            self._function = _issuing_tickets(self._function, binding, self.output_device)
+            self._function = adapters.issuing_tickets(self._function, binding, home)
 
     def prepare(
         self,
@@ -66,27 +70,40 @@ class Launcher:
         An arg first passes through its reader, if it has one, and the result through `finish`.
         That spares the caller a function of its own around this one.
         """
+        binding = self.binding
+        for name, value in binding.attrs.items() if binding.is_symbolic else ():
+            require_real(name, value)
+        if isinstance(self._library, Framework) and self._library is not self.device:
+            launch = self._prepare(sharing, (), None)
+            return loans.lending(launch, binding, self._library, self.device, readers, finish)
+        return self._prepare(sharing, readers, finish)
+
+    def _prepare(
+        self, sharing: Sharing, readers: Sequence[Function | None], finish: Function | None
+    ) -> Function:
         binding, layout, args, protectors = self.binding, self.binding.inputs, [], []
-        readers, first = readers or [None] * len(layout.args), 0
+        readers, first, home = readers or [None] * len(layout.args), 0, self._contract.output_device
         for arg, length, read in zip(layout.args, layout.lengths, readers, strict=True):
             size = 1 if length is None else max(length, 0)
-            place = self.input_devices[first] if size else CPU
+            place = self._contract.input_devices[first] if size else CPU
             decides_shapes = size > 0 and first in binding.value_inputs
-            is_ndarray, capped = (
-                place is CPU and not binding.has_handles,
-                length and min(length, LONG),
-            )
-            args.append(Arg(capped, bool(read), arg.is_ref, decides_shapes, is_ndarray))
+            is_protected = not (arg.is_ref or place.read_only is unprotected)
+            is_ndarray = place is CPU and not binding.has_handles
+            capped = length and min(length, LONG)
+            args.append(Arg(capped, bool(read), is_protected, decides_shapes, is_ndarray))
             protectors.append(_sparing_handles(place) if binding.has_handles else place.read_only)
             first += size
-        dtypes = [t.numpy for t in binding.output_types if t.kind not in ("string", "opaque")]
-        are_plain = binding.outputs.is_flat and len(dtypes) == binding.outputs.count
-        are_independent = self.output_device is CPU and not binding.op_def.data_sizes
-        count = len(dtypes) if are_plain and are_independent else None
+        kinds = [t.kind for t in binding.output_types]
+        are_plain = binding.outputs.is_flat and not {"string", "opaque"}.intersection(kinds)
+        places = {home, *self._contract.input_devices}
+        is_on_host = home is CPU or (places == {home} and home.name == CPU.name)
+        is_simple = are_plain and is_on_host and not binding.op_def.data_sizes
+        dtypes = list(map(home.native, binding.output_types)) if is_simple else []
         keywords = [
             x if x in self.kernel.keywords else "" for x in map(parameter_name, self.numbers)
         ]
-        prepare = unrolled(tuple(args), tuple(keywords), count, sharing != "anything")
+        count = len(dtypes) if is_simple else None
+        prepare = unrolled(tuple(args), tuple(keywords), count, sharing != "anything", home is CPU)
         readers = [*readers, *self.numbers.values()]
         return prepare(self._function, self._contract, sharing, readers, protectors, dtypes, finish)
 
@@ -99,22 +116,18 @@ class Launcher:
         outputs: list[Any] = self._flat[sharing](*self.binding.inputs.group(inputs), *numbers)
         return outputs
 
+    def trace(self, inputs: Sequence[Any], shapes: Sequence[Shape]) -> list[Any]:
+        """`run` for a framework's tensors, whose sizes may be no numbers, and so no keys.
 
-def _issuing_tickets(kernel: Function, binding: Binding, device: Library) -> Function:
-    op_def = binding.op_def
-
-    def issue(handle: object) -> Any:
-        ticket = tickets.issue(handle)
-        return ticket if device is CPU else tickets.tie(device.from_numpy(ticket), ticket)
-
-    def function(*args: Any, **keywords: Any) -> Any:
-        result = kernel(*args, **keywords)
-        if not isinstance(result, tuple | list) or len(result) != len(op_def.results):
-            return result  # the Contract reports it
-        parts = enumerate(result)
-        return tuple(trees.map_leaves(issue, x) if i in op_def.ticketed else x for i, x in parts)
-
-    return function
+        The caller has inferred the `shapes` of the outputs, which checks those of the inputs.
+        """
+        contract, args = self._contract, self.binding.inputs.group(inputs)
+        try:
+            result = outside_graphs(self._function, *args)
+        except Exception as error:
+            raise contract.failure(error) from error
+        result = contract.detached(contract.checked(result, shapes, args), args, "nothing")
+        return self.binding.outputs.unpack(result)
 
 
 def _sparing_handles(place: Library) -> Function:

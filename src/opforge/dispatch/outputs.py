@@ -12,8 +12,9 @@ from opforge.binding.binder import Binding
 from opforge.binding.matching import sizes_shown
 from opforge.data import arrays, dtypes
 from opforge.data.dtypes import DType
+from opforge.data.frameworks import TITLES
 from opforge.data.handles import Handle
-from opforge.data.libraries import CPU, Library
+from opforge.data.libraries import CPU, NUMPY, Library
 from opforge.data.shapes import Shape
 from opforge.data.tensor import unwrap
 from opforge.defs.layout import ABSENT, Layout
@@ -59,13 +60,16 @@ class Contract:
 
     def _check_data_sizes(self, outputs: Sequence[Any], args: Sequence[Any]) -> None:
         binding, slots = self.binding, self.binding.outputs.slots
-        shown = sizes_shown([arg for _, arg in slots], [output.shape for output in outputs])
+        dims = [() if isinstance(y, Handle) else self.output_device.dims_of(y) for y in outputs]
+        if None in dims:
+            return
+        shown = sizes_shown([arg for _, arg in slots], dims)  # type: ignore[arg-type]
         sizes = {name: shown.get(name) for name in binding.op_def.data_sizes}
         shapes = binding.shapes_from(binding.inputs.spread(args), tuple(sizes.values()))
-        for (name, _), output, shape in zip(slots, outputs, shapes, strict=True):
-            if not shape.is_compatible_with(output.shape):
+        for (name, _), found, shape in zip(slots, dims, shapes, strict=True):
+            if not shape.is_compatible_with(found):
                 raise KernelError(
-                    f"{self.kernel} returned shape {Shape(output.shape)} for output {name}, which "
+                    f"{self.kernel} returned shape {Shape(found)} for output {name}, which "
                     f"must be {shape}, as {listing(f'{k} is {size}' for k, size in sizes.items())}"
                 )
 
@@ -136,9 +140,9 @@ def _check(value: Any, dtype: DType, shape: Shape, device: Library) -> Any:
         return value
     if device is CPU and dtype is dtypes.STRING and isinstance(array, str | bytes):
         array = np.array(array, object)
-    accepted: Any = (np.ndarray, np.generic) if device is CPU else device.array_type
-    if not issubclass(type(array), accepted):
-        raise _Mismatch(_describe(value), f"an array of {dtype} on {device}")
+    if not device.holds(array):
+        kind = "an array" if device.framework == NUMPY else f"a {TITLES[device.framework]} tensor"
+        raise _Mismatch(_describe(value), f"{kind} of {dtype} on {device}")
     try:
         array = arrays.plain(array) if device is CPU else array
         found_dtype = device.dtype_of(array)
@@ -146,6 +150,6 @@ def _check(value: Any, dtype: DType, shape: Shape, device: Library) -> Any:
         raise _Mismatch(f"an array of {array.dtype}", f"{dtype} ({error})") from None
     if found_dtype is not dtype:
         raise _Mismatch(found_dtype, dtype)
-    if array.shape != shape.dims and not shape.is_compatible_with(array.shape):
-        raise _Mismatch(f"shape {Shape(array.shape)}", shape)
+    if (dims := device.dims_of(array)) != shape.dims and not shape.is_compatible_with(dims):
+        raise _Mismatch(f"shape {Shape(dims)}", shape)
     return array

@@ -48,7 +48,7 @@ class Roster:
 
     def _repeats(self, old: Kernel, new: Kernel, replace: bool) -> bool:
         """Whether `new` is a new definition of `old`, and not a second kernel beside it."""
-        what = f"a {new.options.device} kernel for {new.options.describe(self.op_def)}"
+        what = f"a {new.options.device or new.options.library} kernel for {new.options.describe(self.op_def)}"
         check_replaceable(what, old.origin, new.origin, replace)
         return replace or old.name == new.name or not _is_same_run(old, new)
 
@@ -78,7 +78,8 @@ class Roster:
 
 
 def _topic(kernel: Kernel, *attr_and_value: Hashable) -> Hashable:
-    return kernel.name, kernel.options.device, kernel.options.label, *attr_and_value
+    options = kernel.options
+    return kernel.name, options.library, options.device, options.label, *attr_and_value
 
 
 def _is_same_run(old: Kernel, new: Kernel) -> bool:

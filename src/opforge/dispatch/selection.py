@@ -3,78 +3,133 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from opforge.data import frameworks
+from opforge.data.libraries import NUMPY
 from opforge.defs.op_def import OpDef
 from opforge.defs.printing import format_value
 from opforge.dispatch.kernel import Kernel
+from opforge.dispatch.options import ARRAY_API, LIBRARIES, OPS
 from opforge.errors import DispatchError
 from opforge.support.messages import shorten
 
+DEPLOYING = "give the op a kernel with library='array_api' or a decomposition"
 
-def select(
-    op_def: OpDef, kernels: Sequence[Kernel], device: str, label: str, attrs: Mapping[str, Any]
-) -> Kernel:
-    """The highest priority wins, and then the narrowest constraint."""
-    misses = {kernel: miss(kernel, device, label, attrs) for kernel in kernels}
-    fitting = [kernel for kernel in kernels if not misses[kernel]]
-    if not fitting:
-        call = _describe_call(op_def, kernels, device, label, attrs)
-        rows = _table(op_def, misses) or "\n    None is registered. Add one with @op.kernel"
-        raise DispatchError(f"has no kernel for {call}{rows}").blame(op_def.name)
 
-    def is_narrower(a: Kernel, b: Kernel) -> bool:
+class Demand(NamedTuple):
+    """All that chooses a kernel, besides the attrs."""
+
+    framework: str
+    """Whose tensors the caller has. NumPy stands for the arrays of any device."""
+    device: str
+    label: str = ""
+    deployable: bool = False
+
+    def can_trace(self, kernel: Kernel) -> bool:
+        """PyTorch's own kernels are opaque, so that they may launch anything."""
+        library = kernel.options.library
+        return library in (ARRAY_API, OPS) or library == self.framework != "torch"
+
+    def miss(self, kernel: Kernel, attrs: Mapping[str, Any]) -> str:
+        """Why a kernel does not fit, or nothing if it does."""
+        options = kernel.options
+        if options.device not in (None, self.device):
+            return "another device"
+        if options.label != self.label:
+            return "another label"
+        if unmet := options.constraints.unmet(attrs):
+            return ", ".join(f"{name} does not match" for name in unmet)
+        if self.deployable and not self.can_trace(kernel):
+            return "needs Python at run time"
+        if options.library in frameworks.TITLES and options.library != self.framework:
+            if self.device not in frameworks.SHARED_DEVICES:
+                return f"the data cannot reach {frameworks.TITLES[options.library]}"
+            if not frameworks.is_installed(options.library):
+                return f"{options.library} is not installed"
+        return ""
+
+    def distance(self, kernel: Kernel) -> int:
+        """How far a kernel's library is from the caller's."""
+        library = kernel.options.library
+        if library == self.framework:
+            return 0
+        is_ndarray = (self.framework, self.device) == (NUMPY, "cpu")
+        return 1 if library == ARRAY_API and not is_ndarray else 2
+
+
+class Selection:
+    """The kernels of an op, held against one call."""
+
+    def __init__(
+        self, op_def: OpDef, kernels: Sequence[Kernel], demand: Demand, attrs: Mapping[str, Any]
+    ) -> None:
+        self._op_def, self._demand, self._attrs = op_def, demand, attrs
+        self.remarks = {kernel: demand.miss(kernel, attrs) for kernel in kernels}
+        """Why each kernel does not run. It is empty for the best."""
+        self._drop("a lower priority", lambda a, b: a.options.priority > b.options.priority)
+        self._drop("a less suitable library", lambda a, b: demand.distance(a) < demand.distance(b))
+        self._drop("a wider constraint", self._is_narrower)
+        self._drop("names no device", lambda a, b: bool(a.options.device) > bool(b.options.device))
+        self._drop("a less suitable library", lambda a, b: _rank(a) < _rank(b))
+
+    @property
+    def best(self) -> list[Kernel]:
+        return [kernel for kernel, remark in self.remarks.items() if not remark]
+
+    def winner(self) -> Kernel | None:
+        """None if no kernel fits. A tie is an error."""
+        best = self.best
+        if len(best) > 1 and not self._differ_only_for_absent_inputs(best):
+            raise DispatchError(
+                f"has {len(best)} kernels that fit {self.call} equally well"
+                f"{self.table({kernel: kernel.name for kernel in best})}\n"
+                "Give one a higher priority or a narrower constraint"
+            ).blame(self._op_def.name)
+        return best[0] if best else None
+
+    def failure(self) -> DispatchError:
+        rows = self.table(self.remarks) or "\n    None is registered. Add one with @op.kernel"
+        if self._demand.deployable:
+            rows += f"\nTo use it inside of.deployable(), {DEPLOYING}"
+        return DispatchError(f"has no kernel for {self.call}{rows}").blame(self._op_def.name)
+
+    @property
+    def call(self) -> str:
+        demand, attrs = self._demand, self._attrs
+        constrained = {name for x in self.remarks for name in x.options.constraints.choices}
+        facts = [
+            f"{attr.name}={shorten(format_value(attrs[attr.name]))}"
+            for attr in self._op_def.attrs
+            if attr.kind == "type" or attr.name in constrained
+        ]
+        facts += [f"label {demand.label!r}"] if demand.label else []
+        return f"device {demand.device}" + (f" with {', '.join(facts)}" if facts else "")
+
+    def table(self, remarks: Mapping[Kernel, str]) -> str:
+        rows = [
+            (kernel.options.place, kernel.options.describe(self._op_def), str(kernel.origin), remark)
+            for kernel, remark in remarks.items()
+        ]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "".join("\n    " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+    def _drop(self, remark: str, beats: Any) -> None:
+        if len(best := self.best) > 1:
+            beaten = [b for b in best if any(beats(a, b) for a in best if a is not b)]
+            self.remarks.update(dict.fromkeys(beaten, remark))
+
+    def _is_narrower(self, a: Kernel, b: Kernel) -> bool:
         ours, theirs = a.options.constraints, b.options.constraints
-        return a is not b and ours.within(theirs, op_def) and not theirs.within(ours, op_def)
+        return ours.within(theirs, self._op_def) and not theirs.within(ours, self._op_def)
 
-    highest = max(kernel.options.priority for kernel in fitting)
-    first = [kernel for kernel in fitting if kernel.options.priority == highest]
-    best = [kernel for kernel in first if not any(is_narrower(other, kernel) for other in first)]
-    if len(best) > 1 and not _differ_only_for_absent_inputs(op_def, best, attrs):
-        call = _describe_call(op_def, kernels, device, label, attrs)
-        raise DispatchError(
-            f"has {len(best)} kernels that fit {call} equally well"
-            f"{_table(op_def, {kernel: kernel.name for kernel in best})}\n"
-            "Give one a higher priority or a narrower constraint"
-        ).blame(op_def.name)
-    return best[0]
+    def _differ_only_for_absent_inputs(self, kernels: Sequence[Kernel]) -> bool:
+        """Kernels for each type of an input all serve a call that leaves the input out."""
+        moot = {name for name in self._op_def.inferred_attrs if self._attrs[name] is None}
+        choices = [kernel.options.constraints.choices for kernel in kernels]
+        differing = {k for x in choices for k in x if any(y.get(k) != x[k] for y in choices)}
+        return bool(differing) and differing <= moot
 
 
-def _differ_only_for_absent_inputs(
-    op_def: OpDef, kernels: Sequence[Kernel], attrs: Mapping[str, Any]
-) -> bool:
-    """Kernels for each type of an input all serve a call that leaves the input out."""
-    moot = {name for name in op_def.inferred_attrs if attrs[name] is None}
-    choices = [kernel.options.constraints.choices for kernel in kernels]
-    differing = {k for x in choices for k in x if any(y.get(k) != x[k] for y in choices)}
-    return bool(differing) and differing <= moot
-
-
-def miss(kernel: Kernel, device: str, label: str, attrs: Mapping[str, Any]) -> str:
-    if kernel.options.device != device:
-        return "another device"
-    if kernel.options.label != label:
-        return "another label"
-    return ", ".join(f"{name} does not match" for name in kernel.options.constraints.unmet(attrs))
-
-
-def _describe_call(
-    op_def: OpDef, kernels: Sequence[Kernel], device: str, label: str, attrs: Mapping[str, Any]
-) -> str:
-    constrained = {name for kernel in kernels for name in kernel.options.constraints.choices}
-    facts = [
-        f"{attr.name}={shorten(format_value(attrs[attr.name]))}"
-        for attr in op_def.attrs
-        if attr.kind == "type" or attr.name in constrained
-    ]
-    facts += [f"label {label!r}"] if label else []
-    return f"device {device} with {', '.join(facts)}" if facts else f"device {device}"
-
-
-def _table(op_def: OpDef, remarks: Mapping[Kernel, str]) -> str:
-    rows = [
-        (kernel.options.device, kernel.options.describe(op_def), str(kernel.origin), remark)
-        for kernel, remark in remarks.items()
-    ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "".join("\n    " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+def _rank(kernel: Kernel) -> int:
+    return LIBRARIES.index(kernel.options.library)

@@ -10,8 +10,9 @@ from opforge.data.libraries import Library
 from opforge.defs.op_def import OpDef
 from opforge.dispatch.kernel import Kernel
 from opforge.dispatch.launcher import Launcher
+from opforge.dispatch.options import ARRAY_API
 from opforge.dispatch.roster import Roster
-from opforge.dispatch.selection import miss, select
+from opforge.dispatch.selection import Demand, Selection
 from opforge.support.caching import cached_property, remember
 
 
@@ -20,7 +21,8 @@ class KernelTable:
 
     def __init__(self, op_def: OpDef, roster: Roster | None = None) -> None:
         self.op_def, self._roster = op_def, roster or Roster(op_def)
-        self._selected: dict[Hashable, Kernel] = {}
+        self._selected: dict[Hashable, Kernel | None] = {}
+        self.formulas: dict[Binding, Kernel | None] = {}
         self.launchers: dict[Hashable, Launcher] = {}
         self.prepared: dict[Hashable, Callable[..., Any]] = {}
         """From the key of a call's arguments to the function that a handler made for it."""
@@ -43,18 +45,25 @@ class KernelTable:
             return frozenset(self.op_def.attrs_by_name)
         return frozenset().union(*(x.options.constraints.choices for x in self.kernels))
 
-    def select(self, binding: Binding, device: Library, label: str) -> Kernel:
-        key = binding, device, label
-        kernel = self._selected.get(key)
-        if kernel is None:
-            kernel = select(self.op_def, self.kernels, device.name, label, binding.attrs)
-            if binding.is_shared:
-                remember(self._selected, key, kernel)
-        return kernel
+    @cached_property
+    def array_api_kernels(self) -> tuple[Kernel, ...]:
+        return tuple(kernel for kernel in self.kernels if kernel.options.library == ARRAY_API)
+
+    def selection(self, binding: Binding, demand: Demand) -> Selection:
+        return Selection(self.op_def, self.kernels, demand, binding.attrs)
+
+    def find(self, binding: Binding, demand: Demand) -> Kernel | None:
+        key = binding, demand
+        try:
+            return self._selected[key]
+        except KeyError:
+            kernel = self.selection(binding, demand).winner()
+        return remember(self._selected, key, kernel) if binding.is_shared else kernel
 
     def covers(self, binding: Binding, device: Library, label: str = "") -> bool:
         """Whether at least one kernel fits."""
-        return any(not miss(kernel, device.name, label, binding.attrs) for kernel in self.kernels)
+        demand = Demand(device.framework, device.name, label)
+        return any(not demand.miss(kernel, binding.attrs) for kernel in self.kernels)
 
     def launcher(self, kernel: Kernel, binding: Binding, device: Library) -> Launcher:
         """A launcher that equal calls share, and with it the instance of a class kernel."""

@@ -21,6 +21,7 @@ from opforge.support.scope import active_scope, outside_graphs
 _TEMPLATE = """
 def prepare(kernel, contract, sharing, readers, protectors, dtypes, finish):
     [{readers}], [{protectors}], [{dtypes}] = readers, protectors, dtypes
+    array_type, shares = contract.output_device.array_type, contract.output_device.may_share_memory
     known, latest = {{}}, [NOTHING] * {expected_count}
 
     def launch({parameters}):
@@ -53,14 +54,18 @@ _NOTHING = object()
 class Arg(NamedTuple):
     length: int | None
     has_reader: bool
-    is_ref: bool
+    is_protected: bool
     decides_shapes: bool
     is_ndarray: bool
 
 
 @functools.lru_cache(maxsize=256)
 def unrolled(
-    args: tuple[Arg, ...], keywords: tuple[str, ...], outputs: int | None, detaches: bool
+    args: tuple[Arg, ...],
+    keywords: tuple[str, ...],
+    outputs: int | None,
+    detaches: bool,
+    gives_ndarrays: bool,
 ) -> Callable[..., Function]:
     """The template's `prepare`. With None for the number of `outputs`, all are checked in full.
 
@@ -77,8 +82,8 @@ def unrolled(
             read.append(f"x{i} = read{i}(x{i})")
         if arg.length == LONG:
             key.append("None" if arg.decides_shapes else f"tuple([x.shape for x in x{i}])")
-            views.append(f"list(x{i})" if arg.is_ref else f"list(map(protect{i}, x{i}))")
-            outputs = None if arg.is_ref else outputs
+            views.append(f"list(map(protect{i}, x{i}))" if arg.is_protected else f"list(x{i})")
+            outputs = outputs if arg.is_protected else None
             continue
         names = [f"x{i}"] if arg.length is None else [f"x{i}_{j}" for j in range(arg.length)]
         if arg.length is not None:
@@ -86,7 +91,7 @@ def unrolled(
         for x in names:
             key += [f"{x}.shape", f"content({x})"] if arg.decides_shapes else [f"{x}.shape"]
             view = f"{x}.view(); {x}_view.setflags(False)" if arg.is_ndarray else f"protect{i}({x})"
-            protect.append(f"{x}_view = {x if arg.is_ref else view}")
+            protect.append(f"{x}_view = {view if arg.is_protected else x}")
         views.append(f"x{i}_view" if arg.length is None else f"[{each('{}_view', names)}]")
         arrays += names
     views += [f"{keyword}=x{i}" for i, keyword in attrs.items() if keyword]
@@ -105,10 +110,10 @@ def unrolled(
         protect="; ".join(protect),
         views=each("{}", views),
         is_right="False" if outputs is None else _is_right(outputs),
-        is_new=_is_new(outputs, arrays) if outputs and detaches else "True",
-        is_view="not result.flags.writeable" if outputs == 1 else "False",
+        is_new=_is_new(outputs, arrays, gives_ndarrays) if outputs and detaches else "True",
+        is_view="not result.flags.writeable" if outputs == 1 and gives_ndarrays else "False",
     )
-    helpers = {"ndarray": np.ndarray, "content": _content, "expect": _expect, "NOTHING": _NOTHING}
+    helpers = {"content": _content, "expect": _expect, "NOTHING": _NOTHING}
     helpers |= {"scope": active_scope.get, "outside_graphs": outside_graphs}
     return define("prepare", source, helpers)
 
@@ -117,19 +122,21 @@ def _is_right(count: int) -> str:
     """An expression that holds if `result` is plainly right. It names the outputs y0, y1..."""
     form = ["result is None", "True", f"type(result) is tuple and len(result) == {count}"]
     terms = [
-        f"type(y{i} := {'result' if count == 1 else f'result[{i}]'}) is ndarray "
+        f"type(y{i} := {'result' if count == 1 else f'result[{i}]'}) is array_type "
         f"and y{i}.dtype is dtype{i} and (y{i}.shape == dims[{i}] or dims[{i}] is None)"
         for i in range(count)
     ]
     return " and ".join([form[min(count, 2)], *terms])
 
 
-def _is_new(count: int, inputs: list[str]) -> str:
-    """An array that owns its memory is no view, but it may still be another array itself."""
+def _is_new(count: int, inputs: list[str], are_ndarrays: bool) -> str:
+    """An ndarray that owns its memory is no view, but it may still be another array itself."""
     ys = [f"y{i}" for i in range(count)]
+    pairs = [(y, other) for i, y in enumerate(ys) for other in ys[:i] + inputs]
+    if not are_ndarrays:
+        return " and ".join(f"not shares({y}, {other})" for y, other in pairs) or "True"
     terms = [f"{y}.base is None and {y}.flags.writeable" for y in ys]
-    terms += [f"{y} is not {other}" for i, y in enumerate(ys) for other in ys[:i] + inputs]
-    return " and ".join(terms)
+    return " and ".join(terms + [f"{y} is not {other}" for y, other in pairs])
 
 
 def _content(array: Any) -> bytes | None:

@@ -10,12 +10,15 @@ from opforge.binding.binder import Dims
 from opforge.core import results
 from opforge.core.call import BoundCall
 from opforge.core.handlers import Blank, Handler, KeyFunction, Prepared, shape_of
+from opforge.core.operands import Operand, device_of_call
 from opforge.data import operators
 from opforge.data.arrays import Array
 from opforge.data.dtypes import DType
-from opforge.data.libraries import Library
+from opforge.data.libraries import NUMPY, Library
+from opforge.dispatch.selection import Demand
 from opforge.graph.building import name_scope
 from opforge.graph.node import Value
+from opforge.graph.placing import requested_device
 from opforge.support.scope import active_scope
 
 
@@ -34,6 +37,11 @@ class _GraphHandler(Handler):
             return package(outputs) if call.binding.outputs.args else node
 
         return add
+
+    def foresee(self, call: BoundCall, inputs: Sequence[Any]) -> tuple[Demand, str]:
+        homes = [x.node.device if type(x) is Value else Operand.of(x).device for x in inputs]
+        device = requested_device(call.op, call.binding, call.label)
+        return Demand(NUMPY, (device or device_of_call(call.binding, homes)).name, call.label), ""
 
     def key_function(self, cls: type) -> KeyFunction:
         return operator.attrgetter("__class__", "dtype")

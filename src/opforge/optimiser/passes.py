@@ -9,7 +9,7 @@ from opforge.core.op import Op
 from opforge.errors import DispatchError
 from opforge.graph.builtins import Const, Placeholder
 from opforge.graph.node import Node
-from opforge.optimiser import rewrites
+from opforge.optimiser import inlining, rewrites
 from opforge.optimiser.folding import Folder
 from opforge.optimiser.merging import Merger
 from opforge.optimiser.request import REWRITING_PASSES, Request, Rewritten
@@ -20,7 +20,8 @@ from opforge.plugins import is_standard, load_plugins
 
 def optimise(request: Request, nodes: Sequence[Node], passes: Collection[str]) -> Rewritten | None:
     """`nodes` are those that the request needs. None means that they should run as they are."""
-    load_plugins("rewrites", with_standard=bool(_standard({node.op for node in nodes})))
+    ops = {node.op for node in nodes}
+    load_plugins("rewrites", with_standard=bool(_standard(ops)) or any(map(inlining.may_apply, ops)))
     # Where a kernel writes to its input, no value can be trusted to stay what it was.
     if any(node.binding.ref_inputs for node in nodes):
         return None
@@ -54,7 +55,12 @@ def _run_pass(name: str, workspace: Workspace, table: Sequence[rewrites.Rewrite]
     rules: defaultdict[Op, list[Rule]] = defaultdict(list)
     # Only the standard ops are known to have no effects. A user's may print without saying so.
     standard = _standard(present)
-    if name == "constants":
+    if name == "array_api":
+        # A user's own rewrite for an op would find none of its nodes left.
+        rewritten = {op for rewrite in table for op in rewrite.ops}
+        inlined = filter(inlining.may_apply, present - rewritten)
+        rules.update((op, [inlining.Inliner()]) for op in inlined)
+    elif name == "constants":
         folder = Folder(workspace.order)
         rules.update((op, [folder]) for op in standard)
     elif name == "duplicates":

@@ -10,8 +10,8 @@ from opforge.graph.node import Node, Value
 from opforge.support.messages import brief, listing, suggest
 
 REWRITING_PASSES = (
-    *("identities", "constants", "duplicates", "custom", "reshapes", "transposes", "batch_norm"),
-    *("layer_norm", "gelu", "attention", "linear", "elementwise"),
+    *("array_api", "identities", "constants", "duplicates", "custom", "reshapes", "transposes"),
+    *("batch_norm", "layer_norm", "gelu", "attention", "linear", "elementwise"),
 )
 """In the order in which they run. The standard library supplies the rewrites that name ops."""
 PASSES = (*REWRITING_PASSES, "buffers")

@@ -30,7 +30,7 @@ def derivative_facts(op: Op, quote: Callable[[str], str] = str) -> Iterator[str]
     modes = ["reverse mode"] * op.derivative.exists
     is_linear = bool(op_def.linear) and forward_mode.is_linear(op)
     if forward_mode.has_source_for_all(op) or (
-        is_linear and set(_varying(op_def)) <= set(op_def.linear)
+        is_linear and all(x.name in op_def.linear for x in op_def.inputs if op_def.may_vary(x))
     ):
         modes.append("forward mode")
     elif is_linear:
@@ -46,15 +46,3 @@ def derivative_facts(op: Op, quote: Callable[[str], str] = str) -> Iterator[str]
         yield f"saves {saved or 'no input or output'}"
     if op_def.residuals:
         yield f"keeps {names(arg.name for arg in op_def.residuals)} from its kernel"
-
-
-def _varying(op_def: OpDef) -> Iterator[str]:
-    """The inputs that have a tangent in some call."""
-    for arg in op_def.inputs:
-        if arg.name not in op_def.not_differentiable and _may_be_inexact(op_def, arg):
-            yield arg.name
-
-
-def _may_be_inexact(op_def: OpDef, arg: ArgDef) -> bool:
-    types = [arg.type] if isinstance(arg.type, DType) else op_def.attr(arg.type).allowed
-    return not types or any(dtype.kind in ("float", "complex") for dtype in types)

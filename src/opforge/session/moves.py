@@ -13,8 +13,9 @@ from opforge.data.libraries import CPU, Library
 from opforge.defs.arg_def import ArgDef
 from opforge.defs.attr_def import AttrDef
 from opforge.defs.op_def import OpDef
-from opforge.dispatch.kernel import Kernel, KernelOptions
+from opforge.dispatch.kernel import Kernel
 from opforge.dispatch.launcher import Launcher
+from opforge.dispatch.options import KernelOptions
 from opforge.errors import DispatchError, ValidationError
 from opforge.graph.builtins import Const
 from opforge.graph.node import Node, Value
@@ -162,6 +163,6 @@ def _mover(dtype: DType, source: Library, target: Library) -> Launcher:
         return target.receive(array, source)
 
     move.__name__ = f"{source}_to_{target}"
-    options = KernelOptions.read(Move.op_def, target.name, None, 0, {})
+    options = KernelOptions.read(Move.op_def, target.name)
     kernel = Kernel.of(Move.op_def, move, options, Move.origin)
     return Launcher(kernel, Move.binder.bind((dtype,), (None,), {}), target, source)

@@ -125,7 +125,9 @@ class Route(NamedTuple):
     @property
     def is_overridden(self) -> bool:
         """Whether a narrower kernel takes the call, perhaps because this one could not."""
-        return not self.is_chosen and self.winner.options.priority == self.kernel.options.priority
+        ours, theirs = self.kernel.options, self.winner.options
+        is_rival = (ours.priority, ours.library) == (theirs.priority, theirs.library)
+        return is_rival and not self.is_chosen
 
     @property
     def is_default(self) -> bool:
@@ -179,7 +181,7 @@ def routes_for(case: Case) -> list[Route]:
     """Every kernel that could serve a case. The one that a plain call gets comes first."""
     routes = []
     if case.op.decomposed and not case.op.kernel_table.covers(case.binding, CPU):
-        stand_in = case.op.decomposed.kernel(case.op.op_def, CPU)
+        stand_in = case.op.decomposed.kernel
         routes.append(Route(stand_in, CPU, stand_in))
     for kernel in case.op.kernels:
         options = kernel.options
@@ -197,9 +199,13 @@ def routes_for(case: Case) -> list[Route]:
 
 
 def _device_for(kernel: Kernel, case: Case) -> Library | None:
-    """None if the kernel's device is not there, or cannot hold the inputs."""
+    """None if the kernel's device or library is not there, or cannot hold the inputs."""
+    types = [t for t in (*case.binding.input_types, *case.binding.output_types) if t.kind != "opaque"]
     try:
-        device = get_device(kernel.options.device)
+        device = get_device(kernel.options.device or CPU.name)
+        if (library := kernel.library_on(device)) is not device:
+            for dtype in types:
+                library.native(dtype)
     except (ValidationError, MissingExtraError):
         return None
     if device is CPU:
@@ -210,9 +216,8 @@ def _device_for(kernel: Kernel, case: Case) -> Library | None:
             is_boxed(array) or device.dtype_of(device.from_numpy(array.copy())) is dtype
             for array, dtype in pairs
         )
-        for dtype in case.binding.output_types:
-            if dtype.kind != "opaque":
-                device.empty((), dtype)
+        for dtype in types:
+            device.empty((), dtype)
     except Exception:  # each array library refuses in its own way
         return None
     return device if fits else None

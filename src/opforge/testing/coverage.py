@@ -55,7 +55,9 @@ class Coverage:
                 yield f"no case had {_describe(attr, untried)}"
         for kernel in self._op.kernels:
             if kernel not in self._kernels:
-                yield f"{kernel}, for device {kernel.options.device}, was not run"
+                device, library = kernel.options.device, kernel.options.library
+                place = f"device {device}" if device else f"library {library}"
+                yield f"{kernel}, for {place}, was not run"
         if self.cases:
             yield from self._omission_gaps()
         if self._handle_outputs:

@@ -128,7 +128,7 @@ def _check_other_residuals(trial: Trial, point: Point, found: list[Array]) -> No
         return
     routes = list(trial.results)[1:]
     if (decomposed := case.op.decomposed) and _gives_residuals(point):
-        stand_in = decomposed.kernel(case.op.op_def, CPU)
+        stand_in = decomposed.kernel
         routes.append(Route(stand_in, CPU, stand_in))
     for route in routes:
         claim = f"the gradient from the residuals of {route} disagrees with that from {point.route}"

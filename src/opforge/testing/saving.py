@@ -27,7 +27,7 @@ class Saving:
         derived = [x.derivative for x in (derivative.kernel_op, derivative.jvp_op) if x]
         if not (derivative.rule or derived) or any(x.exists or x.jvp_op for x in derived):
             self._suspects = []  # the rules of a higher order may read anything
-        elif derivative.decomposition:  # higher orders come from it, and it reads the inputs
+        elif derivative.is_in_ops:  # higher orders come from it, and it reads the inputs
             inputs = {arg.name for arg in op_def.inputs}
             self._suspects = [name for name in self._suspects if name not in inputs]
 

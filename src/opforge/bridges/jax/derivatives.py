@@ -12,6 +12,7 @@ from jax.interpreters import ad, batching, mlir
 from jax.sharding import PartitionSpec
 
 from opforge.bridges.jax.manual_axes import vary_like, zeros_of
+from opforge.bridges.jax.mapping import jvp_of_varying
 from opforge.bridges.jax.primitive import Kernel, call_p, infer, new_primitive
 from opforge.core import forward_mode, linear, unsaved
 from opforge.core.handlers import constant_value
@@ -130,13 +131,7 @@ def _map_tangent(values: Sequence[Any], axes: Sequence[int | None], **params: An
 
 
 def _differentiate_tangent(values: Sequence[Any], tangents: Sequence[Any], **params: Any) -> Any:
-    # Only by what varies, since the op may have no derivative by the rest.
-    varying = {i: tangent for i, tangent in enumerate(tangents) if type(tangent) is not ad.Zero}
-
-    def function(chosen: dict[int, Any]) -> Any:
-        return _push_forward(*[chosen.get(i, x) for i, x in enumerate(values)], **params)
-
-    return jax.jvp(function, [{i: values[i] for i in varying}], [varying])
+    return jvp_of_varying(functools.partial(_push_forward, **params), values, tangents)
 
 
 mlir.register_lowering(tangent_p, mlir.lower_fun(_push_forward), cacheable=False)

@@ -10,9 +10,10 @@ import numpy as np
 
 from opforge.binding.binder import Dims
 from opforge.bridges.handler import FrameworkHandler
-from opforge.bridges.jax import derivatives  # noqa: F401 (it registers the rules)
+from opforge.bridges.jax import derivatives, library  # noqa: F401 (the first registers its rules)
 from opforge.bridges.jax.manual_axes import zeros_of
-from opforge.bridges.jax.primitive import Kernel, call_p
+from opforge.bridges.jax.primitive import Kernel, as_arrays, call_p
+from opforge.bridges.routes import Route
 from opforge.core.call import BoundCall
 from opforge.core.handlers import Blank
 from opforge.data import dtypes
@@ -26,6 +27,8 @@ class _JaxHandler(FrameworkHandler):
     title = "JAX's arrays"
 
     def launch(self, call: BoundCall, inputs: list[Any]) -> Sequence[Any]:
+        if (route := self.route_of(call, inputs)).is_followed:
+            return route.run(as_arrays(call, inputs))
         for position in call.binding.value_inputs:
             if type(inputs[position]) is np.ndarray and inputs[position].dtype == np.int64:
                 # JAX may narrow it, and the kernel gets it widened again. Nothing may be lost.
@@ -34,11 +37,11 @@ class _JaxHandler(FrameworkHandler):
         outputs: Sequence[Any] = call_p.bind(*inputs, kernel=Kernel(call))
         return outputs
 
+    def route_of(self, call: BoundCall, inputs: Sequence[Any]) -> Route:
+        return Route.of(call, library.library_of(inputs), is_tracing=True)
+
     def dtype_of(self, tensor: Any) -> DType:
-        dtype = dtypes.from_numpy(tensor.dtype) if isinstance(tensor.dtype, np.dtype) else None
-        if dtype is None:
-            raise ValidationError(f"arrays of dtype {tensor.dtype} are not supported")
-        return dtype
+        return library.on("cpu").dtype_of(tensor)
 
     def dims_of(self, tensor: Any) -> Dims:
         return tuple(tensor.shape)
@@ -57,9 +60,7 @@ class _JaxHandler(FrameworkHandler):
         return np.dtype(value) if is_scalar_type else value
 
     def check_type(self, dtype: DType) -> None:
-        if dtype.kind in ("string", "quantized", "opaque"):
-            raise ValidationError(f"JAX has no arrays of type {dtype}")
-        if jax.dtypes.canonicalize_dtype(dtype.numpy) != dtype.numpy:
+        if jax.dtypes.canonicalize_dtype(library.on("cpu").native(dtype)) != dtype.numpy:
             raise ValidationError(
                 f"the call takes or gives {dtype}, which JAX would narrow to 32 bits. "
                 'Allow it with jax.config.update("jax_enable_x64", True)'

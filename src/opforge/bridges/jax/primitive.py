@@ -1,4 +1,4 @@
-"""One primitive for a call of any op: how it runs, compiles and maps."""
+"""One primitive for a call of any op: how it runs and compiles."""
 
 from __future__ import annotations
 
@@ -9,46 +9,62 @@ from typing import Any
 import jax
 import numpy as np
 from attrs import field, frozen
+from jax.custom_derivatives import SymbolicZero
 from jax.experimental import io_callback
 from jax.extend.core import Primitive
-from jax.interpreters import batching, mlir
+from jax.interpreters import ad, batching, mlir
 from jax.sharding import ManualAxisType, NamedSharding, PartitionSpec
 
 from opforge.binding.binder import Dims
 from opforge.bridges.batching import element_dims, fold, maps_in_one_call
-from opforge.bridges.handler import refuse_tickets, tie_tickets, unknown_shape
+from opforge.bridges.handler import needs_python, refuse_tickets, tie_tickets, unknown_shape
+from opforge.bridges.jax.library import library_of
 from opforge.bridges.jax.manual_axes import varying_axes
+from opforge.bridges.routes import Route, is_deploying, with_constants
 from opforge.core.call import BoundCall
 from opforge.core.op import Op
 from opforge.data.arrays import Array
+from opforge.data.libraries import CPU, Library
+from opforge.data.shapes import Shape
 from opforge.data.symbols import is_jaxs
 from opforge.defs.values import fingerprint
+from opforge.errors import DispatchError
 from opforge.support.caching import remember
+from opforge.support.scope import contained
 
 
 def _identity(call: BoundCall) -> object:
-    # JAX caches derivatives under this too, so it must change when the gradient does.
-    return call.op.derivative.version, call.binding, call.label, fingerprint(call.constants)
+    # JAX caches derivatives and loops under this too, so it must change when a rule or kernel does.
+    versions = call.op.derivative.version, call.op.kernel_table
+    return *versions, call.binding, call.label, fingerprint(call.constants)
 
 
 @frozen(repr=False)
 class Kernel:
-    """A call as a primitive's parameter and as a callback. JAX compiles once for equal ones."""
+    """A call as a primitive's parameter. JAX compiles once for equal ones."""
 
     call: BoundCall = field(eq=False)
+    is_deployed: bool = field(factory=is_deploying.get)
+    """JAX may lower a call after the block in which it was traced has ended."""
     _key: object = field(init=False)
 
     @_key.default
     def _(self) -> object:
         return _identity(self.call)
 
-    def __call__(self, *inputs: Any) -> list[Array]:
-        types = self.call.binding.input_types
-        arrays = [np.asarray(x, dtype.numpy) for x, dtype in zip(inputs, types, strict=True)]
-        return self.call.compute(arrays)
+    @contained
+    def traced(self, *inputs: Any) -> list[Any] | None:
+        """The outputs, or None if the kernel must be called back."""
+        is_deploying.set(self.is_deployed)
+        route = Route.of(self.call, library_of(), is_tracing=True)
+        return route.trace(route.run, as_arrays(self.call, inputs))
 
     def result_types(self, dims: Sequence[Dims]) -> list[Any]:
-        shapes = self.call.output_shapes(dims)
+        binding, shapes = self.call.binding, self.call.output_shapes(dims)
+        if not all(shape.is_known for shape in shapes):
+            types = map(jax.dtypes.canonicalize_dtype, [t.numpy for t in binding.input_types])
+            found = jax.eval_shape(lambda *x: self.traced(*x), *map(jax.ShapeDtypeStruct, dims, types))
+            shapes = tuple(Shape(y.shape) for y in found) if found else shapes
         for position, shape in enumerate(shapes):
             if not shape.is_known:
                 need = "under jit, vmap and eval_shape JAX needs shapes before the op runs"
@@ -58,11 +74,28 @@ class Kernel:
                         "A shape function cannot make an int or a float of a symbolic size"
                     )
                 raise error
-        types = self.call.binding.output_types
-        return [jax.core.ShapedArray(s.dims, t.numpy) for s, t in zip(shapes, types, strict=True)]
+        pairs = zip(shapes, binding.output_types, strict=True)
+        return [jax.core.ShapedArray(shape.dims, dtype.numpy) for shape, dtype in pairs]
 
     def __repr__(self) -> str:
         return self.call.op.name
+
+
+@frozen
+class _Callback:
+    kernel: Kernel
+    caller: Library
+
+    def __call__(self, *inputs: Any) -> list[Array]:
+        call = self.kernel.call
+        arrays = [np.asarray(x, t.numpy) for x, t in zip(inputs, call.binding.input_types, strict=True)]
+        return call.compute(arrays, CPU, self.caller)
+
+
+def as_arrays(call: BoundCall, inputs: Sequence[Any]) -> list[Any]:
+    """A constant comes as a Python or NumPy value. An axis or a size may stay one."""
+    hosts = call.binding.host_inputs
+    return [x if i in hosts and type(x) is np.ndarray else jax.numpy.asarray(x) for i, x in enumerate(inputs)]
 
 
 def new_primitive(name: str) -> Any:
@@ -76,7 +109,11 @@ call_p = new_primitive("opforge")
 
 @call_p.def_impl
 def _run_now(*inputs: Any, kernel: Kernel) -> list[Any]:
-    arrays = kernel(*inputs)
+    library = library_of(inputs)
+    route = Route.of(with_constants(kernel.call, inputs, library), library, is_tracing=False)
+    if not route.obstacle:
+        return route.run(as_arrays(kernel.call, inputs))
+    arrays = _Callback(kernel, route.caller)(*inputs)
     outputs = list(map(jax.device_put, arrays))
     tie_tickets(kernel.call, outputs, arrays)
     return outputs
@@ -84,6 +121,8 @@ def _run_now(*inputs: Any, kernel: Kernel) -> list[Any]:
 
 @call_p.def_effectful_abstract_eval
 def infer(*inputs: Any, kernel: Kernel) -> tuple[list[Any], Any]:
+    if kernel.is_deployed:
+        Route.of(kernel.call, library_of(), is_tracing=True).require_no_python()
     effects = _ordered_effects() if kernel.call.has_effects else frozenset()
     types = kernel.result_types([x.shape for x in inputs])
     mesh = jax.sharding.get_abstract_mesh()
@@ -100,59 +139,34 @@ def _ordered_effects() -> Any:
 
 
 def _lower(context: Any, *inputs: Any, kernel: Kernel) -> Any:
-    kernel.call.require_kernel()
-    if kernel.call.op.parent:
-        refuse_tickets(kernel.call.op, "JAX's compiler")
-    if (
-        kernel.call.has_effects
-        or getattr(context.module_context.axis_context, "num_devices", 0) != 1
-    ):
-        return mlir.lower_fun(_call_back)(context, *inputs, kernel=kernel)
+    call, module = kernel.call, context.module_context
+    route = Route.of(call, library_of(), is_tracing=True)
+
+    def call_back(*values: Any) -> Any:
+        callback = _callback(kernel, route, module)
+        types = kernel.result_types([x.shape for x in values])
+        if call.has_effects:
+            return io_callback(callback, types, *values, ordered=True)
+        return jax.pure_callback(callback, types, *values)
+
+    if kernel.is_deployed or not route.obstacle:
+        return mlir.lower_fun(lambda *x: kernel.traced(*x) or call_back(*x))(context, *inputs)
+    if call.has_effects or getattr(module.axis_context, "num_devices", 0) != 1:
+        return mlir.lower_fun(call_back)(context, *inputs)
     # With nothing to order or to gather, the kernel can have XLA's buffers as they are.
-    types = context.avals_in, context.avals_out
+    callback, types = _callback(kernel, route, module), (context.avals_in, context.avals_out)
     options = {"has_side_effect": False, "returns_token": False}
-    return mlir.emit_python_callback(context, kernel, None, list(inputs), *types, **options)[0]
+    return mlir.emit_python_callback(context, callback, None, list(inputs), *types, **options)[0]
 
 
-def _call_back(*inputs: Any, kernel: Kernel) -> Any:
-    types = kernel.result_types([x.shape for x in inputs])
-    if kernel.call.has_effects:
-        return io_callback(kernel, types, *inputs, ordered=True)
-    return jax.pure_callback(kernel, types, *inputs)
-
-
-def _map(inputs: Sequence[Any], axes: Sequence[int | None], *, kernel: Kernel) -> Any:
-    if maps_in_one_call(kernel.call, axes):
-        folded, out_axes = fold(kernel.call, inputs, axes, jax.numpy.moveaxis)
-        return call_p.bind(*folded, kernel=kernel), out_axes
-    kernel.result_types(element_dims(inputs, axes))
-    outputs = _compiled_loop(kernel, tuple(axes))(*inputs)
-    return outputs, [0] * len(outputs)
-
-
-def _compiled_loop(kernel: Kernel, axes: tuple[int | None, ...]) -> Any:
-    """Not one jitted function for all, since JAX would hold on to its static arguments."""
-    op, key = kernel.call.op, (kernel, axes)
-    loops = _loops_by_op(op.name)(op)
-    return loops.get(key) or remember(loops, key, jax.jit(functools.partial(_loop, *key)))
-
-
-@functools.lru_cache(maxsize=512)
-def _loops_by_op(name: str) -> Callable[[Op], dict[object, Any]]:
-    """For the last two ops of a name. Kept on the op, a loop would tie it to JAX's own caches."""
-    return functools.lru_cache(maxsize=2)(lambda op: {})
-
-
-def _loop(kernel: Kernel, axes: Sequence[int | None], *inputs: Any) -> Any:
-    pairs = list(zip(inputs, axes, strict=True))
-
-    def step(rows: list[Any]) -> Any:
-        chosen = (x if row is None else row for x, row in zip(inputs, rows, strict=True))
-        return call_p.bind(*chosen, kernel=kernel)
-
-    stacks = [None if axis is None else jax.numpy.moveaxis(x, axis, 0) for x, axis in pairs]
-    return jax.lax.map(step, stacks)
+def _callback(kernel: Kernel, route: Route, module: Any) -> _Callback:
+    op = kernel.call.op
+    kernel.call.require_kernel(route.caller)
+    if op.parent:
+        refuse_tickets(op, "JAX's compiler")
+    if module.lowering_parameters.for_export:
+        raise DispatchError(needs_python("exported", op.name)).blame(op.name)
+    return _Callback(kernel, route.caller)
 
 
 mlir.register_lowering(call_p, _lower, cacheable=False)
-batching.primitive_batchers[call_p] = _map

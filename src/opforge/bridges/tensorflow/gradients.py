@@ -59,7 +59,7 @@ def of_inputs(
     needs: Sequence[bool],
 ) -> list[Any]:
     dense = [None if dy is None else tf.convert_to_tensor(dy) for dy in gradients]
-    if len(dense) > 1 and (call.op.derivative.decomposition or not call.op.derivative.origin):
+    if len(dense) > 1 and (call.op.derivative.is_in_ops or not call.op.derivative.origin):
         dense = list(map(_unless_zeros, dense))
     vjp = functools.partial(call.op.derivative.vjp, needs=needs)
     found = _guarded(vjp, call, *kept(call.binding, tensors, outputs), dense, needs)

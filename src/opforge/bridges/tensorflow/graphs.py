@@ -1,5 +1,6 @@
-"""A call in a graph: one node, which finds the kernel and the gradient by its token.
+"""A call in a graph: one node, which finds the call and its gradient by its token.
 
+That node calls the kernel back, or else passes on what the kernel's own nodes have computed.
 TensorFlow copies nodes, to vectorise a function or to differentiate a loop, and a copy keeps only
 the attrs. So all that there is to know about the call hangs on those.
 """
@@ -15,13 +16,17 @@ import tensorflow as tf
 from attrs import frozen
 
 from opforge.bridges.batching import fold, maps_in_one_call
-from opforge.bridges.handler import refuse_tickets
-from opforge.bridges.tensorflow import gradients, private, tensors
+from opforge.bridges.handler import needs_python, refuse_tickets
+from opforge.bridges.routes import Route
+from opforge.bridges.tensorflow import gradients, inlining, private, tensors
+from opforge.bridges.tensorflow.library import library_of
 from opforge.core import linear
 from opforge.core.call import BoundCall
 from opforge.core.op import Op, register_op
 from opforge.core.registry import Registry
 from opforge.data.arrays import Array
+from opforge.data.libraries import Library
+from opforge.data.shapes import Shape
 from opforge.errors import DispatchError, OpForgeError
 
 
@@ -29,39 +34,88 @@ from opforge.errors import DispatchError, OpForgeError
 class _Callback:
     call: BoundCall
     needs: Sequence[bool]
+    caller: Library
 
     def __call__(self, *values: Any) -> list[Array]:
-        return tensors.run_kernel(self.call, values)
+        return tensors.run_kernel(self.call, values, self.caller)
 
 
 def add_call(call: BoundCall, inputs: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
     """The outputs. A tape sees one call, and not the nodes that make it up."""
-    name, graph = call.op.name, tf.compat.v1.get_default_graph()
     shapes = call.output_shapes(list(map(tensors.dims_of, inputs)))
-    call.require_kernel()
+    route = Route.of(call, library_of(inputs), is_tracing=True)
+    callback = _Callback(call, needs, route.caller)
+    with private.stop_recording():
+        if results := route.trace(inlining.run, route, inputs):
+            outputs = _pass_on(callback, inputs, results)
+        else:
+            outputs = _call_back(callback, inputs, shapes)
+    gradients.record(call, inputs, outputs, needs)
+    return outputs
+
+
+def _call_back(callback: _Callback, inputs: Sequence[Any], shapes: Sequence[Shape]) -> list[Any]:
+    call, graph = callback.call, tf.compat.v1.get_default_graph()
+    name = call.op.name
+    call.require_kernel(callback.caller)
     if call.op.parent:
         refuse_tickets(call.op, "a TensorFlow graph")
     if private.is_saving():
         raise private.past_autograph(_unsaveable(name))
     private.forbid_saving(graph, str(_unsaveable(name)))
 
-    # Where TensorFlow does not find the token, it shows it.
-    token = f"{uuid.uuid4().hex} ({name}'s Python kernel, which runs only where it was traced)"
-    private.add_callback(graph, token, _Callback(call, needs))
+    # Where TensorFlow does not find the token, or XLA meets the node, the error shows it.
+    remark = f"{name}'s Python kernel, which runs only where it was traced; see of.deployable()"
+    private.add_callback(graph, token := f"{uuid.uuid4().hex} ({remark})", callback)
     kind = "PyFunc" if call.has_effects else "PyFuncStateless"
-    overrides = {kind: _gradient_type(name)} if any(needs) else {}
-    with private.stop_recording():
-        with private.on_host(), graph.gradient_override_map(overrides):
-            results = getattr(tf.raw_ops, kind)(
-                input=inputs, token=token, Tout=tensors.output_types(call)
-            )
-        outputs = [tf.ensure_shape(results[i], shape.dims) for i, shape in enumerate(shapes)]
+    overrides = {kind: _gradient_type(name, False)} if any(callback.needs) else {}
+    with private.on_host(), graph.gradient_override_map(overrides):
+        add = getattr(tf.raw_ops, kind)
+        results = add(input=inputs, token=token, Tout=tensors.output_types(call))
+    outputs = [tf.ensure_shape(results[i], shape.dims) for i, shape in enumerate(shapes)]
     for i, output in enumerate(outputs):
         private.set_vectoriser(results[i].op, _vectorise)
         # A map keeps static shapes by itself, and its own rule for this node fails in forward mode.
         private.set_vectoriser(output.op, lambda node, inputs, axes: inputs)
-    gradients.record(call, inputs, outputs, needs)
     return outputs
+
+
+def _pass_on(callback: _Callback, inputs: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+    """Through a node whose gradient is the op's, and goes around the kernel's own nodes."""
+    call, graph = callback.call, tf.compat.v1.get_default_graph()
+    if not any(callback.needs):
+        return list(map(tf.stop_gradient, results))
+    if private.is_saving():
+        return _with_saved_gradient(callback, inputs, results)
+    with graph.gradient_override_map({"IdentityN": _gradient_type(call.op.name, True)}):
+        passed = tf.identity_n([*results, *inputs])
+    private.add_callback(graph, token := uuid.uuid4().hex, callback)
+    private.set_token(passed[0].op, token)
+    private.set_vectoriser(passed[0].op, _vectorise_passing)
+    return list(passed[: len(results)])
+
+
+def _with_saved_gradient(
+    callback: _Callback, inputs: Sequence[Any], results: Sequence[Any]
+) -> list[Any]:
+    """A SavedModel stores the gradient of `tf.custom_gradient`, if that needs no Python."""
+    call = callback.call
+
+    def gradient(*seeds: Any) -> list[Any]:
+        try:
+            return gradients.of_inputs(call, inputs, outputs, seeds, callback.needs)
+        except OpForgeError:
+            return _unsaved_gradient(call.op.name, inputs)
+
+    outputs = list(tf.custom_gradient(lambda *_: (list(results), gradient))(*inputs))
+    return outputs
+
+
+def _unsaved_gradient(name: str, like: Sequence[Any]) -> list[Any]:
+    """It fails only if it is run, so that the model can still be saved and served."""
+    failure = tf.debugging.Assert(False, [f"{name}'s gradient needs Python, so it was not saved"])
+    with tf.control_dependencies([failure]):
+        return [tf.identity(x) for x in like]
 
 
 def _vectorise(node: Any, inputs: Sequence[Any], axes: Sequence[int | None]) -> list[Any] | None:
@@ -78,19 +132,29 @@ def _vectorise(node: Any, inputs: Sequence[Any], axes: Sequence[int | None]) -> 
     return [move_axis(y, axis, 0) for y, axis in zip(outputs, out_axes, strict=True)]
 
 
+def _vectorise_passing(node: Any, values: Sequence[Any], axes: Sequence[Any]) -> list[Any] | None:
+    count = private.callback_of(node).call.binding.outputs.count
+    outputs = _vectorise(node, values[count:], axes[count:])
+    return outputs and [*outputs, *values[count:]]
+
+
 @functools.cache
-def _gradient_type(name: str) -> str:
+def _gradient_type(name: str, is_passing: bool) -> str:
     """TensorFlow keeps a registered gradient for good, so it must not hold the op."""
 
     def gradient(node: Any, *seeds: Any) -> list[Any]:
         if node is None:  # a SavedModel is tracing it
+            if is_passing:
+                return _unsaved_gradient(name, seeds)
             raise private.past_autograph(_unsaveable(name))
         callback = private.callback_of(node)
-        call, inputs = callback.call, list(node.inputs)
+        call, count = callback.call, callback.call.binding.outputs.count
+        results = [None] * count if is_passing else []
+        inputs, outputs = list(node.inputs)[len(results) :], node.outputs[:count]
         shapes = call.output_shapes(list(map(tensors.dims_of, inputs)))
-        for output, shape in zip(node.outputs, shapes, strict=True):
+        for output, shape in zip(outputs, shapes, strict=True):
             output.set_shape(shape.dims)
-        return _gradients(call, inputs, node.outputs, seeds, callback.needs)
+        return results + _gradients(call, inputs, outputs, seeds[:count], callback.needs)
 
     registered = f"Opforge-{uuid.uuid4().hex}"
     tf.RegisterGradient(registered)(gradient)
@@ -130,8 +194,7 @@ def _refusal() -> Op:
 
 
 def _unsaveable(name: str) -> OpForgeError:
-    return DispatchError(  # Keras shows the message without the blame, so it has the name too
-        f"cannot be saved: a SavedModel cannot hold {name}'s Python kernel. Save the weights "
-        "(tf.train.Checkpoint, or Keras's model.save) and build the model again in Python, "
-        "or replace the op with TensorFlow's own in the function that you save"
+    return DispatchError(
+        f"{needs_python('saved', name)}. Or save the weights (tf.train.Checkpoint, or Keras's "
+        "model.save), and build the model again in Python"
     ).blame(name)

@@ -10,7 +10,8 @@ import tensorflow as tf
 
 from opforge.binding.binder import Dims
 from opforge.bridges.handler import FrameworkHandler, tie_tickets
-from opforge.bridges.tensorflow import gradients, graphs, private, tensors
+from opforge.bridges.routes import Route
+from opforge.bridges.tensorflow import gradients, graphs, inlining, library, private, tensors
 from opforge.core.call import BoundCall
 from opforge.core.handlers import Blank, Prepared, is_data, outlined, repeat
 from opforge.data import arrays, dtypes
@@ -43,20 +44,22 @@ class _TensorFlowHandler(FrameworkHandler):
         inputs = list(map(tensors.as_tensor, inputs))
         if call.has_effects:
             _refuse_recomputation(call)
+        if (route := self.route_of(call, inputs)).is_followed:
+            return inlining.run(route, inputs)
         if not tf.executing_eagerly():
             return graphs.add_call(call, inputs, needs)
-        results = tensors.run_kernel(call, inputs)
-        outputs = tuple(map(tf.constant, results, tensors.output_types(call)))
-        tie_tickets(call, outputs, results)
+        outputs = _compute(Route.of(call, route.library, is_tracing=False), inputs)
         gradients.record(call, inputs, outputs, needs)
-        return list(outputs)
+        return outputs
+
+    def route_of(self, call: BoundCall, inputs: Sequence[Any]) -> Route:
+        return Route.of(call, library.library_of(inputs), is_tracing=True)
 
     def check_type(self, dtype: DType) -> None:
-        if dtype not in tensors.TYPES:
-            raise ValidationError(f"TensorFlow cannot hand a Python kernel {dtype} tensors")
+        library.on("cpu").native(dtype)
 
     def dtype_of(self, tensor: Any) -> DType:
-        return dtypes.as_dtype(tf.as_dtype(tensor.dtype).name)
+        return library.on("cpu").dtype_of(tensor)
 
     def dims_of(self, tensor: Any) -> Dims:
         return tensors.dims_of(tensor)
@@ -85,6 +88,17 @@ class _TensorFlowHandler(FrameworkHandler):
         if isinstance(value, tf.TensorShape):
             return None if value.rank is None else value.as_list()
         return dtypes.as_dtype(value.name) if isinstance(value, tf.DType) else value
+
+
+def _compute(route: Route, inputs: Sequence[Any]) -> list[Any]:
+    call = route.call
+    if not route.obstacle:
+        with private.stop_recording():
+            return route.run(inputs)
+    results = tensors.run_kernel(call, inputs, route.caller)
+    outputs = list(map(tf.constant, results, tensors.output_types(call)))
+    tie_tickets(call, outputs, results)
+    return outputs
 
 
 def _refuse_recomputation(call: BoundCall) -> None:

@@ -42,8 +42,14 @@ def add_callback(graph: Any, token: str, callback: Any) -> None:
     graph._py_funcs_used_in_graph.append(callback)
 
 
+def set_token(node: Any, token: str) -> None:
+    """For a node whose op has no attr for one. Copies of the node keep it."""
+    node._set_attr("_token", tf.compat.v1.AttrValue(s=token.encode()))
+
+
 def callback_of(node: Any) -> Any:
-    return script_ops._py_funcs._funcs[node.get_attr("token").decode()]
+    token = node.get_attr("token" if node.type.startswith("PyFunc") else "_token")
+    return script_ops._py_funcs._funcs[token.decode()]
 
 
 def on_host() -> Any:

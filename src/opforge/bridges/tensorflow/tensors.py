@@ -14,6 +14,7 @@ from opforge.core.handlers import constant_value, dtype_of
 from opforge.data import dtypes
 from opforge.data.arrays import Array
 from opforge.data.dtypes import DType
+from opforge.data.libraries import CPU, Library
 
 TYPES = {
     dtype: getattr(tf, dtype.name)
@@ -41,5 +42,5 @@ def output_types(call: BoundCall) -> list[Any]:
     return [TYPES[dtype] for dtype in call.binding.output_types]
 
 
-def run_kernel(call: BoundCall, values: Sequence[Any]) -> list[Array]:
-    return call.compute(list(map(to_array, values, call.binding.input_types)))
+def run_kernel(call: BoundCall, values: Sequence[Any], caller: Library) -> list[Array]:
+    return call.compute(list(map(to_array, values, call.binding.input_types)), CPU, caller)

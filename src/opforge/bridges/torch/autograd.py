@@ -14,6 +14,7 @@ import torch
 from torch.autograd import forward_ad
 
 from opforge.bridges.handler import refuse_tickets
+from opforge.bridges.routes import tentatively
 from opforge.bridges.torch import private
 from opforge.bridges.torch.compiling import in_graph
 from opforge.bridges.torch.private import forward_level, is_transforming
@@ -29,8 +30,10 @@ _CPU = _Keys(_Key.CPU)
 _PLAIN_CPU = (_Keys(_Key.AutogradCPU) | _CPU).raw_repr()
 
 
-def record(overload: Any, schema: Schema, keys: Any, args: Sequence[Any]) -> Any:
-    """It goes on through the dispatcher, which may hold kernels that a user has registered."""
+def record(
+    overload: Any, schema: Schema, keys: Any, args: Sequence[Any], inline: Callable[..., Any]
+) -> Any:
+    """It goes on through the dispatcher, unless `inline(call, inputs)` gives the outputs."""
     call, inputs = schema.read(args)
     varying = _varying(inputs)
     if varying and call.binding.ref_inputs:
@@ -40,8 +43,11 @@ def record(overload: Any, schema: Schema, keys: Any, args: Sequence[Any]) -> Any
         result = overload.redispatch(_CPU, *args)
     else:
         _require_dense(call, inputs)
-        with private.below_autograd():
-            result = overload.redispatch(keys & private.after_autograd, *args)
+        if outputs := inline(call, inputs):
+            result = schema.result(call, outputs)
+        else:
+            with private.below_autograd():
+                result = overload.redispatch(keys & private.after_autograd, *args)
     binding = call.binding
     if not (varying and any(map(binding.differentiable_inputs.__getitem__, varying))):
         return result
@@ -117,8 +123,11 @@ class _Record(torch.autograd.Function):
         needs = [need and flow for need, flow in flows]
         seeds = [dy.to_dense() if dy is not None and dy.is_sparse else dy for dy in gradients]
         derivative = call.op.derivative
-        fuse = not derivative.kernel_op and are_traced(dy for dy in seeds if dy is not None)
-        found = derivative.vjp(call, inputs, outputs, seeds, needs, fuse=fuse)
+        row = call, inputs, outputs, seeds, needs
+        if derivative.kernel_op or not are_traced(dy for dy in seeds if dy is not None):
+            found = derivative.vjp(*row)
+        else:  # a rule may need the sizes or the values that the compiler lacks
+            found = tentatively(derivative.vjp, *row) or derivative.vjp(*row, fuse=True)
         return None, *map(_as_tensor, found, inputs)
 
     @staticmethod

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,28 +11,34 @@ from torch.library import CustomOpDef
 
 from opforge.binding.signature import docstring_of, signature_of
 from opforge.bridges import batching, to_torch
-from opforge.bridges.torch import autograd, compiling, cuda, fakes, private, state
+from opforge.bridges.routes import Route, is_deploying
+from opforge.bridges.torch import autograd, compiling, cuda, fakes, inlining, private, state
 from opforge.bridges.torch.definition import Definition, retire_outdated
+from opforge.bridges.torch.library import library_of
 from opforge.bridges.torch.schema import Schema
 from opforge.bridges.torch.tensors import from_array, to_array
 from opforge.core.call import BoundCall
 from opforge.core.calling import make_function
 from opforge.core.handlers import Handler
 from opforge.core.op import Op
+from opforge.data.libraries import CPU
 from opforge.errors import ValidationError
+
+_serials = itertools.count()
 
 
 class TorchOp(CustomOpDef):
     """A call takes all that the opforge op takes. `overload` takes only what its schema does."""
 
     # All else is shared with its Definition, so that PyTorch's tools take the one for the other.
-    __slots__ = ("definition", "function", "label", "op", "results_vary", "schema", "stand_ins")
+    __slots__ = ("definition", "function", "label", "op", "results_vary", "revision", "schema", "stand_ins")
 
     def __init__(self, op: Op, label: str, handler: Handler) -> None:
         self.op, self.label, self.schema = op, label, Schema(op, label)
         self.results_vary = state.results_vary(op)
         self.function = private.never_compiled(make_function(op, label, handler))
-        self.stand_ins: dict[tuple[str, bool], Callable[..., Any]] = {}
+        self.revision: object = None
+        self.stand_ins: dict[tuple[bool, bool], Callable[..., Any]] = {}
         self.definition = Definition(self)
         object.__setattr__(self, "__dict__", vars(self.definition))
         self.definition.__name__, self.definition.__doc__ = op.name, docstring_of(op.op_def)
@@ -45,15 +52,22 @@ class TorchOp(CustomOpDef):
     def stand_in(self, for_handle: bool) -> Callable[..., Any]:
         """What `torch.compile` traces. It compiles again when it finds another name here.
 
-        A program calls the op of a gradient kernel directly, so it is outdated along with that.
+        So the name changes with whatever a program holds of the op, and would not see replaced.
         """
         if self.definition.is_outdated:
             retire_outdated()
-        derived = id(self.op.derivative.kernel_op), id(self.op.derivative.jvp_op)
-        key = f"{self.name} {self.serial} {derived}", for_handle
+        if (revision := (self.name, self.serial, _traced_parts(self.op))) != self.revision:
+            self.revision, self.stand_ins = revision, {}
+        key = is_deploying.get(), for_handle
         if key not in self.stand_ins:
-            self.stand_ins.setdefault(key, compiling.stand_in(self, *key))
+            name = f"{self.name} {next(_serials)}"
+            self.stand_ins.setdefault(key, compiling.stand_in(self, name, for_handle))
         return self.stand_ins[key]
+
+    def may_inline(self, call: BoundCall) -> bool:
+        """A kernel that somebody has registered with PyTorch is reached only through the op."""
+        has_any = self.op.kernel_table.array_api_kernels or self.op.decomposed
+        return is_deploying.get() or bool(has_any and not self.definition.has_other_kernels())
 
     def launch(self, call: BoundCall, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         return call.binding.outputs.unpack(self.overload(*self.schema.write(call, inputs)))
@@ -61,16 +75,22 @@ class TorchOp(CustomOpDef):
     def record(self, keys: Any, *args: Any) -> Any:
         if self.results_vary:
             state.refuse_recomputation(self.op)
-        return autograd.record(self.overload, self.schema, keys, args)
+        return autograd.record(self.overload, self.schema, keys, args, self.inline)
+
+    def inline(self, call: BoundCall, inputs: Sequence[torch.Tensor]) -> list[Any] | None:
+        return inlining.below_autograd(call, inputs) if self.may_inline(call) else None
 
     def check_randomness(self, *args: Any) -> Any:
         return state.check_randomness(self.overload, self.schema, args)
 
     def compute(self, *args: Any) -> Any:
         call, inputs = self.schema.read(args)
+        route = Route.of(call, library_of(inputs), is_tracing=False)
+        if not route.obstacle:
+            return self.schema.result(call, inlining.compute(route, inputs))
         if (gpu := cuda.gpu_of(inputs)) and cuda.has_kernel(call):
             return self.schema.result(call, cuda.compute(call, inputs, gpu))
-        outputs = list(map(from_array, call.compute(list(map(to_array, inputs)))))
+        outputs = list(map(from_array, call.compute(list(map(to_array, inputs)), CPU, route.caller)))
         if elsewhere := [tensor.device for tensor in inputs if not tensor.is_cpu]:
             outputs = [output.to(elsewhere[0]) for output in outputs]
         return self.schema.result(call, outputs)
@@ -116,6 +136,13 @@ class TorchOp(CustomOpDef):
 
 
 private.trace_instances_as(TorchOp, lambda op: op.stand_in(for_handle=False))
+
+
+def _traced_parts(op: Op) -> object:
+    """A kernel that is called back is looked up on every run, so it is not among them."""
+    derivative, table = op.derivative, op.kernel_table
+    derived = [_traced_parts(x) for x in (derivative.gradient_op, derivative.jvp_op) if x]
+    return derivative, (table.array_api_kernels or op.decomposed) and table, derived
 
 
 def _restore(op: Op, label: str) -> Any:

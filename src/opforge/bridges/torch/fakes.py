@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from opforge.bridges.handler import unknown_shape
-from opforge.bridges.torch.tensors import are_traced, torch_type
+from opforge.bridges.routes import is_tentative
+from opforge.bridges.torch.tensors import are_traced, depends_on_data, torch_type
 from opforge.core.call import BoundCall
 from opforge.data.shapes import Shape
 from opforge.errors import ValidationError, blaming
@@ -18,17 +19,19 @@ from opforge.support import trees
 def outputs_of(
     call: BoundCall, inputs: Sequence[torch.Tensor], dims: Sequence[tuple[Any, ...]]
 ) -> list[torch.Tensor]:
-    shapes = _infer(call, dims)
+    shapes = shapes_of(call, dims)
     for position, shape in enumerate(shapes):
         if not shape.is_known and (shape.rank is None or not _can_make_sizes(inputs)):
             raise unknown_shape(call, position, shape, "PyTorch needs shapes before the op runs")
     if shared := call.op.op_def.data_sizes:
-        shapes = _infer(call, dims, tuple([_new_size() for _ in shared]))
+        shapes = shapes_of(call, dims, tuple([_new_size() for _ in shared]))
     return _empty(call, inputs, [[_new_size() if n is None else n for n in x] for x in shapes])
 
 
 def _can_make_sizes(inputs: Sequence[torch.Tensor]) -> bool:
     """Only a compiler's fake kernel has symbols for sizes that depend on the data."""
+    if is_tentative.get():  # it would expect each new size to be used
+        return False
     return (not inputs or are_traced(inputs)) and torch.library.get_ctx() is not None
 
 
@@ -41,7 +44,7 @@ def no_outputs(
 ) -> list[torch.Tensor]:
     """The stacked outputs of no calls at all."""
     sizes = []
-    for position, shape in enumerate(_infer(call, dims)):
+    for position, shape in enumerate(shapes_of(call, dims)):
         if not shape.is_known:
             raise unknown_shape(call, position, shape, "a map over nothing never runs the op")
         sizes.append([0, *shape])
@@ -58,11 +61,11 @@ def _empty(
     ]
 
 
-def _infer(call: BoundCall, dims: Sequence[tuple[Any, ...]], data_sizes: Any = ()) -> list[Shape]:
+def shapes_of(call: BoundCall, dims: Sequence[tuple[Any, ...]], data_sizes: Any = ()) -> list[Shape]:
     """Patterns and shape functions calculate with the symbols, and each comparison is guarded."""
     # A size that depends on the data goes by its name instead.
-    named = {str(n): n for shape in dims for n in shape if _depends_on_data(n)}
-    usable = [tuple(str(n) if _depends_on_data(n) else n for n in shape) for shape in dims]
+    named = {str(n): n for shape in dims for n in shape if depends_on_data(n)}
+    usable = [tuple(str(n) if depends_on_data(n) else n for n in shape) for shape in dims]
     try:
         shapes = call.output_shapes(usable, data_sizes)
     except ValidationError:
@@ -83,9 +86,3 @@ def _with_real_attrs(call: BoundCall) -> BoundCall:
     with blaming(call.op.name):
         real = call.op.binder.bind(binding.input_types, binding.inputs.lengths, attrs)
     return call._replace(binding=real)
-
-
-def _depends_on_data(size: Any) -> bool:
-    """Such a size cannot be compared with anything."""
-    is_symbol = isinstance(size, torch.SymInt)
-    return is_symbol and torch.fx.experimental.symbolic_shapes.has_free_unbacked_symbols(size)

@@ -9,8 +9,10 @@ import torch
 
 from opforge.binding.binder import Binding, Dims
 from opforge.bridges.handler import FrameworkHandler
-from opforge.bridges.torch import cuda, definition, direct, onnx_export, private
+from opforge.bridges.routes import Route
+from opforge.bridges.torch import cuda, definition, direct, inlining, onnx_export, private
 from opforge.bridges.torch.custom_op import TorchOp
+from opforge.bridges.torch.library import library_of
 from opforge.bridges.torch.tensors import are_traced, from_array, own_type, to_array, torch_type
 from opforge.core.call import BoundCall
 from opforge.core.handlers import Blank, KeyFunction, Prepared, outlined
@@ -53,9 +55,15 @@ class _TorchHandler(FrameworkHandler):
                 inputs[position] = from_array(value)
                 if gpu and position not in call.binding.host_inputs:
                     inputs[position] = inputs[position].to(gpu)
+        native = self.native(call.op, call.label)
+        if native.may_inline(call) and (outputs := inlining.instead_of_op(call, inputs)):
+            return outputs
         if onnx_export.is_active():
             return onnx_export.custom_node(call, inputs)
-        return self.native(call.op, call.label).launch(call, inputs)
+        return native.launch(call, inputs)
+
+    def route_of(self, call: BoundCall, inputs: Sequence[Any]) -> Route:
+        return Route.of(call, library_of(inputs), is_tracing=True)
 
     def check_refs(self, binding: Binding, inputs: Sequence[Any]) -> None:
         for position in binding.ref_inputs:

@@ -69,6 +69,29 @@ def from_array(array: Array) -> torch.Tensor:
     return torch.from_numpy(array)
 
 
+def view_of(array: Array) -> torch.Tensor:
+    """Over the same memory, read-only or not, wherever PyTorch can have the array's strides."""
+    dtype = torch_type(dtype_of(array))
+    if not array.flags.aligned or any(step < 0 or step % array.itemsize for step in array.strides):
+        array = array.copy()
+    if dtype in _CARRIERS:
+        return torch.from_dlpack(array.view(f"i{array.itemsize}")).view(dtype)
+    return torch.from_dlpack(array)
+
+
+def settled(tensor: torch.Tensor) -> torch.Tensor:
+    """A kernel's result in the form that the fake kernel promises."""
+    tensor = tensor.resolve_conj().resolve_neg().contiguous()
+    is_placed = not tensor.storage_offset() and tensor.data_ptr() % ALIGNMENT == 0
+    return (tensor if is_placed else tensor.clone()).detach()
+
+
+def depends_on_data(size: object) -> bool:
+    """Such a size cannot be compared with anything."""
+    is_symbol = isinstance(size, torch.SymInt)
+    return is_symbol and torch.fx.experimental.symbolic_shapes.has_free_unbacked_symbols(size)
+
+
 def are_traced(tensors: Iterable[torch.Tensor]) -> bool:
     """Whether a compiler is looking at these tensors, which then have no values."""
     return any(map(private.is_fake, tensors))

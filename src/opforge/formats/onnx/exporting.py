@@ -10,6 +10,8 @@ from typing import Any
 from onnx import FunctionProto, helper
 
 from opforge.binding import functions
+from opforge.bridges.routes import is_deploying
+from opforge.core.decomposition import InOps
 from opforge.data.arrays import Array
 from opforge.data.handles import Handle
 from opforge.dispatch.outputs import flatten
@@ -94,10 +96,12 @@ class Translator:
         if node.op in EXPORTERS:
             return _export(EXPORTERS[node.op], writer, node)
         count = len(node.outputs if gives_residuals else visible_outputs(node))
-        if node.op.decomposed and count and (wires := self._call_function(writer, node, count)):
+        if count and _in_ops(node) and (wires := self._call_function(writer, node, count)):
             return wires
         if gives_residuals and not module_of(node.op):
             raise NotImplementedError("a residual that its decomposition does not give")
+        if is_deploying.get():
+            raise NotImplementedError("inside of.deployable(), an op whose kernels all need Python")
         attributes, metadata = custom.describe(node.op, node.binding, node.label, gives_residuals)
         register_schema(node.op)
         row = node.binding.inputs.with_gaps(node.inputs)
@@ -123,22 +127,22 @@ class Translator:
         return writer._add(function.name, FUNCTION_DOMAIN, inputs, count)
 
     def _function(self, node: Node, passed: Sequence[bool], count: int) -> FunctionProto | None:
-        """The decomposition, traced for this node's attrs, dtypes and shapes."""
-        assert node.op.decomposed
-        visible = node.binding.visible.count
+        """Traced for this node's attrs, dtypes and shapes."""
+        in_ops, visible = _in_ops(node), node.binding.visible.count
+        assert in_ops
         with Graph():
             inputs = [
                 placeholder(x.dtype, x.shape) if is_passed else constant(x.constant)
                 for x, is_passed in zip(node.inputs, passed, strict=True)
             ]
-            results = node.op.decomposed.apply(node.binding, inputs)[:count]
+            results = in_ops.apply(node.binding, inputs)[:count]
             if len(results) < count or any(isinstance(x, Handle) for x in results[visible:]):
                 return None
             outputs = [x if isinstance(x, Value) else constant(x) for x in results]
         for output, declared in zip(outputs, node.outputs, strict=False):
             if not output.shape.is_compatible_with(declared.shape):
                 raise FormatError(
-                    f"{node.op.decomposed} gives shape {output.shape}, not {declared.shape}"
+                    f"{in_ops} gives shape {output.shape}, not {declared.shape}"
                 )
         writer = self.write(needed_by(value.node for value in (*inputs, *outputs)), outputs)
         rows = zip(node.binding.inputs.names, inputs, passed, strict=True)
@@ -155,6 +159,11 @@ class Translator:
             opset_import=opsets_for(body.nodes),
             doc_string=node.op.op_def.doc,
         )
+
+
+def _in_ops(node: Node) -> InOps | None:
+    """A decomposition comes first here, since it is written for this purpose."""
+    return node.op.decomposed or node.op.derivative.in_ops(node.binding)
 
 
 def _source(writer: Writer, value: Value) -> Wire:

@@ -1,0 +1,162 @@
+"""Decides whether a call's kernel gets the framework's own tensors, or is called back on arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple, TypeVar
+
+from opforge.core.call import BoundCall
+from opforge.data.frameworks import TITLES, Framework, get_framework
+from opforge.data.libraries import CPU, NUMPY, Library
+from opforge.data.shapes import Shape
+from opforge.dispatch.kernel import Kernel
+from opforge.dispatch.options import ARRAY_API, OPS
+from opforge.dispatch.selection import Demand
+from opforge.errors import DispatchError, blaming
+from opforge.plugins import is_standard
+from opforge.support.messages import listing
+from opforge.support.scope import contained
+
+T = TypeVar("T")
+
+is_deploying = ContextVar("is_deploying", default=False)
+is_tentative = ContextVar("is_tentative", default=False)
+"""Whether what is being traced may yet be abandoned, and so must leave no mark on the program."""
+
+
+class Route(NamedTuple):
+    call: BoundCall
+    library: Framework
+    demand: Demand
+    kernel: Kernel | None
+    obstacle: str
+    """Why the kernel cannot have the framework's tensors. It is empty if it can."""
+
+    @staticmethod
+    def of(call: BoundCall, library: Framework, *, is_tracing: bool) -> Route:
+        demand = _demand(call, library)
+        kernel = call.op.find(call.binding, demand)
+        obstacle = _obstacle(call, library, kernel, is_tracing) if kernel else "no kernel fits"
+        return Route(call, library, demand, kernel, obstacle)
+
+    @property
+    def is_followed(self) -> bool:
+        """Whether the framework can be left to differentiate the kernel, as it would any code."""
+        if self.obstacle or self.kernel is None:
+            return False
+        return self.call.op.derivative.is_that_of(self.kernel, self.call.binding)
+
+    @property
+    def caller(self) -> Library:
+        """Who chooses the kernel, once the data has been brought to the host."""
+        is_thwarted = self.kernel is not None and self.kernel.options.library == ARRAY_API
+        if self.library.name == CPU.name or is_thwarted:
+            return CPU if is_thwarted else self.library
+        return get_framework(self.library.framework, CPU.name)
+
+    def run(self, inputs: Sequence[Any], shapes: Sequence[Shape] | None = None) -> list[Any]:
+        """The kernel's outputs, which carry whatever derivatives the op declares that they have."""
+        call, library, binding = self.call, self.library, self.call.binding
+        assert self.kernel
+        if shapes is None:
+            shapes = call.output_shapes(list(map(library.dims_of, inputs)))
+        if binding.op_def.not_differentiable:
+            inputs = _constant_unless(library, inputs, binding.differentiable_inputs)
+        inputs = list(inputs)
+        for position, constant in zip(binding.value_inputs, call.constants, strict=True):
+            if position in binding.host_inputs:
+                inputs[position] = CPU.read_only(constant)
+        with blaming(call.op.name):
+            launcher = call.op.kernel_table.launcher(self.kernel, binding, library)
+            outputs = launcher.trace(inputs, shapes)
+        if binding.op_def.not_differentiable:
+            return _constant_unless(library, outputs, binding.differentiable_outputs)
+        return outputs
+
+    def trace(self, function: Callable[..., T], *args: Any) -> T | None:
+        """`function`, which runs the kernel. None if the call is to go back to Python instead.
+
+        A decomposition or a standard kernel may need what no compiler knows, such as a size.
+        """
+        if self.obstacle or self.kernel is None:
+            self.require_no_python()
+            return None
+        is_asked_for = self.kernel.options.library != OPS and not is_standard(self.kernel.origin)
+        return function(*args) if is_asked_for else tentatively(function, *args)
+
+    def require_no_python(self) -> None:
+        """Inside `deployable`, raise unless the kernel can be traced."""
+        if is_deploying.get():
+            kernel = self.call.op.choose(self.call.binding, self.demand._replace(deployable=True))
+            if self.obstacle:
+                problem = f"cannot be traced inside of.deployable(), although it has {kernel}"
+                raise DispatchError(f"{problem}: {self.obstacle}").blame(self.call.op.name)
+
+    def foreseen(self) -> tuple[Demand, str]:
+        """See `Handler.foresee`."""
+        if not self.obstacle:
+            is_opaque = self.kernel is not None and not self.demand.can_trace(self.kernel)
+            return self.demand, ", as one opaque op" if is_opaque else ", which a compiler traces"
+        demand = self.demand._replace(framework=NUMPY) if self.caller is CPU else self.demand
+        if is_deploying.get():
+            demand = demand._replace(deployable=True)
+        return demand, f", which a compiler calls back: {self.obstacle}"
+
+
+@contained
+def tentatively(function: Callable[..., T], *args: Any) -> T | None:
+    """None if it fails, unless there is no Python to fall back on."""
+    if is_deploying.get():
+        return function(*args)
+    is_tentative.set(True)
+    try:
+        return function(*args)
+    except Exception:  # if the fault is real, it shows again when the kernel runs on real arrays
+        return None
+
+
+def with_constants(call: BoundCall, inputs: Sequence[Any], library: Library) -> BoundCall:
+    """For tensors whose values are at hand."""
+    if not call.binding.value_inputs:
+        return call
+    pairs = zip(call.binding.value_inputs, call.constants, strict=True)
+    constants = [library.to_numpy(inputs[i]) if known is None else known for i, known in pairs]
+    return call._replace(constants=tuple(constants))
+
+
+def _demand(call: BoundCall, library: Framework) -> Demand:
+    op, binding, demand = call.op, call.binding, Demand(library.framework, library.name, call.label)
+    if is_deploying.get() and op.find(binding, deployable := demand._replace(deployable=True)):
+        return deployable
+    if library.name == CPU.name:
+        return demand
+    # Only PyTorch lends its memory on an accelerator. A callback gets a copy on the host.
+    kernel = op.kernel_table.find(binding, demand)
+    stays = kernel and (library.framework == "torch" or demand.can_trace(kernel))
+    return demand if stays else demand._replace(device=CPU.name)
+
+
+def _obstacle(call: BoundCall, library: Framework, kernel: Kernel, is_tracing: bool) -> str:
+    binding, options = call.binding, kernel.options
+    if options.library not in (library.framework, ARRAY_API, OPS):
+        return f"it is written in {TITLES.get(options.library, 'NumPy')}"
+    if options.device not in (None, library.name):
+        return f"it needs the data on {options.device}"
+    if options.library == ARRAY_API:
+        for dtype in (*binding.input_types, *binding.output_types):
+            if not library.computes_in(dtype):
+                return f"{TITLES[library.framework]}'s array API lacks {dtype}"
+    if not is_tracing:
+        return "it takes opforge's Tensors" if options.library == OPS else ""
+    if call.has_effects or binding.ref_inputs or binding.op_def.ticketed:
+        return "the op has state or effects, which tracing would freeze"
+    pairs = zip(binding.value_inputs, call.constants, strict=False)
+    known = {position for position, constant in pairs if constant is not None}
+    unknown = [binding.inputs.names[i] for i in binding.host_inputs if i not in known]
+    return f"it needs {listing(unknown)} as plain numbers, not as a tensor" if unknown else ""
+
+
+def _constant_unless(library: Framework, tensors: Sequence[Any], flows: Sequence[bool]) -> list[Any]:
+    pairs = zip(tensors, flows, strict=True)
+    return [x if varies else library.stop_gradient(x) for x, varies in pairs]

@@ -1,0 +1,93 @@
+"""Runs a kernel on PyTorch's own tensors: in the place of the op, or inside it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+
+from opforge.bridges.routes import Route, is_deploying, tentatively
+from opforge.bridges.torch import fakes, onnx_export, private
+from opforge.bridges.torch.library import library_of
+from opforge.bridges.torch.tensors import are_traced, settled, to_array
+from opforge.core.call import BoundCall
+from opforge.data.symbols import is_symbol
+from opforge.errors import blaming
+from opforge.support import trees
+
+
+def route_of(call: BoundCall, inputs: Sequence[Any]) -> Route:
+    """For a tracer. A kernel in PyTorch is hidden from it."""
+    route = Route.of(call, library_of(inputs), is_tracing=True)
+    is_opaque = route.kernel is not None and route.kernel.options.library == "torch"
+    return route._replace(obstacle="it is one opaque op") if is_opaque else route
+
+
+def instead_of_op(call: BoundCall, inputs: Sequence[torch.Tensor]) -> list[Any] | None:
+    """The outputs, if PyTorch is to see the kernel's ops and nothing of ours."""
+    route, is_compiling = route_of(call, inputs), are_traced(inputs)
+    is_exporting = torch.compiler.is_exporting() or torch.jit.is_tracing()
+    if (is_exporting and is_deploying.get()) or onnx_export.is_active():
+        return route.trace(_run, route, inputs)
+    if is_compiling:
+        route.require_no_python()
+    if not route.is_followed:
+        return None
+    return _in_compiler(route, inputs) if is_compiling else _run(route, inputs)
+
+
+def below_autograd(call: BoundCall, inputs: Sequence[torch.Tensor]) -> list[Any] | None:
+    """The outputs, if `torch.compile` is to see the kernel's ops. Autograd then records the op.
+
+    An exported program keeps the op itself, since its gradient could not be stored.
+    """
+    compiler = torch.compiler
+    if not compiler.is_compiling() or compiler.is_exporting() or private.is_transforming():
+        return None
+    route = route_of(call, inputs)
+    if route.obstacle or not are_traced(inputs):
+        return None
+    outputs = _in_compiler(route, [x.detach() for x in inputs])
+    return outputs and [y.contiguous().detach() for y in outputs]
+
+
+def compute(route: Route, inputs: Sequence[torch.Tensor]) -> list[Any]:
+    """Inside the op, on real tensors."""
+    call, library = route.call, route.library
+    place, hosts = library.place, call.binding.host_inputs  # type: ignore[attr-defined]
+    tensors = [to_array(x) if i in hosts else x.detach().to(place) for i, x in enumerate(inputs)]
+    with torch.cuda.device(place) if place.type == "cuda" else nullcontext():
+        return list(map(settled, call.compute(tensors, library)))
+
+
+def _in_compiler(route: Route, inputs: Sequence[torch.Tensor]) -> list[Any] | None:
+    """What cannot be traced stays an opaque op, whose kernel gets the same tensors.
+
+    So does a call with a symbol for an attr, which is then checked on every run.
+    """
+    if route.call.binding.is_symbolic and not is_deploying.get():
+        return None
+    return tentatively(_run, route, inputs)
+
+
+def _run(route: Route, inputs: Sequence[torch.Tensor]) -> list[Any]:
+    call = route.call
+    if call.binding.is_symbolic:
+        _guard_attrs(call)
+    place = route.library.place  # type: ignore[attr-defined]
+    tensors = [x if x.device == place else x.to(place) for x in inputs]
+    return route.run(tensors, fakes.shapes_of(call, [tuple(x.shape) for x in inputs]))
+
+
+def _guard_attrs(call: BoundCall) -> None:
+    """Comparing a symbol limits the program to the values that give the same answer."""
+    binding = call.binding
+    with blaming(call.op.name):
+        for attr in binding.op_def.attrs:
+            for value in filter(is_symbol, trees.leaves(binding.attrs[attr.name])):
+                if not attr.bounds.admits(value):
+                    attr.convert_element(int(value), f"attr {attr.name}")
+        for check in call.op.binder.attr_checks:
+            check.check_attrs(binding.attrs)

@@ -1,0 +1,140 @@
+"""PyTorch's tensors, as kernels get them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from array_api_compat import torch as standard
+from attrs import field, frozen
+
+from opforge.bridges.torch import tensors
+from opforge.data import dtypes
+from opforge.data.dtypes import DType
+from opforge.data.frameworks import Framework, amended
+from opforge.data.libraries import CPU, Library
+
+_STORAGE_ONLY = {dtypes.BY_NAME[name] for name in ("uint16", "uint32", "uint64")}
+_CREATING = ("arange", "empty", "eye", "full", "linspace", "ones", "zeros")
+
+
+# At a tie, PyTorch's own functions have other derivatives than the standard ops.
+
+
+def maximum(x1: Any, x2: Any, /) -> Any:
+    x1, x2 = _as_tensors(x1, x2)
+    return torch.clamp(x1, min=x2)
+
+
+def minimum(x1: Any, x2: Any, /) -> Any:
+    x1, x2 = _as_tensors(x1, x2)
+    return torch.clamp(x1, max=x2)
+
+
+def _as_tensors(*operands: Any) -> list[torch.Tensor]:
+    like = next(x for x in operands if isinstance(x, torch.Tensor))
+    dtype = standard.result_type(*[x if isinstance(x, torch.Tensor | float) else 0 for x in operands])
+    return [
+        x.to(dtype) if isinstance(x, torch.Tensor) else like.new_full((), x, dtype=dtype)
+        for x in operands
+    ]
+
+
+def _asarray(place: torch.device, obj: Any, /, *, device: Any = None, **options: Any) -> Any:
+    if isinstance(obj, np.ndarray):  # a tensor attr is read-only, which PyTorch warns of
+        obj = tensors.from_array(obj.copy())
+    return standard.asarray(obj, device=device or place, **options)
+
+
+def _may_share_memory(a: torch.Tensor, b: torch.Tensor) -> bool:
+    try:
+        return a.untyped_storage() is b.untyped_storage()
+    except (NotImplementedError, RuntimeError):  # what torch.func wraps has no storage of its own
+        inner = [torch.func.debug_unwrap(x) for x in (a, b)]
+        return (inner[0] is a and inner[1] is b) or _may_share_memory(*inner)
+
+
+@frozen(eq=False, repr=False)
+class _Torch(Framework):
+    place: torch.device = field(kw_only=True)
+
+    def dtype_of(self, array: torch.Tensor) -> DType:
+        return tensors.own_type(array.dtype)
+
+    def dims_of(self, array: torch.Tensor) -> tuple[Any, ...]:
+        return tuple([None if tensors.depends_on_data(n) else n for n in array.shape])
+
+    def holds(self, value: object) -> bool:
+        return isinstance(value, torch.Tensor) and value.device.type == self.name
+
+    def native(self, dtype: DType) -> Any:
+        return tensors.torch_type(dtype)
+
+    def computes_in(self, dtype: DType) -> bool:
+        return dtype not in _STORAGE_ONLY and Framework.computes_in(self, dtype)
+
+    def copy(self, array: Any) -> Any:
+        return array.clone()
+
+    def contiguous(self, array: Any) -> Any:
+        return array.resolve_conj().resolve_neg().contiguous()
+
+    def stop_gradient(self, tensor: Any) -> Any:
+        return tensor.detach()
+
+    def scoped(self, kernel: Callable[..., Any]) -> Callable[..., Any]:
+        """Autocast would change the dtypes that the op declares."""
+        name, is_autocasting = self.name, torch.is_autocast_enabled
+        if not torch.amp.is_autocast_available(name):
+            return kernel
+
+        def function(*args: Any, **keywords: Any) -> Any:
+            if not is_autocasting(name):
+                return kernel(*args, **keywords)
+            with torch.autocast(name, enabled=False):
+                return kernel(*args, **keywords)
+
+        return function
+
+    def borrow(self, array: Any, owner: Library) -> Any:
+        return tensors.view_of(array) if owner is CPU else torch.from_dlpack(array)
+
+    def hand_over(self, tensor: Any, owner: Library) -> Any:
+        tensor = tensors.settled(tensor)
+        return tensors.to_array(tensor) if owner is CPU else owner.namespace.from_dlpack(tensor)
+
+
+def on(device: str | torch.device) -> Framework:
+    return _on(torch.device(device))
+
+
+@functools.cache
+def _on(place: torch.device) -> Framework:
+    # So that an array API kernel need not pass a device to make an array beside its inputs.
+    creating = {name: functools.partial(getattr(standard, name), device=place) for name in _CREATING}
+    asarray = functools.partial(_asarray, place)
+    namespace = amended(standard, maximum=maximum, minimum=minimum, asarray=asarray, **creating)
+    return _Torch(
+        place.type,
+        torch.Tensor,
+        namespace,
+        lambda array: tensors.from_array(array).to(place),
+        tensors.to_array,
+        may_share_memory=_may_share_memory,
+        framework="torch",
+        place=place,
+    )
+
+
+ON_CPU = on("cpu")
+
+
+def library_of(inputs: Sequence[Any]) -> Any:
+    """Scalars, axes and sizes may be on the CPU beside tensors that are elsewhere."""
+    for x in inputs:
+        if isinstance(x, torch.Tensor) and not x.is_cpu:
+            return _on(x.device)
+    return ON_CPU

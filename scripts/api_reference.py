@@ -58,6 +58,7 @@ TASKS = [
         "opforge.formats.onnx",
     ),
     Task("Other frameworks", "frameworks", "to_torch to_jax to_tensorflow", "opforge.bridges"),
+    Task("Deploying a model", "deploying", "deployable"),
     Task("Testing an op", "testing", "check_op"),
     Task(
         "Reports and custom checks",
@@ -83,12 +84,12 @@ PLUMBING = {
     "KernelContext": "__init__",
     "Node": "__init__ aliases blamed copy is_pinned placement position",
     "Op": (
-        "__init__ binder decomposed family_launcher gradient_rule kernel_table launcher memo "
-        "parent select"
+        "__init__ binder choose decomposed family_launcher find gradient_rule kernel_table "
+        "launcher memo parent select"
     ),
     "OpDef": (
         "attrs_by_name data_sizes flat_inputs free_attrs has_effects input_layout is_list "
-        "nullable_attrs require results ticketed without_docs"
+        "may_vary nullable_attrs require results ticketed without_docs"
     ),
     "OpForgeError": "blame blame_unless_blamed",
     "Shape": "has_names",

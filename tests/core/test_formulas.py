@@ -11,7 +11,7 @@ from array_api_ops import bare_pointwise, bare_rms_norm, cube_with_rule, pointwi
 from bridged_ops import normal, rms, rms_gradients
 from declaring import declare, raises
 
-X, W = normal(4, 8, dtype=float), normal(8, dtype=float)
+X, W = normal(256, 8, dtype=float), normal(8, dtype=float)
 
 
 def test_gradients_eagerly_and_in_a_graph_with_unknown_sizes():
@@ -85,7 +85,9 @@ def test_what_the_namespace_lacks_is_refused_by_name_unless_there_is_a_decomposi
 
 def test_an_axis_arrives_as_an_ndarray():
     op = declare(inputs=["x: double", "axis: int32[]"], outputs=["y: double"])
-    op.shape_fn(lambda x, axis, *, axis_value: None if axis_value is None else x.reduce([axis_value]))
+    op.shape_fn(
+        lambda x, axis, *, axis_value: None if axis_value is None else x.reduce([axis_value])
+    )
     op.kernel(lambda x, axis, xp: xp.sum(x * x, axis=axis.item()), library="array_api")
     np.testing.assert_allclose(of.grad(op)(X, 1), 2 * X)
 
@@ -99,7 +101,9 @@ def plan_of(op, x_shape, w_shape, **options):
     return session
 
 
-@pytest.mark.parametrize("shapes", [([4, 8], [8]), ([None, 8], [8]), (["n", "d"], ["d"])], ids=str)
+@pytest.mark.parametrize(
+    "shapes", [([256, 8], [8]), ([None, 8], [8]), (["n", "d"], ["d"])], ids=str
+)
 def test_the_optimiser_fuses_its_parts(shapes):
     plan = plan_of(rms_norm(), *shapes).explain("y")
     assert "RmsNorm(" not in plan
@@ -116,7 +120,7 @@ def test_a_node_stays_whole_where_a_feed_could_break_its_pattern():
 def test_a_node_stays_whole_if_another_kernel_runs_it_or_its_own_cannot_be_traced():
     op = rms_norm()
     op.kernel(lambda x, w: rms(x, w))
-    assert "RmsNorm(" in plan_of(op, [4, 8], [8]).explain("y")
+    assert "RmsNorm(" in plan_of(op, [256, 8], [8]).explain("y")
     op = bare_rms_norm()
     op.kernel(lambda x, w, xp: rms(x, w) if xp.all(xp.isfinite(x)) else x, library="array_api")
-    assert "RmsNorm(" in plan_of(op, [4, 8], [8]).explain("y")
+    assert "RmsNorm(" in plan_of(op, [256, 8], [8]).explain("y")

@@ -34,7 +34,7 @@ def test_feeds_cut_the_plan(graph, feeds):
     ("options", "message"),
     [
         ({"without": ["transpose"]}, "no pass 'transpose'. Did you mean 'transposes'?"),
-        ({"without": 3}, "There are: identities, constants"),
+        ({"without": 3}, "There are: array_api, identities, constants"),
         ({"without": [["gelu"]]}, "no pass ['gelu']"),
         ({"optimise": "no"}, "optimise is True or False"),
     ],

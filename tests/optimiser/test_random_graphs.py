@@ -7,7 +7,7 @@ from opforge.optimiser.request import REWRITING_PASSES
 from planning import assert_same
 from random_graphs import RandomGraph
 
-STANDARD_PASSES = [name for name in REWRITING_PASSES if name != "custom"]
+STANDARD_PASSES = [name for name in REWRITING_PASSES if name not in ("array_api", "custom")]
 
 
 def check(case, **options):

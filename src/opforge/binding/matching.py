@@ -49,7 +49,9 @@ def sized_axes(pattern: Pattern | None) -> list[tuple[Dim, int]]:
     dims = pattern or ()
     split = dims.index(BATCH) if BATCH in dims else len(dims)
     axes = [i if i < split else i - len(dims) for i in range(len(dims))]
-    return [(dim, axis) for dim, axis in zip(dims, axes, strict=True) if dim not in (BATCH, ANY_SIZE)]
+    return [
+        (dim, axis) for dim, axis in zip(dims, axes, strict=True) if dim not in (BATCH, ANY_SIZE)
+    ]
 
 
 def _aligned(pattern: Pattern, sizes: Sequence[Any]) -> list[tuple[Dim, Any]]:

@@ -130,7 +130,11 @@ class FrameworkHandler(Handler):
     def _with_constants(self, call: BoundCall, inputs: Sequence[Any]) -> BoundCall:
         values = [inputs[position] for position in call.binding.value_inputs]
         constants = [
-            x if type(x) is np.ndarray else constant_value(x) if is_data(x) else self.frozen_value(x)
+            x
+            if type(x) is np.ndarray
+            else constant_value(x)
+            if is_data(x)
+            else self.frozen_value(x)
             for x in values
         ]
         return call._replace(constants=tuple(constants))
@@ -189,7 +193,7 @@ def refuse_tickets(op: Op, compiler: str) -> None:
 
 
 def needs_python(participle: str, name: str) -> str:
-    """The message for a kernel that cannot be stored. It has the name, as a blame may be dropped."""
+    """For a kernel that cannot be stored. Keras drops the blame, so this has the name too."""
     return (
         f"cannot be {participle}, since {name}'s kernel needs Python at run time. Do that inside "
         f"`with of.deployable():`, and {DEPLOYING} if it has neither"

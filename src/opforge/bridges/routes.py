@@ -157,6 +157,8 @@ def _obstacle(call: BoundCall, library: Framework, kernel: Kernel, is_tracing: b
     return f"it needs {listing(unknown)} as plain numbers, not as a tensor" if unknown else ""
 
 
-def _constant_unless(library: Framework, tensors: Sequence[Any], flows: Sequence[bool]) -> list[Any]:
+def _constant_unless(
+    library: Framework, tensors: Sequence[Any], flows: Sequence[bool]
+) -> list[Any]:
     pairs = zip(tensors, flows, strict=True)
     return [x if varies else library.stop_gradient(x) for x, varies in pairs]

@@ -57,7 +57,7 @@ class Derivative:
         return bool(self.decomposition or formulas.kernels_of(self.op))
 
     def in_ops(self, binding: Binding) -> InOps | None:
-        """What is differentiated where no rule applies: an array API kernel, or the decomposition."""
+        """What is differentiated for want of a rule: an array API kernel, or the decomposition."""
         kernel = formulas.kernel_for(self.op, binding)
         return formulas.Formula(kernel, self.decomposition) if kernel else self.decomposition
 
@@ -84,9 +84,12 @@ class Derivative:
         error: OpForgeError
         if binding.ref_inputs:
             error = ValidationError("an op that writes to a Ref input cannot be differentiated")
-        elif self.origin or self.op.parent or self.in_ops(binding):
-            return
-        elif not mode and (self.jvp_op or binding.op_def.linear):
+        elif (
+            self.origin
+            or self.op.parent
+            or self.in_ops(binding)
+            or (not mode and (self.jvp_op or binding.op_def.linear))
+        ):
             return
         else:
             error = DispatchError(

@@ -23,7 +23,7 @@ from opforge.defs.layout import Layout
 from opforge.defs.op_def import OpDef
 from opforge.dispatch.adapters import require_filled
 from opforge.dispatch.dialects import PLAIN, Dialect, Interpreter
-from opforge.dispatch.options import ARRAY_API, KernelOptions
+from opforge.dispatch.options import ARRAY_API, Form
 from opforge.support import trees
 from opforge.support.codegen import Function
 from opforge.support.location import Origin
@@ -32,20 +32,22 @@ if TYPE_CHECKING:
     from opforge.core.op import Op
 
 
+_PLAIN_FORM = Form()
+
+
 def rule_for(
     op: Op,
     function: Any,
     origin: Origin,
     mode: Mode = Mode.REVERSE,
-    options: KernelOptions | None = None,
+    form: Form = _PLAIN_FORM,
 ) -> GradientRule:
     """A derived op's own rule has a place for each of the parent's values, needed or not."""
     op_def = op.op_def
     given, found = mode.given_and_found(op_def.inputs, op_def.outputs)
-    if options and options.fills_outputs:
+    if form.fills_outputs:
         given += tuple(filter(op_def.may_vary, found))
-    takes_xp = options is not None and options.library == ARRAY_API
-    rule = GradientRule.of(op_def, function, origin, given, takes_xp)
+    rule = GradientRule.of(op_def, function, origin, given, form.library == ARRAY_API)
     if op.parent is None:
         return rule
     parent = op.parent.op_def

@@ -16,18 +16,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from attrs import evolve, frozen
 
-from opforge.binding import functions
 from opforge.binding.binder import Binder, Binding
 from opforge.binding.inference import Untyped
 from opforge.core import unsaved
 from opforge.core.call import BoundCall
-from opforge.core.gradient_rules import GradientContext, GradientRule, may_be_broadcast
 from opforge.core.handlers import filled, handler_of, repeat
 from opforge.core.tape import Row
 from opforge.core.unsaved import Unsaved
 from opforge.data import tickets
 from opforge.data.handles import Handle
-from opforge.data.libraries import CPU, library_of
+from opforge.data.libraries import library_of
 from opforge.data.shapes import Shape
 from opforge.defs.arg_def import ArgDef
 from opforge.defs.attr_def import AttrDef
@@ -35,7 +33,6 @@ from opforge.defs.naming import parameter_name
 from opforge.defs.op_def import OpDef
 from opforge.support import trees
 from opforge.support.caching import remember
-from opforge.support.location import Origin
 
 if TYPE_CHECKING:
     from opforge.core.op import Op

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from opforge.core.op import Op
 
 
-def explain(op: Op, label: str, args: Sequence[Any], keywords: Mapping[str, Any], handler: Handler | None) -> str:
+def explain(
+    op: Op, label: str, args: Sequence[Any], keywords: Mapping[str, Any], handler: Handler | None
+) -> str:
     signature, count = signature_of(op.op_def), len(op.op_def.inputs)
     with blaming(op.name):
         try:

@@ -80,11 +80,11 @@ class GradientRule(Record):
     ) -> GradientRule:
         positionals = ["ctx", *(f"d_{arg.name}" for arg in given)]
         offered = functions.attr_keywords(op_def) + ["xp"] * takes_xp
-        return GradientRule(function, functions.keywords_taken(function, positionals, offered), origin)
+        return GradientRule(
+            function, functions.keywords_taken(function, positionals, offered), origin
+        )
 
-    def call(
-        self, ctx: GradientContext, given: Sequence[Any], dialect: Dialect = PLAIN
-    ) -> Any:
+    def call(self, ctx: GradientContext, given: Sequence[Any], dialect: Dialect = PLAIN) -> Any:
         keywords = dialect.keywords(ctx.attrs, self.keywords) if self.keywords else {}
         return self.function(ctx, *given, **keywords)
 

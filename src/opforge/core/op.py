@@ -21,14 +21,13 @@ from opforge.core.derived_ops import DerivedShapes, Mode, derived_def
 from opforge.core.gradient_rules import GradientRule
 from opforge.core.registry import DEFAULT, Registry
 from opforge.data.libraries import Library
-from opforge.defs.naming import parameter_name
 from opforge.defs.op_def import OpDef
 from opforge.dispatch.kernel import Kernel
 from opforge.dispatch.launcher import Launcher
-from opforge.dispatch.options import KernelOptions
+from opforge.dispatch.options import KernelOptions, form_of
 from opforge.dispatch.selection import Demand
 from opforge.dispatch.table import KernelTable
-from opforge.errors import DispatchError, RegistrationError, blaming, check_replaceable
+from opforge.errors import RegistrationError, blaming, check_replaceable
 from opforge.plugins import load_plugins
 from opforge.support.caching import remember
 from opforge.support.location import Origin, user_origin
@@ -105,25 +104,39 @@ class Op(Builder):
     def kernel(self, function: F, /, **options: Any) -> F: ...
     @overload
     def kernel(self, /, **options: Any) -> Callable[[F], F]: ...
-    def kernel(self, function: Any = None, /, **options: Any) -> Any:
+    def kernel(
+        self,
+        function: Any = None,
+        /,
+        *,
+        device: str | None = None,
+        label: str | None = None,
+        priority: int = 0,
+        where: Mapping[str, Any] | None = None,
+        host_outputs: bool = False,
+        replace: bool = False,
+        **constraints: Any,
+    ) -> Any:
         """Register a function or an OpKernel class, as a decorator with or without options.
 
-        `library` says whose arrays it takes: "numpy", "array_api", "torch", "jax" or "tensorflow".
-        `device`, `label`, `priority` and `where` say when it runs. `where` gives the values that
-        attrs must have, and `T=...` is short for `{"T": ...}`. With `replace`, it takes the place
-        of another module's kernel.
+        `where` gives the values that attrs must have, and `T=...` is short for `{"T": ...}`.
+        With `host_outputs`, a kernel for another device than the CPU returns ndarrays.
 
-        With `fills_outputs` it gets the outputs after the inputs, to write into. With `contiguous`
-        its inputs are dense and row-major. With `host_outputs` it returns ndarrays on any device.
+        Three more keywords are options, unless the op has an attr of that name. `library` says
+        whose arrays the kernel takes: "numpy", "array_api", "torch", "jax" or "tensorflow". With
+        `fills_outputs` it gets the outputs after the inputs, to write into. With `contiguous` its
+        inputs are dense and row-major.
         """
         origin, op_def = user_origin(), self.op_def
         with blaming(self.name):
-            chosen = KernelOptions.from_keywords(op_def, options)
+            options = KernelOptions.read(
+                op_def, device, label, priority, where, host_outputs, constraints
+            )
 
         def register(function: F) -> F:
             with lock, blaming(self.name):
-                kernel = Kernel.of(op_def, function, chosen, origin)
-                self._table = self.kernel_table.with_kernel(kernel, options.get("replace", False))
+                kernel = Kernel.of(op_def, function, options, origin)
+                self._table = self.kernel_table.with_kernel(kernel, replace)
             return function
 
         return register if function is None else register(function)
@@ -290,11 +303,11 @@ class Op(Builder):
         return derived.shape_fn(DerivedShapes(self.op_def, mode))
 
     def _add_derived_kernel(self, derived: Op, mode: Mode, function: Any, options: Any) -> None:
-        chosen = KernelOptions.from_keywords(derived.op_def, options)
-        if chosen.label:
+        if options.get("label"):
             raise RegistrationError("a gradient kernel takes no label; it serves them all")
-        rule = rule_for(self, function, user_origin(), mode, chosen)
-        derived.kernel(GradientKernel(self.op_def, rule, mode, chosen.fills_outputs), **options)
+        form = form_of(self.op_def, options)
+        rule = rule_for(self, function, user_origin(), mode, form)
+        derived.kernel(GradientKernel(self.op_def, rule, mode, form.fills_outputs), **options)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pickling.reduce(self)

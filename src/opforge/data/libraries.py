@@ -61,7 +61,11 @@ class Library:
         native = array.dtype
         if native not in self._dtypes:
             for dtype in dtypes.ALL:
-                if dtype.kind != "opaque" and self.has_dtype(dtype) and native == self.native(dtype):
+                if (
+                    dtype.kind != "opaque"
+                    and self.has_dtype(dtype)
+                    and native == self.native(dtype)
+                ):
                     self._dtypes[native] = dtype
                     break
             else:

@@ -75,11 +75,8 @@ class Kernel:
         options = self.options
         if self.is_class:
             function = class_kernels.construct(self.implementation, binding, library)
-        elif options.library in (NUMPY, OPS):
-            function = self.in_dialect(binding, PLAIN)
         else:
-            xp = library.xp if options.library == ARRAY_API else None
-            function = self.in_dialect(binding, Dialect(library.native, xp))
+            function = self.in_dialect(binding, self.dialect(library))
         if options.fills_outputs and not isinstance(self.implementation, Interpreter):
             function = adapters.filling_outputs(function, binding, library)
         if options.contiguous:
@@ -87,6 +84,11 @@ class Kernel:
         if library.framework != NUMPY and (options.host_outputs or options.library == OPS):
             function = adapters.adopting_ndarrays(function, library)
         return library.scoped(function)
+
+    def dialect(self, library: Library) -> Dialect:
+        if self.options.library in (NUMPY, OPS):
+            return PLAIN
+        return Dialect(library.native, library.xp if self.options.library == ARRAY_API else None)
 
     def in_dialect(self, binding: Binding, dialect: Dialect) -> Callable[..., Any]:
         function = self.implementation

@@ -21,7 +21,7 @@ def lending(
     readers: Sequence[Function | None],
     finish: Function | None,
 ) -> Function:
-    """`launch` takes the framework's tensors. `readers` and `finish` are as in `Launcher.prepare`."""
+    """`launch` takes the framework's tensors. For the rest, see `Launcher.prepare`."""
     layout, count = binding.inputs, len(binding.inputs.args)
     types = [t for i, t in enumerate(binding.input_types) if i not in binding.host_inputs]
     types += binding.output_types

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from attrs import frozen
 
@@ -23,10 +23,20 @@ LIBRARIES = (ARRAY_API, NUMPY, *frameworks.TITLES)
 OPS = "ops"
 """The library of a decomposition that stands in for a kernel."""
 
-_OPTIONS = ("device", "label", "priority", "host_outputs")
-_YIELDING = ("library", "fills_outputs", "contiguous")
-"""These options came later. For an op with an attr of that name, they are a constraint."""
 _IMMUTABLE = ("jax", "tensorflow")
+_HINTS = {
+    "pytorch": ". Did you mean 'torch'?",
+    "triton": ". A function that launches Triton takes library='torch'",
+    "cupy": ". A kernel with device='cuda' gets CuPy's arrays",
+}
+
+
+class Form(NamedTuple):
+    """The options that say what a kernel's function takes."""
+
+    library: str = NUMPY
+    fills_outputs: bool = False
+    contiguous: bool = False
 
 
 @frozen(eq=False, getstate_setstate=False)
@@ -43,45 +53,33 @@ class KernelOptions(Record):
     contiguous: bool = False
 
     @staticmethod
-    def from_keywords(op_def: OpDef, keywords: Mapping[str, Any]) -> KernelOptions:
-        """Each keyword of `.kernel` that is no option is a constraint."""
-        attrs = {parameter_name(attr.name): attr.name for attr in op_def.attrs}
-        rest = {key: value for key, value in keywords.items() if key != "replace"}
-        if not isinstance(where := rest.pop("where", None), Mapping | None):
-            raise RegistrationError(f"where is a dict of attrs, not {brief(where)}")
-        names = [*_OPTIONS, *(name for name in _YIELDING if name not in attrs)]
-        options = {name: rest.pop(name) for name in names if name in rest}
-        where = {**(where or {}), **{attrs.get(key, key): rest[key] for key in rest}}
-        return KernelOptions.read(op_def, where=where, **options)
-
-    @staticmethod
     def read(
         op_def: OpDef,
         device: str | None = None,
         label: str | None = None,
         priority: int = 0,
-        where: Mapping[str, Any] = {},
+        where: Mapping[str, Any] | None = None,
         host_outputs: bool = False,
-        library: str = NUMPY,
-        fills_outputs: bool = False,
-        contiguous: bool = False,
+        keywords: Mapping[str, Any] = {},
     ) -> KernelOptions:
+        """Of the other `keywords` of `.kernel`, those that are not its Form are constraints."""
         if not isinstance(label, str | None):
             raise RegistrationError(f"a kernel's label is a string, not {brief(label)}")
         if not is_integer(priority):
             raise RegistrationError(f"a kernel's priority is an int, not {brief(priority)}")
-        _check_library(op_def, library, bool(fills_outputs))
-        if device is None and library == NUMPY:
+        if not isinstance(where, Mapping | None):
+            raise RegistrationError(f"where is a dict of attrs, not {brief(where)}")
+        form, where = form_of(op_def, keywords), dict(where or {})
+        attrs = {parameter_name(attr.name): attr.name for attr in op_def.attrs}
+        for keyword, value in keywords.items():
+            if keyword in attrs or keyword not in Form._fields:
+                where[attrs.get(keyword, keyword)] = value
+        if device is None and form.library == NUMPY:
             device = CPU.name
+        device = None if device is None else device_name(device)
+        constraints = Constraints.read(op_def, where)
         return KernelOptions(
-            None if device is None else device_name(device),
-            label or "",
-            int(priority),
-            Constraints.read(op_def, where),
-            bool(host_outputs),
-            library,
-            bool(fills_outputs),
-            bool(contiguous),
+            device, label or "", int(priority), constraints, bool(host_outputs), *form
         )
 
     @property
@@ -101,12 +99,12 @@ class KernelOptions(Record):
         return ", ".join([self.constraints.describe(op_def), *library, *label, *priority])
 
 
-def _check_library(op_def: OpDef, library: object, fills_outputs: bool) -> None:
+def form_of(op_def: OpDef, keywords: Mapping[str, Any]) -> Form:
+    """Each of its options yields to an attr of that name, for which the keyword is a constraint."""
+    names = [name for name in Form._fields if name not in op_def.attrs_by_name]
+    library, fills_outputs, contiguous = Form(**{x: keywords[x] for x in names if x in keywords})
     if not (isinstance(library, str) and library in LIBRARIES):
-        meant = {"pytorch": "torch", "triton": "torch", "tf": "tensorflow", "np": NUMPY}
-        hint = suggest(meant.get(str(library).lower(), str(library).lower()), LIBRARIES)
-        if str(library).lower() == "cupy":
-            hint = ". A kernel with device='cuda' gets CuPy's arrays"
+        hint = _HINTS.get(str(library).lower()) or suggest(str(library), LIBRARIES)
         hint = hint or f". There are: {listing(LIBRARIES)}"
         raise RegistrationError(f"unknown library {brief(library)}{hint}")
     if fills_outputs and library in (*_IMMUTABLE, ARRAY_API):
@@ -119,3 +117,4 @@ def _check_library(op_def: OpDef, library: object, fills_outputs: bool) -> None:
         raise RegistrationError(f"a kernel in {title} cannot write to a Ref input")
     if library == ARRAY_API and "xp" in op_def.attrs_by_name:
         raise RegistrationError("an array API kernel takes its namespace as xp, which is an attr")
+    return Form(library, bool(fills_outputs), bool(contiguous))

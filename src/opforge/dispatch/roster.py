@@ -48,7 +48,8 @@ class Roster:
 
     def _repeats(self, old: Kernel, new: Kernel, replace: bool) -> bool:
         """Whether `new` is a new definition of `old`, and not a second kernel beside it."""
-        what = f"a {new.options.device or new.options.library} kernel for {new.options.describe(self.op_def)}"
+        options = new.options
+        what = f"a {options.device or options.library} kernel for {options.describe(self.op_def)}"
         check_replaceable(what, old.origin, new.origin, replace)
         return replace or old.name == new.name or not _is_same_run(old, new)
 

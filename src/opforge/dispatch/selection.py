@@ -108,7 +108,12 @@ class Selection:
 
     def table(self, remarks: Mapping[Kernel, str]) -> str:
         rows = [
-            (kernel.options.place, kernel.options.describe(self._op_def), str(kernel.origin), remark)
+            (
+                kernel.options.place,
+                kernel.options.describe(self._op_def),
+                str(kernel.origin),
+                remark,
+            )
             for kernel, remark in remarks.items()
         ]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

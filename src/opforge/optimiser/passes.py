@@ -21,7 +21,9 @@ from opforge.plugins import is_standard, load_plugins
 def optimise(request: Request, nodes: Sequence[Node], passes: Collection[str]) -> Rewritten | None:
     """`nodes` are those that the request needs. None means that they should run as they are."""
     ops = {node.op for node in nodes}
-    load_plugins("rewrites", with_standard=bool(_standard(ops)) or any(map(inlining.may_apply, ops)))
+    load_plugins(
+        "rewrites", with_standard=bool(_standard(ops)) or any(map(inlining.may_apply, ops))
+    )
     # Where a kernel writes to its input, no value can be trusted to stay what it was.
     if any(node.binding.ref_inputs for node in nodes):
         return None

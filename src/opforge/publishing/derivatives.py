@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 
 from opforge.core import forward_mode
 from opforge.core.op import Op
-from opforge.data.dtypes import DType
-from opforge.defs.arg_def import ArgDef
 from opforge.defs.op_def import OpDef
 
 

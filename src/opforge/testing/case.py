@@ -200,7 +200,9 @@ def routes_for(case: Case) -> list[Route]:
 
 def _device_for(kernel: Kernel, case: Case) -> Library | None:
     """None if the kernel's device or library is not there, or cannot hold the inputs."""
-    types = [t for t in (*case.binding.input_types, *case.binding.output_types) if t.kind != "opaque"]
+    types = [
+        t for t in (*case.binding.input_types, *case.binding.output_types) if t.kind != "opaque"
+    ]
     try:
         device = get_device(kernel.options.device or CPU.name)
         if (library := kernel.library_on(device)) is not device:

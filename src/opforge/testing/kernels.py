@@ -43,7 +43,8 @@ def start_trial(case: Case, routes: list[Route], seed: int, note: Callable[[str]
 def _check_repeats(case: Case, route: Route, first: list[Array]) -> None:
     def run(byte: int) -> list[Array]:
         copies = [array.copy() for array in case.inputs]
-        return in_dirty_memory(byte, first, lambda: route.run_on(case, copies))
+        library = route.kernel.options.library
+        return in_dirty_memory(byte, first, lambda: route.run_on(case, copies), library)
 
     names = case.result_names
     for byte in _DIRT:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -35,31 +36,36 @@ LAYOUTS: dict[str, Callable[[Array, int], Array]] = {
 """From an input and its position, each gives an equal array in memory of its own."""
 
 
-def in_dirty_memory(byte: int, like: Sequence[Array], run: Callable[[], T]) -> T:
+def in_dirty_memory(byte: int, like: Sequence[Array], run: Callable[[], T], library: str) -> T:
     """Call `run` while new, uninitialised arrays hold `byte` throughout.
 
-    For `np.empty` and `np.empty_like` that is certain, since they are wrapped meanwhile; they
-    promise no contents, so other threads lose nothing. For other ways to allocate, dirty blocks
-    of the sizes in `like` are left where the allocator looks first.
+    For `empty` and `empty_like`, NumPy's and for a kernel in PyTorch its own, that is certain,
+    since they are wrapped meanwhile; they promise no contents, so other threads lose nothing. For
+    other ways to allocate, dirty blocks of the sizes in `like` are left where the allocator looks.
     """
+    modules = [np, sys.modules["torch"]] if library == "torch" else [np]
     with _patching:
-        originals = {name: getattr(np, name) for name in ("empty", "empty_like")}
+        originals = [
+            (m, name, getattr(m, name)) for m in modules for name in ("empty", "empty_like")
+        ]
         for size in {array.nbytes for array in like}:
             blocks = [np.full(size, byte, np.uint8) for _ in range(_CACHED_BLOCKS)]
             del blocks
         try:
-            for name, allocate in originals.items():
-                setattr(np, name, _filling(allocate, byte))
+            for module, name, allocate in originals:
+                setattr(module, name, _filling(allocate, byte))
             return run()
         finally:
-            for name, allocate in originals.items():
-                setattr(np, name, allocate)
+            for module, name, allocate in originals:
+                setattr(module, name, allocate)
 
 
 def _filling(allocate: Callable[..., Any], byte: int) -> Callable[..., Any]:
     def allocate_dirty(*args: Any, **keywords: Any) -> Any:
         array = allocate(*args, **keywords)
-        if type(array) is np.ndarray and array.nbytes and array.dtype.kind not in "OTU":
+        if hasattr(array, "untyped_storage"):
+            array.untyped_storage().fill_(min(byte, 1) if "bool" in str(array.dtype) else byte)
+        elif type(array) is np.ndarray and array.nbytes and array.dtype.kind not in "OTU":
             if array.dtype.kind == "b":
                 array.fill(byte)
             elif not array.dtype.hasobject:

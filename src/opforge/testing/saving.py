@@ -6,12 +6,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from opforge.core import unsaved
-from opforge.core.derived_ops import GradientKernel, Unpacked
+from opforge.core.derivative_kernels import GradientKernel
+from opforge.core.derived_ops import Unpacked
 from opforge.core.handlers import filled
 from opforge.core.op import Op
 from opforge.core.unsaved import Source, Unsaved
+from opforge.data.frameworks import Framework
+from opforge.data.libraries import library_of
+from opforge.support import trees
 from opforge.support.messages import listing
-from opforge.testing.case import routes_for
+from opforge.testing.case import Route, routes_for
 from opforge.testing.derived_kernels import derived_cases
 from opforge.testing.point import Point, has_derivatives
 from opforge.testing.trial import Trial
@@ -71,6 +75,18 @@ def _run_rules(point: Point, inputs: list[Any], results: list[Any]) -> None:
     for call in derived_cases(point):
         given = tangents if call.op is derivative.jvp_op else seeds
         for route in routes_for(call):
-            kernel = route.kernel.implementation
-            assert isinstance(kernel, GradientKernel)
-            kernel.apply_rule(Unpacked(binding, inputs, results, given, point.needs))
+            _run_kernel(route, Unpacked(binding, inputs, results, given, point.needs))
+
+
+def _run_kernel(route: Route, unpacked: Unpacked) -> None:
+    kernel, library = route.kernel.implementation, route.kernel.library_on(route.device)
+    assert isinstance(kernel, GradientKernel)
+    if not isinstance(library, Framework):
+        kernel.apply_rule(unpacked, route.kernel.dialect(library))
+        return
+    binding = unpacked.binding
+    with library.for_guests(binding.input_types + binding.output_types):
+        lent = trees.map_leaves(
+            lambda x: library.borrow(x, route.device) if library_of(x) else x, unpacked
+        )
+        kernel.apply_rule(lent, route.kernel.dialect(library))

@@ -63,7 +63,7 @@ def test_values_and_gradients_come_from_the_callers_own_tensors(mode):
         return x * w / xp.sqrt(xp.mean(x * x, axis=-1, keepdims=True) + eps)
 
     close(mode.run(lambda x, w: op(x, w, eps=0.5), X, W), rms(X, W, 0.5))
-    close(mode.run(lambda x: op(x, W.tolist()), X), rms(X, W))
+    close(mode.run(lambda x: op(x, [2.0] * 8), X), rms(X, 2))
     expected = rms_gradients(X, W, np.ones_like(X))
     for found, wanted in zip(mode.gradients(op, X, W), expected, strict=True):
         close(found, wanted)
@@ -248,6 +248,7 @@ def test_jax_maps_a_traced_kernel_with_no_loop():
     assert "while" not in mapped.lower(X).as_text()
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
 def test_forward_mode_uses_a_jvp_kernel_and_reverse_mode_the_formula():
     op = pointwise(lambda x: x * x)
     op.jvp_kernel(lambda ctx, dx: dx * 5, library="array_api")
@@ -313,7 +314,12 @@ def test_torch_compile_traces_with_autograd_off(context):
         return torch._functorch.aot_autograd.make_boxed_func(module)
 
     with context():
-        close(torch_compile(lambda x: op(x), backend=aot_autograd(fw_compiler=compiler))(torch.tensor(X)), X**3)
+        close(
+            torch_compile(lambda x: op(x), backend=aot_autograd(fw_compiler=compiler))(
+                torch.tensor(X)
+            ),
+            X**3,
+        )
     assert not any("opforge" in target for target in targets)
 
 

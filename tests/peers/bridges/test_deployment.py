@@ -19,6 +19,7 @@ from declaring import raises
 from framework_modes import MODES
 
 W = normal(8)
+WEIGHTS = W.tolist()
 
 
 def model():
@@ -26,7 +27,7 @@ def model():
     norm, cube, shift = rms_norm(), cube_with_rule("numpy"), bare_pointwise(name="Shift")
     shift.kernel(lambda x: x - np.mean(x, -1, keepdims=True))
     shift.decomposition(lambda x: x - of.ops.mean(x, -1, keep_dims=True))
-    return lambda x: of.ops.relu(shift(cube(norm(x, W.tolist()))))
+    return lambda x: of.ops.relu(shift(cube(norm(x, WEIGHTS))))
 
 
 def expected(x):
@@ -36,7 +37,9 @@ def expected(x):
 
 def run_without_opforge(folder, code):
     """The code defines `served`, which must agree with the model at two batch sizes."""
-    program = f"import sys; sys.modules['opforge'] = None\nimport numpy as np\n{textwrap.dedent(code)}"
+    program = (
+        f"import sys; sys.modules['opforge'] = None\nimport numpy as np\n{textwrap.dedent(code)}"
+    )
     for size in 1, 5:
         np.save(folder / f"x{size}.npy", normal(size, 8))
         program += f"\nnp.save('y{size}.npy', np.asarray(served(np.load('x{size}.npy'))))"
@@ -140,7 +143,8 @@ def test_an_onnx_file_from_pytorch_and_from_a_graph(tmp_path):
     code = """
         from onnxruntime import InferenceSession
         def served(x):
-            first, second = (InferenceSession(f).run(None, {"x": x})[0] for f in ("model.onnx", "graph.onnx"))
+            sessions = map(InferenceSession, ["model.onnx", "graph.onnx"])
+            first, second = (session.run(None, {"x": x})[0] for session in sessions)
             np.testing.assert_allclose(first, second, atol=1e-5)
             return first
     """
@@ -151,7 +155,7 @@ def test_an_onnx_file_from_pytorch_and_from_a_graph(tmp_path):
 def test_an_op_that_needs_python_is_refused_while_tracing(save, tmp_path):
     op = bridged_ops.rms_norm()
     with of.deployable(), raises(Exception, "RmsNorm", "needs Python at run time", "array_api"):
-        save(lambda x: op(x, W.tolist()), tmp_path)
+        save(lambda x: op(x, WEIGHTS), tmp_path)
 
 
 @pytest.mark.parametrize("name", ["torch.compile", "jax.jit", "tf.function"])
@@ -182,7 +186,7 @@ def test_outside_the_block_the_error_names_it(save, tmp_path):
 
 
 def test_so_does_xla():
-    with raises(tf.errors.InvalidArgumentError, "of.deployable()"):
+    with raises(tf.errors.InvalidArgumentError, "MyExp_needs_Python_outside_of.deployable"):
         tf.function(bridged_ops.exp(), jit_compile=True)(tf.constant(W))
 
 
@@ -212,7 +216,7 @@ def test_a_saved_model_has_the_registered_gradient_or_fails_to_give_one(kind, tm
         save_in_tensorflow(cube_with_rule(kind), tmp_path)
     served, x = tf.saved_model.load(str(tmp_path / "saved")).serve, normal(2, 8)
     if kind == "numpy":
-        with raises(tf.errors.InvalidArgumentError, "Cube's gradient needs Python"):
+        with raises(tf.errors.InvalidArgumentError, "gradient of Cube needs Python"):
             MODES["tensorflow"].gradients(served, x)
     else:
         np.testing.assert_allclose(MODES["tensorflow"].gradients(served, x)[0], 7 * x, 1e-6)

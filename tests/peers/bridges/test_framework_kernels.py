@@ -1,5 +1,7 @@
 """Kernels in PyTorch, JAX and TensorFlow, called from each of them and from NumPy."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import ml_dtypes
@@ -55,7 +57,8 @@ def test_any_framework_can_call_it(library, mode):
 @pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float32, np.float64])
 def test_ndarrays_keep_their_dtype_and_precision(library, call, dtype):
     op, tolerance = sine(library), 4 * float(ml_dtypes.finfo(dtype).eps)
-    for x in (x := aligned(X.astype(dtype))), x.T, x[::-1], x[:0], x[0, 0, ...]:
+    dense = aligned(X.astype(dtype))
+    for x in dense, dense.T, dense[::-1], dense[:0], dense[0, 0, ...]:
         y = call(op, x)
         assert (type(y), y.dtype, y.flags.writeable) == (np.ndarray, dtype, True)
         np.testing.assert_allclose(y.astype(float), np.sin(x.astype(float)), atol=tolerance)
@@ -99,7 +102,9 @@ def test_a_call_on_ndarrays_runs_at_once_inside_that_frameworks_compiler(library
 
 def test_jax_and_tensorflow_trace_their_own_kernels():
     op = sine("jax")
-    assert "custom_call" not in jax.jit(jax.value_and_grad(lambda x: op(x).sum())).lower(X).as_text()
+    assert (
+        "custom_call" not in jax.jit(jax.value_and_grad(lambda x: op(x).sum())).lower(X).as_text()
+    )
     op = sine("tensorflow")
     gradient = tf.function(lambda x: tf.gradients(op(x), x), jit_compile=True)(X)
     np.testing.assert_allclose(gradient[0], np.cos(X), atol=1e-6)
@@ -111,7 +116,7 @@ def test_pytorchs_kernel_is_opaque_and_gets_real_tensors():
     op.gradient(lambda ctx, dy: dy * 2)
     x = torch.tensor(X, requires_grad=True)
     torch.testing.assert_close(torch_compile(lambda x: op(x))(x), x * 2)
-    torch.library.opcheck(to_torch(op), (x.T,))
+    torch.library.opcheck(to_torch(op), (x.detach().T.requires_grad_(),))
 
 
 @every_library
@@ -128,7 +133,7 @@ def test_the_framework_does_not_differentiate_its_own_kernel(library):
 def test_each_caller_gets_the_kernel_that_explain_names(mode):
     op = bare_pointwise()
     for number, library in enumerate(["numpy", "array_api", *TYPES]):
-        kernel = (lambda number: lambda x: x * 0 + number)(number)
+        kernel = functools.partial(lambda number, x: x * 0 + number, number)
         kernel.__name__ = f"gives_{number}"
         op.kernel(kernel, library=library)
     number = 2 + list(TYPES.values()).index(mode.tensor_type)

@@ -84,7 +84,12 @@ def on(device: str) -> Framework:
         return a is b
 
     return _Jax(
-        device, jax.Array, _NAMESPACE, jnp.asarray, np.asarray, may_share_memory=is_same,
+        device,
+        jax.Array,
+        _NAMESPACE,
+        jnp.asarray,
+        np.asarray,
+        may_share_memory=is_same,
         framework="jax",
     )
 

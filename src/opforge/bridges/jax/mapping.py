@@ -7,31 +7,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import numpy as np
-from attrs import field, frozen
 from jax.custom_derivatives import SymbolicZero
-from jax.experimental import io_callback
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
-from jax.sharding import ManualAxisType, NamedSharding, PartitionSpec
+from jax.interpreters import ad, batching
 
-from opforge.binding.binder import Dims
 from opforge.bridges.batching import element_dims, fold, maps_in_one_call
-from opforge.bridges.handler import needs_python, refuse_tickets, tie_tickets, unknown_shape
 from opforge.bridges.jax.library import library_of
-from opforge.bridges.jax.manual_axes import varying_axes
-from opforge.bridges.routes import Route, is_deploying, with_constants
-from opforge.core.call import BoundCall
-from opforge.core.op import Op
-from opforge.data.arrays import Array
-from opforge.data.libraries import CPU, Library
-from opforge.data.shapes import Shape
-from opforge.data.symbols import is_jaxs
-from opforge.defs.values import fingerprint
-from opforge.errors import DispatchError
-from opforge.support.caching import remember
-from opforge.support.scope import contained
 from opforge.bridges.jax.primitive import Kernel, call_p
+from opforge.bridges.routes import Route
+from opforge.core.op import Op
+from opforge.support.caching import remember
 
 
 def _map(inputs: Sequence[Any], axes: Sequence[int | None], *, kernel: Kernel) -> Any:

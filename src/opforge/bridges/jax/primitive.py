@@ -3,33 +3,29 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from attrs import field, frozen
-from jax.custom_derivatives import SymbolicZero
 from jax.experimental import io_callback
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import mlir
 from jax.sharding import ManualAxisType, NamedSharding, PartitionSpec
 
 from opforge.binding.binder import Dims
-from opforge.bridges.batching import element_dims, fold, maps_in_one_call
 from opforge.bridges.handler import needs_python, refuse_tickets, tie_tickets, unknown_shape
 from opforge.bridges.jax.library import library_of
 from opforge.bridges.jax.manual_axes import varying_axes
 from opforge.bridges.routes import Route, is_deploying, with_constants
 from opforge.core.call import BoundCall
-from opforge.core.op import Op
 from opforge.data.arrays import Array
 from opforge.data.libraries import CPU, Library
 from opforge.data.shapes import Shape
 from opforge.data.symbols import is_jaxs
 from opforge.defs.values import fingerprint
 from opforge.errors import DispatchError
-from opforge.support.caching import remember
 from opforge.support.scope import contained
 
 
@@ -63,7 +59,9 @@ class Kernel:
         binding, shapes = self.call.binding, self.call.output_shapes(dims)
         if not all(shape.is_known for shape in shapes):
             types = map(jax.dtypes.canonicalize_dtype, [t.numpy for t in binding.input_types])
-            found = jax.eval_shape(lambda *x: self.traced(*x), *map(jax.ShapeDtypeStruct, dims, types))
+            found = jax.eval_shape(
+                lambda *x: self.traced(*x), *map(jax.ShapeDtypeStruct, dims, types)
+            )
             shapes = tuple(Shape(y.shape) for y in found) if found else shapes
         for position, shape in enumerate(shapes):
             if not shape.is_known:
@@ -88,14 +86,19 @@ class _Callback:
 
     def __call__(self, *inputs: Any) -> list[Array]:
         call = self.kernel.call
-        arrays = [np.asarray(x, t.numpy) for x, t in zip(inputs, call.binding.input_types, strict=True)]
+        arrays = [
+            np.asarray(x, t.numpy) for x, t in zip(inputs, call.binding.input_types, strict=True)
+        ]
         return call.compute(arrays, CPU, self.caller)
 
 
 def as_arrays(call: BoundCall, inputs: Sequence[Any]) -> list[Any]:
     """A constant comes as a Python or NumPy value. An axis or a size may stay one."""
     hosts = call.binding.host_inputs
-    return [x if i in hosts and type(x) is np.ndarray else jax.numpy.asarray(x) for i, x in enumerate(inputs)]
+    return [
+        x if i in hosts and type(x) is np.ndarray else jax.numpy.asarray(x)
+        for i, x in enumerate(inputs)
+    ]
 
 
 def new_primitive(name: str) -> Any:

@@ -64,14 +64,15 @@ def _call_back(callback: _Callback, inputs: Sequence[Any], shapes: Sequence[Shap
         raise private.past_autograph(_unsaveable(name))
     private.forbid_saving(graph, str(_unsaveable(name)))
 
-    # Where TensorFlow does not find the token, or XLA meets the node, the error shows it.
+    # Where TensorFlow does not find the token, it shows it. XLA shows the node's name.
     remark = f"{name}'s Python kernel, which runs only where it was traced; see of.deployable()"
     private.add_callback(graph, token := f"{uuid.uuid4().hex} ({remark})", callback)
+    node_name = f"{inlining.scope_name(call.op)}_needs_Python_outside_of.deployable"
     kind = "PyFunc" if call.has_effects else "PyFuncStateless"
     overrides = {kind: _gradient_type(name, False)} if any(callback.needs) else {}
     with private.on_host(), graph.gradient_override_map(overrides):
         add = getattr(tf.raw_ops, kind)
-        results = add(input=inputs, token=token, Tout=tensors.output_types(call))
+        results = add(input=inputs, token=token, Tout=tensors.output_types(call), name=node_name)
     outputs = [tf.ensure_shape(results[i], shape.dims) for i, shape in enumerate(shapes)]
     for i, output in enumerate(outputs):
         private.set_vectoriser(results[i].op, _vectorise)
@@ -113,7 +114,9 @@ def _with_saved_gradient(
 
 def _unsaved_gradient(name: str, like: Sequence[Any]) -> list[Any]:
     """It fails only if it is run, so that the model can still be saved and served."""
-    failure = tf.debugging.Assert(False, [f"{name}'s gradient needs Python, so it was not saved"])
+    failure = tf.debugging.Assert(
+        False, [f"the gradient of {name} needs Python, and was not saved"]
+    )
     with tf.control_dependencies([failure]):
         return [tf.identity(x) for x in like]
 

@@ -11,6 +11,7 @@ from opforge.binding.binder import Binding
 from opforge.binding.matching import sized_axes
 from opforge.bridges.routes import Route
 from opforge.bridges.tensorflow.tensors import dims_of
+from opforge.core.op import Op
 from opforge.defs.patterns import BATCH, OPERATORS, Arithmetic, Dim
 
 _OPERATORS = {**OPERATORS, "min": tf.minimum, "max": tf.maximum}
@@ -21,9 +22,13 @@ def run(route: Route, inputs: Sequence[Any]) -> list[Any]:
         return route.run(inputs)
     call = route.call
     shapes = call.output_shapes(list(map(dims_of, inputs)))
-    with tf.name_scope(call.op.name.replace(">", "_").lstrip("_")):
+    with tf.name_scope(scope_name(call.op)):
         outputs = route.run(_checked(call.binding, inputs), shapes)
         return [_ensured(y, shape.dims) for y, shape in zip(outputs, shapes, strict=True)]
+
+
+def scope_name(op: Op) -> str:
+    return op.name.replace(">", "_").lstrip("_")
 
 
 def _checked(binding: Binding, inputs: Sequence[Any]) -> list[Any]:
@@ -38,16 +43,28 @@ def _checked(binding: Binding, inputs: Sequence[Any]) -> list[Any]:
         return inputs
     sizes = {name: value for name, value in binding.attrs.items() if type(value) is int}
     # Numbers define the names where they can, and calculations wait for all the names.
-    ordered = sorted(zip(axes, known, strict=True), key=lambda x: (type(x[0][0]) is not str, x[1] is None))
+    ordered = sorted(
+        zip(axes, known, strict=True), key=lambda x: (type(x[0][0]) is not str, x[1] is None)
+    )
     for (dim, position, axis), size in ordered:
         x = inputs[position]
         if isinstance(dim, str) and dim not in sizes:
             sizes[dim] = tf.shape(x)[axis] if size is None else size
         elif type(wanted := _evaluate(dim, sizes)) is not int or size is None:
-            # Unlike an assertion, a split into one part is also checked by XLA.
-            (inputs[position],) = tf.split(x, tf.stack([wanted]), axis, 1, "size_must_fit_pattern")
-            inputs[position].set_shape(x.shape)
+            inputs[position] = _with_size(x, axis, wanted, binding.inputs.names[position], dim)
     return inputs
+
+
+def _with_size(tensor: Any, axis: int, size: Any, name: str, dim: Dim) -> Any:
+    """XLA ignores the assertion, and TensorFlow's own optimiser removes the split into one part."""
+    with tf.name_scope("size_must_fit_pattern"):
+        message = f"axis {axis} of input {name} must have the size {dim}"
+        with tf.control_dependencies(
+            [tf.debugging.assert_equal(tf.shape(tensor)[axis], size, message)]
+        ):
+            (checked,) = tf.split(tensor, tf.stack([size]), axis, 1)
+    checked.set_shape(tensor.shape)
+    return checked
 
 
 def _evaluate(dim: Dim, sizes: Mapping[str, Any]) -> Any:
@@ -58,4 +75,8 @@ def _evaluate(dim: Dim, sizes: Mapping[str, Any]) -> Any:
 
 
 def _ensured(tensor: Any, dims: Any) -> Any:
-    return tensor if tensor.shape.is_subtype_of(tf.TensorShape(dims)) else tf.ensure_shape(tensor, dims)
+    return (
+        tensor
+        if tensor.shape.is_subtype_of(tf.TensorShape(dims))
+        else tf.ensure_shape(tensor, dims)
+    )

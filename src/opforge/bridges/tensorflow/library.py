@@ -46,12 +46,18 @@ class _TensorFlow(Framework):
     def borrow(self, array: Any, owner: Library) -> Any:
         dtype = self.native(owner.dtype_of(array))
         if owner is not CPU:
-            return tf.experimental.dlpack.from_dlpack(owner.copy(owner.contiguous(array)).__dlpack__())
+            return tf.experimental.dlpack.from_dlpack(
+                owner.copy(owner.contiguous(array)).__dlpack__()
+            )
         is_dense = array.flags.c_contiguous and array.ctypes.data % _ALIGNMENT == 0
         if not (is_dense and array.flags.writeable and (dtype.is_floating or dtype.is_integer)):
             return tf.constant(array, dtype)
         # NumPy exports only its own types, so the rest cross as integers.
-        bits = array if array.dtype.kind in "fiu" and array.dtype.isbuiltin == 1 else array.view(f"i{array.itemsize}")
+        bits = (
+            array
+            if array.dtype.kind in "fiu" and array.dtype.isbuiltin == 1
+            else array.view(f"i{array.itemsize}")
+        )
         tensor = tf.experimental.dlpack.from_dlpack(bits.__dlpack__())
         return tensor if bits is array else tf.bitcast(tensor, dtype)
 
@@ -69,7 +75,12 @@ def on(device: str) -> Framework:
         return a is b
 
     library = _TensorFlow(
-        device, tf.Tensor, NAMESPACE, tensors.as_tensor, to_numpy, may_share_memory=is_same,
+        device,
+        tf.Tensor,
+        NAMESPACE,
+        tensors.as_tensor,
+        to_numpy,
+        may_share_memory=is_same,
         framework="tensorflow",
     )
     return library

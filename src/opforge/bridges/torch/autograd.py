@@ -123,11 +123,13 @@ class _Record(torch.autograd.Function):
         needs = [need and flow for need, flow in flows]
         seeds = [dy.to_dense() if dy is not None and dy.is_sparse else dy for dy in gradients]
         derivative = call.op.derivative
-        row = call, inputs, outputs, seeds, needs
-        if derivative.kernel_op or not are_traced(dy for dy in seeds if dy is not None):
+        row, given = (call, inputs, outputs, seeds, needs), [dy for dy in seeds if dy is not None]
+        if derivative.kernel_op or not are_traced(given):
             found = derivative.vjp(*row)
         else:  # a rule may need the sizes or the values that the compiler lacks
-            found = tentatively(derivative.vjp, *row) or derivative.vjp(*row, fuse=True)
+            with private.without_data_sizes(given):
+                traced = tentatively(derivative.vjp, *row)
+            found = traced or derivative.vjp(*row, fuse=True)
         return None, *map(_as_tensor, found, inputs)
 
     @staticmethod

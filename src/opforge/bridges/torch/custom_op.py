@@ -31,7 +31,16 @@ class TorchOp(CustomOpDef):
     """A call takes all that the opforge op takes. `overload` takes only what its schema does."""
 
     # All else is shared with its Definition, so that PyTorch's tools take the one for the other.
-    __slots__ = ("definition", "function", "label", "op", "results_vary", "revision", "schema", "stand_ins")
+    __slots__ = (
+        "definition",
+        "function",
+        "label",
+        "op",
+        "results_vary",
+        "revision",
+        "schema",
+        "stand_ins",
+    )
 
     def __init__(self, op: Op, label: str, handler: Handler) -> None:
         self.op, self.label, self.schema = op, label, Schema(op, label)
@@ -90,7 +99,9 @@ class TorchOp(CustomOpDef):
             return self.schema.result(call, inlining.compute(route, inputs))
         if (gpu := cuda.gpu_of(inputs)) and cuda.has_kernel(call):
             return self.schema.result(call, cuda.compute(call, inputs, gpu))
-        outputs = list(map(from_array, call.compute(list(map(to_array, inputs)), CPU, route.caller)))
+        outputs = list(
+            map(from_array, call.compute(list(map(to_array, inputs)), CPU, route.caller))
+        )
         if elsewhere := [tensor.device for tensor in inputs if not tensor.is_cpu]:
             outputs = [output.to(elsewhere[0]) for output in outputs]
         return self.schema.result(call, outputs)

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 
 from opforge.bridges.handler import unknown_shape
-from opforge.bridges.routes import is_tentative
 from opforge.bridges.torch.tensors import are_traced, depends_on_data, torch_type
 from opforge.core.call import BoundCall
 from opforge.data.shapes import Shape
@@ -30,8 +29,6 @@ def outputs_of(
 
 def _can_make_sizes(inputs: Sequence[torch.Tensor]) -> bool:
     """Only a compiler's fake kernel has symbols for sizes that depend on the data."""
-    if is_tentative.get():  # it would expect each new size to be used
-        return False
     return (not inputs or are_traced(inputs)) and torch.library.get_ctx() is not None
 
 
@@ -61,7 +58,9 @@ def _empty(
     ]
 
 
-def shapes_of(call: BoundCall, dims: Sequence[tuple[Any, ...]], data_sizes: Any = ()) -> list[Shape]:
+def shapes_of(
+    call: BoundCall, dims: Sequence[tuple[Any, ...]], data_sizes: Any = ()
+) -> list[Shape]:
     """Patterns and shape functions calculate with the symbols, and each comparison is guarded."""
     # A size that depends on the data goes by its name instead.
     named = {str(n): n for shape in dims for n in shape if depends_on_data(n)}

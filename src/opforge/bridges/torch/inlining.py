@@ -69,7 +69,8 @@ def _in_compiler(route: Route, inputs: Sequence[torch.Tensor]) -> list[Any] | No
     """
     if route.call.binding.is_symbolic and not is_deploying.get():
         return None
-    return tentatively(_run, route, inputs)
+    with private.without_data_sizes(inputs):
+        return tentatively(_run, route, inputs)
 
 
 def _run(route: Route, inputs: Sequence[torch.Tensor]) -> list[Any]:

@@ -36,7 +36,9 @@ def minimum(x1: Any, x2: Any, /) -> Any:
 
 def _as_tensors(*operands: Any) -> list[torch.Tensor]:
     like = next(x for x in operands if isinstance(x, torch.Tensor))
-    dtype = standard.result_type(*[x if isinstance(x, torch.Tensor | float) else 0 for x in operands])
+    dtype = standard.result_type(
+        *[x if isinstance(x, torch.Tensor | float) else 0 for x in operands]
+    )
     return [
         x.to(dtype) if isinstance(x, torch.Tensor) else like.new_full((), x, dtype=dtype)
         for x in operands
@@ -114,7 +116,9 @@ def on(device: str | torch.device) -> Framework:
 @functools.cache
 def _on(place: torch.device) -> Framework:
     # So that an array API kernel need not pass a device to make an array beside its inputs.
-    creating = {name: functools.partial(getattr(standard, name), device=place) for name in _CREATING}
+    creating = {
+        name: functools.partial(getattr(standard, name), device=place) for name in _CREATING
+    }
     asarray = functools.partial(_asarray, place)
     namespace = amended(standard, maximum=maximum, minimum=minimum, asarray=asarray, **creating)
     return _Torch(

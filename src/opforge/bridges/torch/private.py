@@ -5,10 +5,12 @@ This module does not import PyTorch, since handles must be marked for its compil
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import operator
 import pkgutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -39,6 +41,8 @@ _NAMES = {
     "saving_hooks": "torch._C._autograd:_top_saved_tensors_default_hooks",
     # Nor whether a tensor is a compiler's stand-in, perhaps inside a wrapper.
     "is_fake": "torch._subclasses.fake_tensor:is_fake",
+    # Nor how to have a tracer refuse a size or a number that depends on the data.
+    "fake_mode_of": "torch._guards:detect_fake_mode",
     # `torch.compiler.disable` imports the compiler, and costs more per call than a small op.
     "eval_frame": "torch._C._dynamo:eval_frame",
 }
@@ -103,6 +107,23 @@ def is_recomputing() -> bool:
     pack, _ = _get("saving_hooks")(True) or (None, None)
     is_hooked = getattr(pack, "__qualname__", "").startswith("_recomputation_hook.")
     return is_hooked or bool(node.name() == "CheckpointFunctionBackward")
+
+
+@contextmanager
+def without_data_sizes(tensors: Sequence[Any]) -> Iterator[None]:
+    """Once a compiler has made a symbol for one, it insists that the program use that symbol."""
+    mode = _get("fake_mode_of")(tensors)
+    if mode is None or mode.shape_env is None:
+        yield
+        return
+    before = mode.shape_env.settings, mode.allow_scalar_outputs
+    refusing = {"allow_scalar_outputs": False, "allow_dynamic_output_shape_ops": False}
+    mode.shape_env.settings = dataclasses.replace(before[0], **refusing)
+    mode.allow_scalar_outputs = False
+    try:
+        yield
+    finally:
+        mode.shape_env.settings, mode.allow_scalar_outputs = before
 
 
 def apply_at_one_level(function: Any) -> Callable[..., Any]:

@@ -141,9 +141,7 @@ class Translator:
             outputs = [x if isinstance(x, Value) else constant(x) for x in results]
         for output, declared in zip(outputs, node.outputs, strict=False):
             if not output.shape.is_compatible_with(declared.shape):
-                raise FormatError(
-                    f"{in_ops} gives shape {output.shape}, not {declared.shape}"
-                )
+                raise FormatError(f"{in_ops} gives shape {output.shape}, not {declared.shape}")
         writer = self.write(needed_by(value.node for value in (*inputs, *outputs)), outputs)
         rows = zip(node.binding.inputs.names, inputs, passed, strict=True)
         parameters = {name: writer._wire(x) for name, x, is_passed in rows if is_passed}

@@ -192,10 +192,10 @@ def refuse_tickets(op: Op, compiler: str) -> None:
         ).blame(op.name)
 
 
-def needs_python(participle: str, name: str) -> str:
+def needs_python(artefact: str, name: str) -> str:
     """For a kernel that cannot be stored. Keras drops the blame, so this has the name too."""
     return (
-        f"cannot be {participle}, since {name}'s kernel needs Python at run time. Do that inside "
+        f"cannot be saved: {artefact} cannot hold {name}'s Python kernel. Save the model inside "
         f"`with of.deployable():`, and {DEPLOYING} if it has neither"
     )
 

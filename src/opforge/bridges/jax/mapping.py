@@ -36,7 +36,7 @@ def _vectorised(kernel: Kernel, axes: tuple[int | None, ...], loop: Any) -> Any:
 
     @jax.custom_jvp
     def function(*inputs: Any) -> Any:
-        return jax.vmap(lambda *x: kernel.traced(*x), axes)(*inputs) or loop(*inputs)
+        return jax.vmap(lambda *x: kernel(*x), axes)(*inputs) or loop(*inputs)
 
     function.defjvp(functools.partial(jvp_of_varying, loop), symbolic_zeros=True)
     return function

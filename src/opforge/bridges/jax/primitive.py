@@ -37,7 +37,10 @@ def _identity(call: BoundCall) -> object:
 
 @frozen(repr=False)
 class Kernel:
-    """A call as a primitive's parameter. JAX compiles once for equal ones."""
+    """A call as a primitive's parameter. JAX compiles once for equal ones.
+
+    It is callable, since JAX's caches would keep any other parameter alive.
+    """
 
     call: BoundCall = field(eq=False)
     is_deployed: bool = field(factory=is_deploying.get)
@@ -49,8 +52,8 @@ class Kernel:
         return _identity(self.call)
 
     @contained
-    def traced(self, *inputs: Any) -> list[Any] | None:
-        """The outputs, or None if the kernel must be called back."""
+    def __call__(self, *inputs: Any) -> list[Any] | None:
+        """Trace the kernel. None if it must be called back instead."""
         is_deploying.set(self.is_deployed)
         route = Route.of(self.call, library_of(), is_tracing=True)
         return route.trace(route.run, as_arrays(self.call, inputs))
@@ -59,9 +62,7 @@ class Kernel:
         binding, shapes = self.call.binding, self.call.output_shapes(dims)
         if not all(shape.is_known for shape in shapes):
             types = map(jax.dtypes.canonicalize_dtype, [t.numpy for t in binding.input_types])
-            found = jax.eval_shape(
-                lambda *x: self.traced(*x), *map(jax.ShapeDtypeStruct, dims, types)
-            )
+            found = jax.eval_shape(lambda *x: self(*x), *map(jax.ShapeDtypeStruct, dims, types))
             shapes = tuple(Shape(y.shape) for y in found) if found else shapes
         for position, shape in enumerate(shapes):
             if not shape.is_known:
@@ -153,7 +154,7 @@ def _lower(context: Any, *inputs: Any, kernel: Kernel) -> Any:
         return jax.pure_callback(callback, types, *values)
 
     if kernel.is_deployed or not route.obstacle:
-        return mlir.lower_fun(lambda *x: kernel.traced(*x) or call_back(*x))(context, *inputs)
+        return mlir.lower_fun(lambda *x: kernel(*x) or call_back(*x))(context, *inputs)
     if call.has_effects or getattr(module.axis_context, "num_devices", 0) != 1:
         return mlir.lower_fun(call_back)(context, *inputs)
     # With nothing to order or to gather, the kernel can have XLA's buffers as they are.
@@ -168,7 +169,7 @@ def _callback(kernel: Kernel, route: Route, module: Any) -> _Callback:
     if op.parent:
         refuse_tickets(op, "JAX's compiler")
     if module.lowering_parameters.for_export:
-        raise DispatchError(needs_python("exported", op.name)).blame(op.name)
+        raise DispatchError(needs_python("an artefact of jax.export", op.name)).blame(op.name)
     return _Callback(kernel, route.caller)
 
 

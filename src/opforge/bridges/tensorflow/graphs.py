@@ -198,6 +198,6 @@ def _refusal() -> Op:
 
 def _unsaveable(name: str) -> OpForgeError:
     return DispatchError(
-        f"{needs_python('saved', name)}. Or save the weights (tf.train.Checkpoint, or Keras's "
-        "model.save), and build the model again in Python"
+        f"{needs_python('a SavedModel', name)}. Save the weights instead (tf.train.Checkpoint, "
+        "or Keras's model.save) if the model can be built again in Python"
     ).blame(name)

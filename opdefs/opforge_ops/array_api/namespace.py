@@ -44,15 +44,21 @@ class OpsNamespace(Namespace):
             t = self.tanh(x / 2)
             return 2 * t / (1 - self.square(t))
 
-        def half_exp(x: Array) -> Array:
-            root = self.exp(x / 2)  # exp(x) overflows before its half does
-            return root / 2 * root
+        def far(x: Array) -> Array:
+            return self._half_exp(x) - self._half_exp(-x)
 
-        return self._piecewise(x, abs(x) < 1, near_zero, lambda x: half_exp(x) - half_exp(-x))
+        return self._piecewise(x, abs(x) < 1, near_zero, far)
 
     @_real
     def cosh(self, x: Array) -> Array:
-        return 1 + 2 * self.square(self.sinh(x / 2))  # whose gradient does not cancel near 0
+        def near_zero(x: Array) -> Array:  # where the gradients of two exponentials would cancel
+            square = self.square(self.tanh(x / 2))
+            return (1 + square) / (1 - square)
+
+        def far(x: Array) -> Array:
+            return self._half_exp(x) + self._half_exp(-x)
+
+        return self._piecewise(x, abs(x) < 1, near_zero, far)
 
     @_real
     def asinh(self, x: Array) -> Array:
@@ -75,6 +81,9 @@ class OpsNamespace(Namespace):
     @_real
     def atanh(self, x: Array) -> Array:
         return (self.log1p(x) - self.log1p(-x)) / 2
+
+    def _half_exp(self, x: Array) -> Array:
+        return self.exp(x - 1) * (math.e / 2)  # exp(x) overflows before its half does
 
     def _log_of_twice(self, x: Array) -> Array:
         return self.log(x) + math.log(2)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeAlias
 
 from opforge.data.dtypes import INT64, DType
 from opforge.data.shapes import Shape, UnknownRankError
@@ -41,6 +41,7 @@ class Array:
     """
 
     _compute: Callable[[], Any]
+    _shape_type: ClassVar[type[tuple[Size, ...]]] = tuple
 
     def __init__(self, xp: Namespace, raw: Any, is_weak: bool = False) -> None:
         self.xp, self.raw, self.is_weak = xp, raw, is_weak
@@ -70,7 +71,9 @@ class Array:
     @cached_property
     def shape(self) -> tuple[Size, ...]:
         dims = enumerate(self._ranked_dims())
-        return tuple(self._unknown_size(axis) if size is None else size for axis, size in dims)
+        return self._shape_type(
+            self._unknown_size(axis) if size is None else size for axis, size in dims
+        )
 
     @property
     def ndim(self) -> int:

@@ -122,6 +122,8 @@ class Base:
         self, name: str, domain: Domain, *values: Any, may_be_weak: bool = True
     ) -> list[Array]:
         """The arguments of the function `name`, in the dtype that it computes in."""
+        if _agree(values, domain):
+            return list(values)
         operands = [self._operand(value) for value in values]
         dtype, is_weak = self._common_type(operands, may_be_weak)
         dtype = promotion.within(domain, dtype, name, is_weak=is_weak)
@@ -135,16 +137,27 @@ class Base:
         return self._wrap(raw, all(x.is_weak for x in arrays))
 
     def _size(self, value: Any) -> Size:
-        """A size, an index or a count."""
+        """A size, an index or a count. It is an int wherever its value is at hand."""
         if isinstance(value, int | np.integer) or (array := self._tensor(value)) is None:
             return operator.index(value)
         if array.element_type.kind != "int" or array.known_dims not in ((), None):
             raise ValidationError(f"a size or an index must be an integer, not {array}")
-        return self._converted(array, INT64, is_weak=True)
+        data = None if array.is_weak else self.backend.data_of(array.raw)
+        return self._converted(array, INT64, is_weak=True) if data is None else int(data)
 
     def _sizes(self, values: Any) -> tuple[Size, ...]:
-        tensor = self._tensor(values)
-        return tuple(map(self._size, as_tuple(values if tensor is None else tensor)))
+        if (tensor := self._tensor(values)) is not None:
+            data = None if tensor.is_weak else self.backend.data_of(tensor.raw)
+            values = tensor if data is None else data
+        return tuple(map(self._size, as_tuple(values)))
+
+
+def _agree(values: Sequence[Any], domain: Domain) -> bool:
+    """Whether they need no conversion, which is the usual case and should be quick."""
+    for x in values:
+        if not isinstance(x, Array) or x.is_weak or x.element_type is not values[0].element_type:
+            return False
+    return values[0].element_type.kind in domain.kinds
 
 
 def _natural_type(value: Any) -> DType:

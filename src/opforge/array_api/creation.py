@@ -35,10 +35,10 @@ class Creation(Reshaping):
         return self.broadcast_to(value, array.shape)
 
     def zeros_like(self, x: Any, /, *, dtype: Any = None, device: Any = None) -> Array:
-        return self.asarray(self._call("zeros_like", self._array(x)), dtype=dtype)
+        return self._like("zeros_like", x, dtype)
 
     def ones_like(self, x: Any, /, *, dtype: Any = None, device: Any = None) -> Array:
-        return self.asarray(self._call("ones_like", self._array(x)), dtype=dtype)
+        return self._like("ones_like", x, dtype)
 
     empty, empty_like = zeros, zeros_like
 
@@ -109,6 +109,10 @@ class Creation(Reshaping):
             axes[:2] = axes[:2][::-1]
         lines = [self._along(x, axis, len(axes)) for x, axis in zip(arrays, axes, strict=True)]
         return self.broadcast_arrays(*lines)
+
+    def _like(self, name: str, x: Any, dtype: Any) -> Array:
+        filled = self._call(name, self._array(x))
+        return filled if dtype is None else self.asarray(self._parts(filled)[0], dtype=dtype)
 
     def _zero(self, dtype: Any) -> Array:
         found = DEFAULTS["float"] if dtype is None else self.backend.as_dtype(dtype)

@@ -107,7 +107,9 @@ class Elementwise(Base):
 
     def negative(self, x: Any, /) -> Array:
         (array,) = self._promoted("negative", NUMERIC, x)
-        return 0 - array if is_unsigned(array.element_type) else self._call("negative", array)
+        if is_unsigned(array.element_type):  # whose greatest value wraps around as -1 does
+            return array * int(array.element_type.limits.max)
+        return self._call("negative", array)
 
     def abs(self, x: Any, /) -> Array:
         (array,) = self._promoted("abs", NUMERIC, x)
@@ -123,6 +125,8 @@ class Elementwise(Base):
         x, y = self._promoted("pow", NUMERIC, x1, x2)
         if x.is_weak and isinstance(x2, int) and x2 < 0:  # Python's ints give a float
             return self.pow(x, float(x2))
+        if isinstance(x2, int | float) and x2 in (0, 1):  # whose derivatives would be NaN at 0
+            return x if x2 else self._call("ones_like", x)
         if not is_unsigned(x.element_type):
             return self._call("pow", x, y)
         power = self._call("pow", self._converted(x, INT64), self._converted(y, INT64))
@@ -156,4 +160,5 @@ class Elementwise(Base):
         return first | others[0] if others else first
 
     def _parts(self, x: Array) -> tuple[Array, ...]:
+        """The real part, and the imaginary one if there is one."""
         return (self.real(x), self.imag(x)) if x.element_type.kind == "complex" else (x,)

@@ -69,7 +69,12 @@ class Formulas(Elementwise):
 
     def _logarithm(self, x: Array, base: int) -> Array:
         parts = [part / math.log(base) for part in self._parts(self.log(x))]
-        return self._call("complex", *parts) if len(parts) > 1 else parts[0]
+        if len(parts) > 1:
+            return self._call("complex", *parts)
+        # A power of the base gives a whole number exactly, or `floor(log2(x))` would be one off.
+        (y,), whole = parts, self.round(parts[0])
+        is_power = self.isfinite(y) & (base**whole == x)
+        return y + self._call("stop_gradient", self.where(is_power, whole - y, 0))
 
     def _logaddexp(self, x: Array, y: Array) -> Array:
         # With maximum and abs, whose kinks do not cancel, the gradient would be wrong at a tie.

@@ -72,7 +72,7 @@ class Indexing(Creation):
         """An Array, or an ndarray if they came as plain data, which can be checked at once."""
         indices: Any
         if self._holds_tensors(value):
-            indices = self.asarray(value)
+            indices = value if isinstance(value, Array) else self.asarray(value)
             kind = indices.element_type.numpy.kind
         else:
             indices = np.asarray(value)

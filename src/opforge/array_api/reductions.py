@@ -16,9 +16,10 @@ from opforge.array_api.promotion import (
     REAL,
     REAL_FLOATING,
     Domain,
+    is_narrow_float,
     is_unsigned,
 )
-from opforge.data.dtypes import BY_NAME, INT64
+from opforge.data.dtypes import BY_NAME, FLOAT32, INT64, DType
 from opforge.errors import ValidationError
 
 
@@ -26,12 +27,12 @@ class Reductions(Joining):
     def sum(
         self, x: Any, /, *, axis: Any = None, dtype: Any = None, keepdims: bool = False
     ) -> Array:
-        return self._reduce("sum", self._terms("sum", x, dtype), axis, keepdims)
+        return self._total("sum", x, axis, dtype, keepdims)
 
     def prod(
         self, x: Any, /, *, axis: Any = None, dtype: Any = None, keepdims: bool = False
     ) -> Array:
-        return self._reduce("prod", self._terms("prod", x, dtype), axis, keepdims)
+        return self._total("prod", x, axis, dtype, keepdims)
 
     def mean(self, x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Array:
         array = self._within("mean", FLOATING, x)
@@ -125,12 +126,21 @@ class Reductions(Joining):
     def _truth(self, x: Any) -> Array:
         return self._converted(self._array(x), DEFAULTS["bool"])
 
-    def _terms(self, name: str, x: Any, dtype: Any) -> Array:
-        """`x` in the dtype of its sum or product. By default, integers get 64 bits."""
+    def _terms(self, name: str, x: Any, dtype: Any) -> tuple[Array, DType]:
+        """What to sum or multiply, and the result's dtype. By default, integers get 64 bits.
+
+        Unsigned terms become int64, which wraps around alike and which every runtime can sum.
+        """
         array = self._array(x)
         if dtype is None and array.element_type.kind in BITS.kinds:
             dtype = BY_NAME["uint64"] if is_unsigned(array.element_type) else INT64
-        return self._within(name, NUMERIC, self.asarray(array, dtype=dtype))
+        terms = self._within(name, NUMERIC, self.asarray(array, dtype=dtype))
+        result = terms.element_type
+        return self._converted(terms, INT64) if is_unsigned(result) else terms, result
+
+    def _total(self, name: str, x: Any, axis: Any, dtype: Any, keepdims: bool) -> Array:
+        terms, result = self._terms(name, x, dtype)
+        return self._converted(self._reduce(name, terms, axis, keepdims), result)
 
     def _candidates(self, name: str, x: Any, axis: Any) -> Array:
         array = self._within(name, REAL, x)
@@ -171,14 +181,16 @@ class Reductions(Joining):
     def _accumulate(
         self, name: str, x: Any, axis: int | None, dtype: Any, initial: int | None
     ) -> Array:
-        terms = self._terms(f"cumulative_{name}", x, dtype)
+        terms, result = self._terms(f"cumulative_{name}", x, dtype)
         along = only_axis(terms, axis, f"cumulative_{name}")
-        totals = self.wrap(self.backend.accumulate(name, terms.raw, along))
+        if is_narrow_float(result):  # whose running sum would soon stop growing
+            terms = self._converted(terms, FLOAT32)
+        totals = self._converted(self.wrap(self.backend.accumulate(name, terms.raw, along)), result)
         if initial is None:
             return totals
         shape: list[Size] = list(terms.shape)
         shape[along] = 1
-        return self.concat([self.full(shape, initial, dtype=terms.dtype), totals], axis=along)
+        return self.concat([self.full(shape, initial, dtype=result), totals], axis=along)
 
 
 def _reduced_axes(x: Array, axis: Any) -> tuple[int, ...]:

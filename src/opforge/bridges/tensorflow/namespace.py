@@ -17,7 +17,8 @@ from opforge.array_api import (
     unary,
 )
 from opforge.array_api.promotion import is_unsigned
-from opforge.bridges.tensorflow.backend import TensorFlowBackend, bits_of
+from opforge.bridges.tensorflow.backend import TensorFlowBackend
+from opforge.bridges.tensorflow.primitives import bits_of
 from opforge.errors import ValidationError
 from opforge.support.messages import brief
 

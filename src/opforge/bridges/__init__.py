@@ -9,9 +9,11 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from opforge.bridges.routes import is_deploying
 from opforge.bridges.torch import private
 from opforge.core import handlers, kinds
 from opforge.core.op import Op
+from opforge.core.registry import revision
 from opforge.errors import ValidationError, require
 from opforge.support.messages import brief
 
@@ -52,6 +54,12 @@ def _native(framework: str, kind: str, op: Op, label: str) -> Callable[..., Any]
 
 
 def stand_in_for(op: Op, label: str = "") -> Callable[..., Any] | None:
-    """What `torch.compile` traces in place of a handle. Other tools may ask too."""
-    native: Any = "torch" in sys.modules and to_torch(op, label=label)
-    return native.stand_in(for_handle=True) if native else None
+    """What `torch.compile` traces in place of a handle. Every compiled call asks again."""
+    state, key = (revision(), is_deploying.get()), (stand_in_for, label)
+    if (known := op.memo.get(key)) and known[0] == state:
+        return known[1]  # type: ignore[no-any-return]
+    if "torch" not in sys.modules:  # other tools may ask too
+        return None
+    stand_in: Callable[..., Any] = to_torch(op, label=label).stand_in(for_handle=True)  # type: ignore[attr-defined]
+    op.memo[key] = state, stand_in
+    return stand_in

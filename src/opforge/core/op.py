@@ -19,7 +19,7 @@ from opforge.core.derivative import Derivative
 from opforge.core.derivative_kernels import GradientKernel, rule_for
 from opforge.core.derived_ops import DerivedShapes, Mode, derived_def
 from opforge.core.gradient_rules import GradientRule
-from opforge.core.registry import DEFAULT, Registry
+from opforge.core.registry import DEFAULT, Registry, note_change
 from opforge.data.libraries import Library
 from opforge.defs.op_def import OpDef
 from opforge.dispatch.kernel import Kernel
@@ -137,6 +137,7 @@ class Op(Builder):
             with lock, blaming(self.name):
                 kernel = Kernel.of(op_def, function, options, origin)
                 self._table = self.kernel_table.with_kernel(kernel, replace)
+                note_change()
             return function
 
         return register if function is None else register(function)
@@ -296,6 +297,7 @@ class Op(Builder):
         """What was prepared may run the old decomposition, or leave a derivative to a framework."""
         self.derivative = evolve(self.derivative, **rules)
         self._table = self.kernel_table.renewed()
+        note_change()
 
     def _derive(self, origin: Origin, mode: Mode) -> Op:
         derived = Op(derived_def(self.op_def, mode), origin, None)

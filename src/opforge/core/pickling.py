@@ -20,6 +20,7 @@ from opforge._moved import MOVED
 from opforge.binding.rules import RuleSource
 from opforge.core.derivative import Derivative
 from opforge.core.derived_ops import Mode
+from opforge.core.registry import note_change
 from opforge.defs.op_def import OpDef
 from opforge.dispatch.table import KernelTable
 from opforge.errors import OpLookupError
@@ -102,6 +103,7 @@ def _attach(op: Op, parts: list[_Part]) -> None:
             owner._revise(decomposition=item)
         else:
             owner._table = owner.kernel_table.with_kernel(item, replace=True)
+            note_change()
 
 
 def _attached_op(op: Op, mode: Mode, origin: Origin) -> Op:

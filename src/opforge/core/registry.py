@@ -17,9 +17,19 @@ if TYPE_CHECKING:
 
 _lock = new_lock()
 _revision = 0
-"""Counts changes to any registry, so that a look-up can tell that it was overtaken."""
+"""Counts changes to any registry or op, so that a look-up can tell that it was overtaken."""
 _remembered: list[tuple[object, str]] = []
 """The look-ups that namespaces hold as attributes, until the next change."""
+
+
+def revision() -> int:
+    return _revision
+
+
+def note_change() -> None:
+    global _revision
+    with _lock:
+        _revision += 1
 
 
 class Registry:
@@ -92,12 +102,11 @@ class Registry:
                 self._stacks[op.name] = stack[stack.index(op) :]
 
     def _set(self, name: str, stack: tuple[Op, ...]) -> None:
-        global _revision
         if stack:
             self._stacks[name] = stack
         else:
             self._stacks.pop(name, None)
-        _revision += 1
+        note_change()
         for namespace, attribute in _remembered:
             vars(namespace).pop(attribute, None)
         _remembered.clear()

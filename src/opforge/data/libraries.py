@@ -93,10 +93,6 @@ class Library:
         """Dense and row-major, and the same array if it is so already."""
         return self.namespace.asarray(array, order="C")
 
-    def scoped(self, kernel: Callable[..., Any]) -> Callable[..., Any]:
-        """A kernel, under whatever settings of the library it must run with."""
-        return kernel
-
     def copy(self, array: Any) -> Any:
         return array if isinstance(array, Handle) else self.namespace.asarray(array, copy=True)
 

@@ -83,7 +83,7 @@ class Kernel:
             function = adapters.on_contiguous(function, binding, library)
         if library.framework != NUMPY and (options.host_outputs or options.library == OPS):
             function = adapters.adopting_ndarrays(function, library)
-        return library.scoped(function)
+        return function
 
     def dialect(self, library: Library) -> Dialect:
         if self.options.library in (NUMPY, OPS):

@@ -77,8 +77,11 @@ class Definition(CustomOpDef):
 
     def has_other_kernels(self) -> bool:
         """Whether anybody has registered a kernel that a call on plain CPU tensors would reach."""
-        from_python = not self._on_the_way.isdisjoint(python_kernels)
-        return from_python or has_kernel(self._qualified_name, _CPU)
+        return self.has_python_kernels() or has_kernel(self._qualified_name, _CPU)
+
+    def has_python_kernels(self) -> bool:
+        """The same for those that were registered from Python, which is far quicker to tell."""
+        return not self._on_the_way.isdisjoint(python_kernels)
 
     def retire(self) -> None:
         """Give up the lasting name. The overload that had it goes on to run the same op."""

@@ -5,11 +5,13 @@ The trip through it costs several times as much as a small op.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch import is_autocast_enabled
 from torch.autograd import profiler
 from torch.jit import is_tracing
 from torch.overrides import has_torch_function
@@ -38,12 +40,11 @@ from opforge.support.scope import contained
 PLAIN_TYPES = frozenset({torch.Tensor, torch.nn.Parameter})
 
 
-def key_of(tensor: torch.Tensor) -> Hashable:
-    return tensor.dtype, tensor.is_cpu, tensor.requires_grad, is_functional(tensor)
+key_of = operator.attrgetter("dtype", "is_cpu", "requires_grad")
 
 
 def is_plain(value: Any) -> bool:
-    return type(value) in PLAIN_TYPES and value.is_cpu and not is_functional(value)
+    return type(value) in PLAIN_TYPES and value.is_cpu
 
 
 def prepare(
@@ -58,12 +59,15 @@ def prepare(
     except DispatchError:  # PyTorch may have a kernel, or need none
         return dispatch
     requires_grad = any(tensor.requires_grad for tensor in inputs)
-    has_other_kernels = native.definition.has_other_kernels
-    is_followed = _is_plainly_followed(route)
+    definition, is_followed = native.definition, _is_plainly_followed(route)
+    if is_followed and definition.has_other_kernels():
+        return dispatch
 
-    @never_compiled
-    def run(*args: Any) -> Any:
-        is_awaited = not is_followed and (
+    layout, count = call.binding.inputs, len(call.binding.inputs.args)
+    has_python_kernels, heeds_autocast = definition.has_python_kernels, _keeps_tensors(route)
+
+    def is_awaited(args: Sequence[Any]) -> Any:
+        return (
             (requires_grad and torch.is_grad_enabled())
             or count_dispatch_modes()
             or has_torch_function(args)
@@ -72,8 +76,16 @@ def prepare(
             or is_profiling(profiler)
             or is_profiling_thread()
             or is_deploying.get()
+            or definition.has_other_kernels()  # an autocast rule is one too
+            or any(
+                map(is_functional, args[:count] if layout.is_flat else layout.spread(args[:count]))
+            )
         )
-        if not (is_awaited or has_other_kernels()):  # an autocast rule is one too
+
+    @never_compiled
+    def run(*args: Any) -> Any:
+        is_wanted = has_python_kernels() if is_followed else is_awaited(args)
+        if not (is_wanted or (heeds_autocast and is_autocast_enabled("cpu"))):
             try:
                 return compute(*args)
             except KernelError:

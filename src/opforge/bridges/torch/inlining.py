@@ -53,12 +53,14 @@ def below_autograd(call: BoundCall, inputs: Sequence[torch.Tensor]) -> list[Any]
     return outputs and [y.contiguous().detach() for y in outputs]
 
 
-def compute(route: Route, inputs: Sequence[torch.Tensor]) -> list[Any]:
+def compute(call: BoundCall, inputs: Sequence[torch.Tensor]) -> list[Any]:
     """Inside the op, on real tensors."""
-    call, library = route.call, route.library
-    place, hosts = library.place, call.binding.host_inputs  # type: ignore[attr-defined]
+    library, hosts = library_of(inputs), call.binding.host_inputs
+    place = library.place
     tensors = [to_array(x) if i in hosts else x.detach().to(place) for i, x in enumerate(inputs)]
-    with torch.cuda.device(place) if place.type == "cuda" else nullcontext():
+    # Triton launches on the current GPU.
+    current = torch.cuda.device(place) if place.type == "cuda" else nullcontext()
+    with current, library.without_autocast():
         return list(map(settled, call.compute(tensors, library)))
 
 
@@ -74,12 +76,12 @@ def _in_compiler(route: Route, inputs: Sequence[torch.Tensor]) -> list[Any] | No
 
 
 def _run(route: Route, inputs: Sequence[torch.Tensor]) -> list[Any]:
-    call = route.call
+    call, library = route.call, library_of(inputs)
     if call.binding.is_symbolic:
         _guard_attrs(call)
-    place = route.library.place  # type: ignore[attr-defined]
-    tensors = [x if x.device == place else x.to(place) for x in inputs]
-    return route.run(tensors, fakes.shapes_of(call, [tuple(x.shape) for x in inputs]))
+    tensors = [x if x.device == library.place else x.to(library.place) for x in inputs]
+    with library.without_autocast():
+        return route.run(tensors, fakes.shapes_of(call, [tuple(x.shape) for x in inputs]))
 
 
 def _guard_attrs(call: BoundCall) -> None:

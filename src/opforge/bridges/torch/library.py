@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -60,7 +61,7 @@ def _may_share_memory(a: torch.Tensor, b: torch.Tensor) -> bool:
 
 
 @frozen(eq=False, repr=False)
-class _Torch(Framework):
+class Torch(Framework):
     place: torch.device = field(kw_only=True)
 
     def dtype_of(self, array: torch.Tensor) -> DType:
@@ -87,19 +88,13 @@ class _Torch(Framework):
     def stop_gradient(self, tensor: Any) -> Any:
         return tensor.detach()
 
-    def scoped(self, kernel: Callable[..., Any]) -> Callable[..., Any]:
-        """Autocast would change the dtypes that the op declares."""
-        name, is_autocasting = self.name, torch.is_autocast_enabled
-        if not torch.amp.is_autocast_available(name):
-            return kernel
+    def without_autocast(self) -> AbstractContextManager[Any]:
+        """It would change the dtypes that an op declares."""
+        is_on = torch.amp.is_autocast_available(self.name) and torch.is_autocast_enabled(self.name)
+        return torch.autocast(self.name, enabled=False) if is_on else nullcontext()
 
-        def function(*args: Any, **keywords: Any) -> Any:
-            if not is_autocasting(name):
-                return kernel(*args, **keywords)
-            with torch.autocast(name, enabled=False):
-                return kernel(*args, **keywords)
-
-        return function
+    def for_guests(self, types: Sequence[DType]) -> AbstractContextManager[Any]:
+        return self.without_autocast()
 
     def borrow(self, array: Any, owner: Library) -> Any:
         return tensors.view_of(array) if owner is CPU else torch.from_dlpack(array)
@@ -109,19 +104,19 @@ class _Torch(Framework):
         return tensors.to_array(tensor) if owner is CPU else owner.namespace.from_dlpack(tensor)
 
 
-def on(device: str | torch.device) -> Framework:
+def on(device: str | torch.device) -> Torch:
     return _on(torch.device(device))
 
 
 @functools.cache
-def _on(place: torch.device) -> Framework:
+def _on(place: torch.device) -> Torch:
     # So that an array API kernel need not pass a device to make an array beside its inputs.
     creating = {
         name: functools.partial(getattr(standard, name), device=place) for name in _CREATING
     }
     asarray = functools.partial(_asarray, place)
     namespace = amended(standard, maximum=maximum, minimum=minimum, asarray=asarray, **creating)
-    return _Torch(
+    return Torch(
         place.type,
         torch.Tensor,
         namespace,
@@ -136,7 +131,7 @@ def _on(place: torch.device) -> Framework:
 ON_CPU = on("cpu")
 
 
-def library_of(inputs: Sequence[Any]) -> Any:
+def library_of(inputs: Sequence[Any]) -> Torch:
     """Scalars, axes and sizes may be on the CPU beside tensors that are elsewhere."""
     for x in inputs:
         if isinstance(x, torch.Tensor) and not x.is_cpu:

@@ -41,7 +41,7 @@ _NAMES = {
     "saving_hooks": "torch._C._autograd:_top_saved_tensors_default_hooks",
     # Nor whether a tensor is a compiler's stand-in, perhaps inside a wrapper.
     "is_fake": "torch._subclasses.fake_tensor:is_fake",
-    # Nor how to have a tracer refuse a size or a number that depends on the data.
+    # No public setting has a tracer refuse a size or a number that depends on the data.
     "fake_mode_of": "torch._guards:detect_fake_mode",
     # `torch.compiler.disable` imports the compiler, and costs more per call than a small op.
     "eval_frame": "torch._C._dynamo:eval_frame",

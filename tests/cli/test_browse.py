@@ -93,3 +93,23 @@ def test_show_gives_residuals_and_derivatives(opforge, tmp_path):
         "Derivatives:\n    reverse mode and forward mode\n    linear in x\n"
         "    saves no input or output\n    keeps mask from its kernel",
     ]
+
+
+def test_show_gives_each_callers_order_of_kernels(opforge, tmp_path):
+    (tmp_path / "browsed.py").write_text(
+        "import opforge as of\n"
+        "My = of.register_op('My').input('x: float').output('y: float')\n"
+        "@My.kernel\n"
+        "def plain(x): ...\n"
+        "@My.kernel(library='array_api')\n"
+        "def formula(x): ...\n"
+        "@My.kernel(library='torch', device='cuda')\n"
+        "def triton(x): ...\n"
+    )
+    rows = opforge("show", "My", "--ops", "browsed.py").stdout.splitlines()[-4:]
+    assert [" ".join(row.split()) for row in rows] == [
+        "NumPy plain, then formula or triton on cuda",
+        "PyTorch triton on cuda, then formula, then plain",
+        "JAX formula, then plain or triton on cuda",
+        "TensorFlow formula, then plain or triton on cuda",
+    ]

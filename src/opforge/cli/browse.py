@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import defaultdict
 from textwrap import indent
 
 import click
@@ -11,7 +12,10 @@ from opforge.cli.loading import load_all, load_ops, ops_option
 from opforge.cli.terminal import echo, print_table
 from opforge.core.op import Op
 from opforge.core.registry import DEFAULT
+from opforge.data.frameworks import TITLES
+from opforge.data.libraries import CPU, NUMPY
 from opforge.defs.naming import function_name
+from opforge.dispatch.selection import Demand
 from opforge.publishing.derivatives import derivative_facts
 
 
@@ -59,6 +63,24 @@ def show(name: str, sources: tuple[str, ...]) -> None:
         for kernel in op.kernels
     ]
     print_table(("Kernel", "Device", "For", "Registered at"), rows)
+    if any(kernel.options.library != NUMPY for kernel in op.kernels):
+        echo("")
+        choices = [
+            (title, _preferences(op, name)) for name, title in {NUMPY: "NumPy", **TITLES}.items()
+        ]
+        print_table(("Called from", "Tries in turn"), choices)
+
+
+def _preferences(op: Op, framework: str) -> str:
+    """Kernels of equal standing are joined by "or": the narrowest that fits a call runs."""
+    demand, tiers = Demand(framework, CPU.name), defaultdict(list)
+    for kernel in op.kernels:
+        options = kernel.options
+        if not options.label:
+            place = "" if options.device in (None, CPU.name) else f" on {options.device}"
+            tiers[-options.priority, demand.distance(kernel)].append(kernel.name + place)
+    steps = [" or ".join(dict.fromkeys(tiers[standing])) for standing in sorted(tiers)]
+    return ", then ".join(steps + ["the decomposition"] * bool(op.decomposed))
 
 
 def _find(name: str) -> Op:

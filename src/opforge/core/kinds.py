@@ -10,6 +10,7 @@ from opforge.support.classes import derives_from
 DATA = "opforge.core.eager"
 TAPE = "opforge.core.tape"
 UNSAVED = "opforge.core.unsaved"
+WRAPPED = "opforge.core.wrapped"
 GRAPH = "opforge.graph.handler"
 TORCH = "opforge.bridges.torch.handler"
 JAX = "opforge.bridges.jax.handler"
@@ -19,6 +20,7 @@ DASK = "opforge.bridges.dask"
 _CLASSES = {
     TAPE: ["opforge.core.tape.Tracer"],
     UNSAVED: ["opforge.core.unsaved.Unsaved"],
+    WRAPPED: ["opforge.array_api.Array"],
     GRAPH: ["opforge.graph.node.Value"],
     TORCH: ["torch.Tensor"],
     JAX: ["jax.Array", "jax.core.Tracer"],
@@ -29,6 +31,6 @@ _CLASSES = {
 
 def kind_of(cls: type) -> str:
     """DATA stands for arrays, Tensors and literals, and for all that no op takes."""
-    if hasattr(cls, "__tf_tensor__"):  # as Keras's variables have, which derive from no tensor
-        return TENSORFLOW
-    return next((kind for kind, paths in _CLASSES.items() if derives_from(cls, *paths)), DATA)
+    # Keras's variables derive from no tensor, and one of ours is a tensor too.
+    otherwise = TENSORFLOW if hasattr(cls, "__tf_tensor__") else DATA
+    return next((kind for kind, paths in _CLASSES.items() if derives_from(cls, *paths)), otherwise)

@@ -132,6 +132,15 @@ def test_not_differentiable_wins(mode, names, expected):
     assert tuple(x - 1 for x in found) == expected
 
 
+@every_mode
+def test_a_kernel_may_call_other_ops(mode):
+    inner = cube_with_rule("array_api")
+    op = pointwise(lambda x, xp: xp.square(inner(x.mT)).mT)
+    close(mode.run(op, X), X**6)
+    for found in mode.gradients(op, X)[0], of.grad(op)(X):
+        close(found, 14 * X**4)
+
+
 KINKS = {
     "maximum": lambda x, xp: xp.maximum(x, 0.0) + 2 * xp.maximum(1.0, x),
     "minimum": lambda x, xp: xp.minimum(x, xp.zeros_like(x)) + 2 * xp.minimum(xp.ones_like(x), x),

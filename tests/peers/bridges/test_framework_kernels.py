@@ -65,6 +65,11 @@ def test_ndarrays_keep_their_dtype_and_precision(library, call, dtype):
 
 
 @every_library
+def test_a_bfloat16_scalar_of_tensorflows(library):
+    assert float(sine(library)(tf.constant(0.5, tf.bfloat16))) == pytest.approx(0.48, abs=0.01)
+
+
+@every_library
 def test_check_op_passes(library):
     op = sine(library)
     op.kernel(lambda x: np.sin(x))

@@ -38,6 +38,16 @@ def takes_only(function: Callable[..., Any], keywords: Collection[str]) -> bool:
     )
 
 
+def has_signature(function: Callable[..., Any]) -> bool:
+    return _parameters(function) is not None
+
+
+def names_nothing(function: Callable[..., Any]) -> bool:
+    """As a function in C does, or one that only passes on its `*args` and `**kwargs`."""
+    kinds = [p.kind for p in _parameters(function) or ()]
+    return kinds == [Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD] or not has_signature(function)
+
+
 def keywords_taken(
     function: Callable[..., Any],
     positionals: Sequence[str],

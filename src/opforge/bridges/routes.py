@@ -50,10 +50,10 @@ class Route(NamedTuple):
     @property
     def caller(self) -> Library:
         """Who chooses the kernel, once the data has been brought to the host."""
-        is_thwarted = self.kernel is not None and self.kernel.options.library == ARRAY_API
-        if self.library.name == CPU.name or is_thwarted:
-            return CPU if is_thwarted else self.library
-        return get_framework(self.library.framework, CPU.name)
+        if self.kernel and self.kernel.options.library == ARRAY_API:
+            return CPU  # it will get ndarrays after all, for which a NumPy kernel comes first
+        is_there = self.library.name == CPU.name
+        return self.library if is_there else get_framework(self.library.framework, CPU.name)
 
     def run(self, inputs: Sequence[Any], shapes: Sequence[Shape] | None = None) -> list[Any]:
         """The kernel's outputs, which carry whatever derivatives the op declares that they have."""

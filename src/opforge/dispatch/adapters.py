@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,11 @@ from opforge.data.tensor import unwrap
 from opforge.errors import ValidationError
 from opforge.support import trees
 from opforge.support.codegen import Function
+
+
+def by_position(kernel: Function, keywords: Sequence[str]) -> Function:
+    """For a function in C, which may have no names for its parameters."""
+    return lambda *args, **attrs: kernel(*args, *[attrs[keyword] for keyword in keywords])
 
 
 def on_contiguous(kernel: Function, binding: Binding, library: Library) -> Function:

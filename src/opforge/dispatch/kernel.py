@@ -14,6 +14,7 @@ from opforge.binding import functions
 from opforge.binding.binder import Binding
 from opforge.data import frameworks
 from opforge.data.libraries import NUMPY, Library
+from opforge.defs.naming import parameter_name
 from opforge.defs.op_def import OpDef
 from opforge.dispatch import adapters, class_kernels
 from opforge.dispatch.class_kernels import OpKernel
@@ -37,6 +38,8 @@ class Kernel:
         keywords: tuple[str, ...] = ()
         if isinstance(implementation, Interpreter):
             keywords = tuple(functions.attr_keywords(op_def))
+        elif options.library in frameworks.TITLES and _is_foreign(implementation):
+            keywords = _settings(op_def, options)
         elif not isinstance(implementation, type):
             args = op_def.inputs + op_def.results if options.fills_outputs else op_def.inputs
             offered = functions.attr_keywords(op_def) + ["xp"] * (options.library == ARRAY_API)
@@ -94,6 +97,8 @@ class Kernel:
         function = self.implementation
         if isinstance(function, Interpreter):
             function, dialect = function.speaking(dialect), PLAIN
+        elif self.keywords and not functions.has_signature(function):
+            function = adapters.by_position(function, self.keywords)
         function = _with_keywords(function, dialect.keywords(binding.attrs, self.keywords))
         return dialect.on_plain_values(function, binding)
 
@@ -108,6 +113,18 @@ class Kernel:
 class _Forgetful(Kernel):
     def instantiate(self, binding: Binding, library: Library) -> Callable[..., Any]:
         return lambda *inputs: Kernel.instantiate(self, binding, library)(*inputs)
+
+
+def _is_foreign(implementation: Any) -> bool:
+    """An extension's function, or an op of a framework, which was not written for opforge."""
+    return not isinstance(implementation, type) and functions.names_nothing(implementation)
+
+
+def _settings(op_def: OpDef, options: KernelOptions) -> tuple[str, ...]:
+    """The attrs that neither the inputs nor the kernel's own constraints decide."""
+    fixed = {name for name, choices in options.constraints.choices.items() if len(choices) == 1}
+    names = [x.name for x in op_def.attrs if x.name not in fixed | set(op_def.inferred_attrs)]
+    return tuple(map(parameter_name, names))
 
 
 def _with_keywords(function: Callable[..., Any], keywords: dict[str, Any]) -> Callable[..., Any]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from opforge.binding.binder import Binding
+from opforge.data import tickets
 from opforge.data.frameworks import Framework
 from opforge.data.handles import Handle
 from opforge.data.libraries import Library
@@ -37,7 +38,10 @@ def lending(
         return framework.borrow(array, owner)
 
     def take(value: Any) -> Any:
-        return value if isinstance(value, Handle) else framework.hand_over(value, owner)
+        if isinstance(value, Handle):
+            return value
+        array = framework.hand_over(value, owner)
+        return tickets.tie(array, value) if binding.op_def.ticketed and not array.ndim else array
 
     def function(*args: Any) -> Any:
         pairs = zip(readers or [None] * count, args, strict=False)

@@ -178,6 +178,23 @@ def test_a_ref_is_written_in_place():
         op.kernel(lambda total, x: None, library="jax")
 
 
+@pytest.mark.parametrize("function", [torch.softmax, torch.ops.aten.softmax.int])
+def test_a_function_that_names_no_parameters_gets_the_open_attrs(function):
+    op = bare_pointwise("mode: {'soft', 'hard'} = 'soft'", "dim: int = -1")
+    op.kernel(function, library="torch", mode="soft")
+    for dim in 0, 1:
+        np.testing.assert_array_equal(op(X, dim=dim), torch.softmax(torch.tensor(X), dim))
+
+
+@every_library
+def test_a_residual_may_be_a_handle(library):
+    op = bare_pointwise().residual("state: resource")
+    op.kernel(lambda x: (x * 5, of.Handle(5)), library=library)
+    op.gradient_kernel(lambda ctx, dy: dy * ctx.residuals[0].value, library=library)
+    for found in of.grad(op)(X), *(MODES[name].gradients(op, X)[0] for name in TYPES):
+        assert (found == 5).all()
+
+
 def test_a_class_kernel_and_a_type_attr():
     op = declare(attrs=["out: type"], inputs=["x: float[n]"], outputs=["y: out[n]"])
     op.kernel(lambda x, *, out: x.to(out), library="torch")

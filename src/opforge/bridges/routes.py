@@ -15,6 +15,7 @@ from opforge.dispatch.options import ARRAY_API, OPS
 from opforge.dispatch.selection import Demand
 from opforge.errors import DispatchError, blaming
 from opforge.plugins import is_standard
+from opforge.support.caching import remember
 from opforge.support.messages import listing
 from opforge.support.scope import contained
 
@@ -35,10 +36,16 @@ class Route(NamedTuple):
 
     @staticmethod
     def of(call: BoundCall, library: Framework, *, is_tracing: bool) -> Route:
-        demand = _demand(call, library)
-        kernel = call.op.find(call.binding, demand)
-        obstacle = _obstacle(call, library, kernel, is_tracing) if kernel else "no kernel fits"
-        return Route(call, library, demand, kernel, obstacle)
+        known, unknown = call.op.kernel_table.memo, _unknown_inputs(call) if is_tracing else None
+        key = Route, call.binding, call.label, library, is_deploying.get(), unknown
+        if (found := known.get(key)) is None:
+            demand = _demand(call, library)
+            kernel = call.op.find(call.binding, demand)
+            obstacle = _obstacle(call, library, kernel, unknown) if kernel else "no kernel fits"
+            found = demand, kernel, obstacle
+            if call.binding.is_shared:
+                remember(known, key, found)
+        return Route(call, library, *found)
 
     @property
     def is_followed(self) -> bool:
@@ -137,7 +144,20 @@ def _demand(call: BoundCall, library: Framework) -> Demand:
     return demand if stays else demand._replace(device=CPU.name)
 
 
-def _obstacle(call: BoundCall, library: Framework, kernel: Kernel, is_tracing: bool) -> str:
+def _unknown_inputs(call: BoundCall) -> tuple[str, ...]:
+    """The axes and sizes whose values a tracer lacks."""
+    binding = call.binding
+    if not binding.host_inputs:
+        return ()
+    pairs = zip(binding.value_inputs, call.constants, strict=False)
+    known = {position for position, constant in pairs if constant is not None}
+    return tuple([binding.inputs.names[i] for i in binding.host_inputs if i not in known])
+
+
+def _obstacle(
+    call: BoundCall, library: Framework, kernel: Kernel, unknown: tuple[str, ...] | None
+) -> str:
+    """`unknown` is None where nothing is being traced."""
     binding, options = call.binding, kernel.options
     if options.library not in (library.framework, ARRAY_API, OPS):
         return f"it is written in {TITLES.get(options.library, 'NumPy')}"
@@ -147,13 +167,10 @@ def _obstacle(call: BoundCall, library: Framework, kernel: Kernel, is_tracing: b
         for dtype in (*binding.input_types, *binding.output_types):
             if not library.computes_in(dtype):
                 return f"{TITLES[library.framework]}'s array API lacks {dtype}"
-    if not is_tracing:
+    if unknown is None:
         return "it takes opforge's Tensors" if options.library == OPS else ""
     if call.has_effects or binding.ref_inputs or binding.op_def.ticketed:
         return "the op has state or effects, which tracing would freeze"
-    pairs = zip(binding.value_inputs, call.constants, strict=False)
-    known = {position for position, constant in pairs if constant is not None}
-    unknown = [binding.inputs.names[i] for i in binding.host_inputs if i not in known]
     return f"it needs {listing(unknown)} as plain numbers, not as a tensor" if unknown else ""
 
 

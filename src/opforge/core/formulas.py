@@ -54,11 +54,12 @@ def kernels_of(op: Op) -> tuple[Kernel, ...]:
 
 
 def kernel_for(op: Op, binding: Binding) -> Kernel | None:
-    known = op.kernel_table.formulas
-    if binding in known:
-        return known.get(binding)
-    kernel = _best(op, binding)
-    return remember(known, binding, kernel) if binding.is_shared else kernel
+    known, key = op.kernel_table.memo, (Formula, binding)
+    if (found := known.get(key)) is None:
+        found = (_best(op, binding),)
+        if binding.is_shared:
+            remember(known, key, found)
+    return found[0]  # type: ignore[no-any-return]
 
 
 def _best(op: Op, binding: Binding) -> Kernel | None:

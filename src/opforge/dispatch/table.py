@@ -22,7 +22,8 @@ class KernelTable:
     def __init__(self, op_def: OpDef, roster: Roster | None = None) -> None:
         self.op_def, self._roster = op_def, roster or Roster(op_def)
         self._selected: dict[Hashable, Kernel | None] = {}
-        self.formulas: dict[Binding, Kernel | None] = {}
+        self.memo: dict[Hashable, Any] = {}
+        """What higher layers have decided from these kernels."""
         self.launchers: dict[Hashable, Launcher] = {}
         self.prepared: dict[Hashable, Callable[..., Any]] = {}
         """From the key of a call's arguments to the function that a handler made for it."""

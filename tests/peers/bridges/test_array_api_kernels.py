@@ -284,6 +284,20 @@ def test_pytorchs_tensors_stay_on_their_device_and_new_ones_join_them():
     assert op(torch.ones(2, 3, device="meta")).device.type == "meta"
 
 
+def test_a_number_may_choose_between_libraries():
+    op = bare_pointwise("k: int = 0")
+    op.kernel(lambda x: x + isinstance(x, np.ndarray))
+    op.kernel(lambda x: x + 2 * isinstance(x, torch.Tensor), library="array_api", k=1)
+    assert [op(torch.zeros(()), k).item() for k in (0, 1, 0, 1)] == [1, 2, 1, 2]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_torch_jit_trace_records_the_op():
+    op = rms_norm()
+    traced = torch.jit.trace(lambda x, w: op(x, w), (torch.ones(2, 8), torch.ones(8)))
+    close(traced(torch.tensor(X), torch.tensor(W)), rms(X, W))
+
+
 def test_autocast_does_not_change_the_declared_dtype():
     op = pointwise(lambda x: x @ x)
     with torch.autocast("cpu"):

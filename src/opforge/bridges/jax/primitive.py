@@ -87,10 +87,8 @@ class _Callback:
 
     def __call__(self, *inputs: Any) -> list[Array]:
         call = self.kernel.call
-        arrays = [
-            np.asarray(x, t.numpy) for x, t in zip(inputs, call.binding.input_types, strict=True)
-        ]
-        return call.compute(arrays, CPU, self.caller)
+        pairs = zip(inputs, call.binding.input_types, strict=True)
+        return call.compute([np.asarray(x, dtype.numpy) for x, dtype in pairs], CPU, self.caller)
 
 
 def as_arrays(call: BoundCall, inputs: Sequence[Any]) -> list[Any]:

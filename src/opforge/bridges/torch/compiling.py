@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -11,6 +12,7 @@ from weakref import WeakValueDictionary
 import torch
 
 from opforge.bridges import to_torch
+from opforge.bridges.routes import is_deploying
 from opforge.bridges.torch.private import never_compiled, stand_in_of
 from opforge.core.op import Op
 from opforge.data.dtypes import DType
@@ -21,6 +23,7 @@ in_graph = ContextVar("in_graph", default=False)
 """Whether the call at hand comes from a graph that the compiler made."""
 
 _torch_ops: WeakValueDictionary[str, Any] = WeakValueDictionary()
+_serials = itertools.count()
 
 
 def opforge_call(name: str, /, *args: Any, **keywords: Any) -> Any:
@@ -34,7 +37,31 @@ def _run_in_graph(function: Callable[..., Any], args: Any, keywords: Any) -> Any
     return function(*args, **keywords)
 
 
-def stand_in(torch_op: Any, name: str, for_handle: bool) -> Callable[..., Any]:
+class StandIns:
+    """Those of one TorchOp. `torch.compile` compiles again when it finds another name on one."""
+
+    def __init__(self) -> None:
+        self._revision: object = None
+        self._made: dict[tuple[bool, bool], Callable[..., Any]] = {}
+
+    def current(self, torch_op: Any, for_handle: bool) -> Callable[..., Any]:
+        revision = torch_op.name, torch_op.serial, _traced_parts(torch_op.op)
+        if revision != self._revision:
+            self._revision, self._made = revision, {}
+        if (key := (is_deploying.get(), for_handle)) not in self._made:
+            name = f"{torch_op.name} {next(_serials)}"
+            self._made.setdefault(key, _stand_in(torch_op, name, for_handle))
+        return self._made[key]
+
+
+def _traced_parts(op: Op) -> object:
+    """What a compiled program holds of an op. A kernel that it calls back is found on every run."""
+    derivative, table = op.derivative, op.kernel_table
+    derived = [_traced_parts(x) for x in (derivative.gradient_op, derivative.jvp_op) if x]
+    return derivative, (table.array_api_kernels or op.decomposed) and table, derived
+
+
+def _stand_in(torch_op: Any, name: str, for_handle: bool) -> Callable[..., Any]:
     """It passes the op by name, since the compiler tells functions apart only by their code."""
     _torch_ops[name] = torch_op
     torch.compiler.allow_in_graph(opforge_call)

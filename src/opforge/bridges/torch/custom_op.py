@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,30 +23,18 @@ from opforge.core.op import Op
 from opforge.data.libraries import CPU
 from opforge.errors import ValidationError
 
-_serials = itertools.count()
-
 
 class TorchOp(CustomOpDef):
     """A call takes all that the opforge op takes. `overload` takes only what its schema does."""
 
     # All else is shared with its Definition, so that PyTorch's tools take the one for the other.
-    __slots__ = (
-        "definition",
-        "function",
-        "label",
-        "op",
-        "results_vary",
-        "revision",
-        "schema",
-        "stand_ins",
-    )
+    __slots__ = ("definition", "function", "label", "op", "results_vary", "schema", "stand_ins")
 
     def __init__(self, op: Op, label: str, handler: Handler) -> None:
         self.op, self.label, self.schema = op, label, Schema(op, label)
         self.results_vary = state.results_vary(op)
         self.function = private.never_compiled(make_function(op, label, handler))
-        self.revision: object = None
-        self.stand_ins: dict[tuple[bool, bool], Callable[..., Any]] = {}
+        self.stand_ins = compiling.StandIns()
         self.definition = Definition(self)
         object.__setattr__(self, "__dict__", vars(self.definition))
         self.definition.__name__, self.definition.__doc__ = op.name, docstring_of(op.op_def)
@@ -59,19 +46,9 @@ class TorchOp(CustomOpDef):
         return self.function(*args, **keywords)
 
     def stand_in(self, for_handle: bool) -> Callable[..., Any]:
-        """What `torch.compile` traces. It compiles again when it finds another name here.
-
-        So the name changes with whatever a program holds of the op, and would not see replaced.
-        """
         if self.definition.is_outdated:
             retire_outdated()
-        if (revision := (self.name, self.serial, _traced_parts(self.op))) != self.revision:
-            self.revision, self.stand_ins = revision, {}
-        key = is_deploying.get(), for_handle
-        if key not in self.stand_ins:
-            name = f"{self.name} {next(_serials)}"
-            self.stand_ins.setdefault(key, compiling.stand_in(self, name, for_handle))
-        return self.stand_ins[key]
+        return self.stand_ins.current(self, for_handle)
 
     def may_inline(self, call: BoundCall) -> bool:
         """A kernel that somebody has registered with PyTorch is reached only through the op."""
@@ -99,9 +76,8 @@ class TorchOp(CustomOpDef):
             return self.schema.result(call, inlining.compute(call, inputs))
         if (gpu := cuda.gpu_of(inputs)) and cuda.has_kernel(call):
             return self.schema.result(call, cuda.compute(call, inputs, gpu))
-        outputs = list(
-            map(from_array, call.compute(list(map(to_array, inputs)), CPU, route.caller))
-        )
+        arrays = call.compute(list(map(to_array, inputs)), CPU, route.caller)
+        outputs = list(map(from_array, arrays))
         if elsewhere := [tensor.device for tensor in inputs if not tensor.is_cpu]:
             outputs = [output.to(elsewhere[0]) for output in outputs]
         return self.schema.result(call, outputs)
@@ -147,13 +123,6 @@ class TorchOp(CustomOpDef):
 
 
 private.trace_instances_as(TorchOp, lambda op: op.stand_in(for_handle=False))
-
-
-def _traced_parts(op: Op) -> object:
-    """A kernel that is called back is looked up on every run, so it is not among them."""
-    derivative, table = op.derivative, op.kernel_table
-    derived = [_traced_parts(x) for x in (derivative.gradient_op, derivative.jvp_op) if x]
-    return derivative, (table.array_api_kernels or op.decomposed) and table, derived
 
 
 def _restore(op: Op, label: str) -> Any:

@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from torch import is_autocast_enabled
 from torch.autograd import profiler
-from torch.jit import is_tracing
 from torch.overrides import has_torch_function
 
 from opforge.bridges.routes import Route, is_deploying
@@ -25,20 +24,21 @@ from opforge.bridges.torch.private import (
     is_functional,
     is_profiling,
     is_profiling_thread,
+    is_tracing,
     never_compiled,
 )
 from opforge.bridges.torch.tensors import from_array, own_type, settled, to_array
 from opforge.core.call import BoundCall
 from opforge.core.eager import by_arg
 from opforge.core.handlers import Prepared
+from opforge.core.op import Op
 from opforge.core.results import namer, packager
-from opforge.data.libraries import CPU
+from opforge.data.libraries import CPU, NUMPY
 from opforge.errors import DispatchError, KernelError
 from opforge.support.codegen import Function
 from opforge.support.scope import contained
 
 PLAIN_TYPES = frozenset({torch.Tensor, torch.nn.Parameter})
-
 
 key_of = operator.attrgetter("dtype", "is_cpu", "requires_grad")
 
@@ -51,22 +51,27 @@ def prepare(
     native: TorchOp, call: BoundCall, inputs: Sequence[Any], dispatch: Prepared
 ) -> Prepared:
     """For plain inputs. A call that anything in PyTorch is waiting for goes to `dispatch`."""
-    if native.results_vary or not inputs:
+    if native.results_vary or not inputs or _may_change_library(call.op):
         return dispatch
+    binding, definition = call.binding, native.definition
     try:
         route = _usual_route(call)
-        compute = _compute(route, inputs)
+        is_followed = route.is_followed and not (
+            binding.host_inputs or binding.op_def.not_differentiable
+        )
+        compute = _as_is(call) if is_followed else _hidden(route, inputs)
     except DispatchError:  # PyTorch may have a kernel, or need none
         return dispatch
-    requires_grad = any(tensor.requires_grad for tensor in inputs)
-    definition, is_followed = native.definition, _is_plainly_followed(route)
     if is_followed and definition.has_other_kernels():
         return dispatch
+    has_python_kernels, count = definition.has_python_kernels, len(binding.inputs.args)
+    requires_grad = any(tensor.requires_grad for tensor in inputs)
 
-    layout, count = call.binding.inputs, len(call.binding.inputs.args)
-    has_python_kernels, heeds_autocast = definition.has_python_kernels, _keeps_tensors(route)
+    def is_disturbed(args: Sequence[Any]) -> Any:
+        """Every mode and transform can follow the kernel's own ops, but for these."""
+        return has_python_kernels() or is_autocast_enabled("cpu") or is_tracing()
 
-    def is_awaited(args: Sequence[Any]) -> Any:
+    def is_op_wanted(args: Sequence[Any]) -> Any:
         return (
             (requires_grad and torch.is_grad_enabled())
             or count_dispatch_modes()
@@ -77,15 +82,15 @@ def prepare(
             or is_profiling_thread()
             or is_deploying.get()
             or definition.has_other_kernels()  # an autocast rule is one too
-            or any(
-                map(is_functional, args[:count] if layout.is_flat else layout.spread(args[:count]))
-            )
+            or any(map(is_functional, binding.inputs.spread(args[:count])))
+            or (not route.obstacle and is_autocast_enabled("cpu"))
         )
+
+    is_awaited = is_disturbed if is_followed else is_op_wanted
 
     @never_compiled
     def run(*args: Any) -> Any:
-        is_wanted = has_python_kernels() if is_followed else is_awaited(args)
-        if not (is_wanted or (heeds_autocast and is_autocast_enabled("cpu"))):
+        if not is_awaited(args):
             try:
                 return compute(*args)
             except KernelError:
@@ -97,6 +102,12 @@ def prepare(
     return run
 
 
+def _may_change_library(op: Op) -> bool:
+    """Calls that differ only in their numbers share what is prepared."""
+    has_others = any(kernel.options.library != NUMPY for kernel in op.kernels)
+    return has_others and not op.kernel_table.deciding_attrs.isdisjoint(op.binder.numbers)
+
+
 @contained
 def _usual_route(call: BoundCall) -> Route:
     """What is prepared inside `deployable` also serves the calls after it."""
@@ -104,27 +115,18 @@ def _usual_route(call: BoundCall) -> Route:
     return Route.of(call, ON_CPU, is_tracing=False)
 
 
-def _is_plainly_followed(route: Route) -> bool:
-    """PyTorch then sees the kernel's own ops, in whatever mode it is."""
-    binding = route.call.binding
-    is_plain = not (binding.host_inputs or binding.op_def.not_differentiable)
-    return is_plain and _keeps_tensors(route) and route.is_followed
+def _as_is(call: BoundCall) -> Function:
+    """The kernel on the caller's very tensors, for autograd to follow."""
+    readers = [None] * len(call.binding.inputs.args)
+    return call.prepare_kernel(ON_CPU, readers, namer(call.binding.op_def))
 
 
-def _keeps_tensors(route: Route) -> bool:
-    """Whatever the values of the op's numbers."""
-    op = route.call.op
-    return not route.obstacle and op.kernel_table.deciding_attrs.isdisjoint(op.binder.numbers)
-
-
-def _compute(route: Route, inputs: Sequence[torch.Tensor]) -> Function:
-    call, layout = route.call, route.call.binding.inputs
-    if _is_plainly_followed(route):
-        return call.prepare_kernel(ON_CPU, [None] * len(layout.args), namer(call.binding.op_def))
-    if not _keeps_tensors(route):
+def _hidden(route: Route, inputs: Sequence[torch.Tensor]) -> Function:
+    """The kernel as the op would run it."""
+    call, layout, hosts = route.call, route.call.binding.inputs, route.call.binding.host_inputs
+    if route.obstacle:
         readers = by_arg(layout, list(map(_reader, inputs)))
         return call.prepare_kernel(CPU, readers, _finisher(call, from_array), None, route.caller)
-    hosts = call.binding.host_inputs
     readers = by_arg(layout, [_reader(x) if i in hosts else _dense for i, x in enumerate(inputs)])
     return call.prepare_kernel(ON_CPU, readers, _finisher(call, settled))
 

@@ -28,8 +28,10 @@ def route_of(call: BoundCall, inputs: Sequence[Any]) -> Route:
 def instead_of_op(call: BoundCall, inputs: Sequence[torch.Tensor]) -> list[Any] | None:
     """The outputs, if PyTorch is to see the kernel's ops and nothing of ours."""
     route, is_compiling = route_of(call, inputs), are_traced(inputs)
-    is_exporting = torch.compiler.is_exporting() or torch.jit.is_tracing()
-    if (is_exporting and is_deploying.get()) or onnx_export.is_active():
+    if private.is_tracing():  # its sizes are tensors, which no shape rule takes
+        route = route._replace(obstacle="torch.jit.trace cannot follow it. Use torch.export")
+        route.require_no_python()
+    if (torch.compiler.is_exporting() and is_deploying.get()) or onnx_export.is_active():
         return route.trace(_run, route, inputs)
     if is_compiling:
         route.require_no_python()

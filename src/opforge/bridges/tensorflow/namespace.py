@@ -37,6 +37,11 @@ class TensorFlowNamespace(Namespace):
     sinh = unary("sinh", FLOATING)
     tan = unary("tan", FLOATING)
 
+    # The standard lacks these. PyTorch's namespace has them under the same names.
+    complex = binary("complex", REAL_FLOATING)
+    erf = unary("erf", REAL_FLOATING)
+    erfc = unary("erfc", REAL_FLOATING)
+
     def bitwise_left_shift(self, x1: Any, x2: Any, /) -> Array:
         return self._shift("bitwise_left_shift", x1, x2)
 

@@ -58,6 +58,8 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "complex": tf.complex,
     "divide": _two(tf.raw_ops.RealDiv),
     "equal": _two(tf.raw_ops.Equal),
+    "erf": lambda x: tf.math.erf(tf.clip_by_value(x, -30, 30)),  # or a double's inf gives NaN
+    "erfc": tf.math.erfc,
     "floor_divide": _two(tf.raw_ops.FloorDiv),
     "isfinite": tf.math.is_finite,
     "isnan": tf.math.is_nan,

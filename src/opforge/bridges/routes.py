@@ -37,9 +37,10 @@ class Route(NamedTuple):
     @staticmethod
     def of(call: BoundCall, library: Framework, *, is_tracing: bool) -> Route:
         known, unknown = call.op.kernel_table.memo, _unknown_inputs(call) if is_tracing else None
-        key = Route, call.binding, call.label, library, is_deploying.get(), unknown
+        is_deployed = is_tracing and is_deploying.get()
+        key = Route, call.binding, call.label, library, is_deployed, unknown
         if (found := known.get(key)) is None:
-            demand = _demand(call, library)
+            demand = _demand(call, library, is_deployed=is_deployed)
             kernel = call.op.find(call.binding, demand)
             obstacle = _obstacle(call, library, kernel, unknown) if kernel else "no kernel fits"
             found = demand, kernel, obstacle
@@ -132,9 +133,9 @@ def with_constants(call: BoundCall, inputs: Sequence[Any], library: Library) -> 
     return call._replace(constants=tuple(constants))
 
 
-def _demand(call: BoundCall, library: Framework) -> Demand:
+def _demand(call: BoundCall, library: Framework, *, is_deployed: bool) -> Demand:
     op, binding, demand = call.op, call.binding, Demand(library.framework, library.name, call.label)
-    if is_deploying.get() and op.find(binding, deployable := demand._replace(deployable=True)):
+    if is_deployed and op.find(binding, deployable := demand._replace(deployable=True)):
         return deployable
     if library.name == CPU.name:
         return demand

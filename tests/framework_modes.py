@@ -69,6 +69,9 @@ class TensorFlow(Mode):
     tensor_type, native = tf.Tensor, staticmethod(to_tensorflow)
     tensor = staticmethod(tf.constant)
 
+    def array(self, tensor):
+        return np.asarray(tensor.numpy())  # `asarray` alone fails on a scalar of bfloat16
+
     def differentiate(self, function, tensors):
         with tf.GradientTape() as tape:
             tape.watch(tensors)

@@ -6,7 +6,7 @@ import array_api_strict as xp
 import numpy as np
 
 import opforge as of
-from opforge_kernels import array_api, registry
+from opforge_kernels import array_api
 from standard_kernels import kernels_restored
 
 of.register_device(
@@ -20,16 +20,10 @@ of.register_device(
 
 @contextlib.contextmanager
 def standard_kernels():
-    """Give the device the kernels that `cuda` has, and take them away again for other tests."""
+    """Give the device all the kernels that `cuda` has, and take them away again for other tests."""
     with kernels_restored():
         array_api.register("strict", xp)
-        # The array API has no error function, so each library brings its own.
-        registry.get("Erf").kernel(device="strict", T=["float", "double"])(_erf)
         yield
-
-
-def _erf(x):
-    return xp.asarray(of.ops.erf(np.from_dlpack(x)))
 
 
 def there(array):

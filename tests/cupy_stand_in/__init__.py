@@ -1,7 +1,7 @@
 """A stand-in for CuPy that computes on the host, so that the code around CuPy runs without a GPU.
 
-Like CuPy, it has its own array type, mixes with no ndarray, and gives no scalars. It says nothing
-about CuPy itself or about a GPU.
+Like CuPy, it has its own array type, mixes with no ndarray, and gives no scalars. It has those of
+CuPy's gaps that the kernels work around, but says nothing about CuPy itself or about a GPU.
 """
 
 import contextlib
@@ -9,11 +9,13 @@ import sys
 from types import SimpleNamespace
 from unittest import mock
 
+import ml_dtypes
 import numpy as np
 
 import opforge as of
 from cupy_stand_in.raw import RawModule as RawModule
 from opforge.data import libraries as devices
+from opforge_kernels.array_api import extensions
 from standard_kernels import kernels_restored
 
 transfers = []
@@ -74,6 +76,21 @@ def __getattr__(name):
     return found if name in _DTYPES else _on_device(found)
 
 
+finfo, iinfo = np.finfo, np.iinfo
+
+
+def _without_bfloat16(function):
+    def call(*args):
+        result = np.asarray(function(*args))
+        return result.astype(np.float32) if result.dtype == ml_dtypes.bfloat16 else result
+
+    return _on_device(call)
+
+
+where, round = _without_bfloat16(np.where), _without_bfloat16(np.round)
+remainder = _on_device(lambda x, y: x - np.floor(x / y) * y)
+
+
 def is_available():
     return True
 
@@ -82,7 +99,7 @@ def asarray(a, dtype=None, order=None, *, copy=None, blocking=False):
     if isinstance(a, ndarray):
         return ndarray(np.asarray(a.memory, dtype, order, copy=copy))
     memory = np.array(a, dtype, order=order)
-    if memory.dtype.name not in _DTYPES:
+    if memory.dtype.name not in (*_DTYPES, "bfloat16"):
         raise ValueError(f"Unsupported dtype {memory.dtype}")
     transfers.append(("up", memory.shape))
     return ndarray(memory)
@@ -105,14 +122,17 @@ def from_dlpack(array):
 def installed():
     """Have `import cupy` give this module, and afterwards forget the device and its kernels."""
     special = SimpleNamespace(
-        erf=_on_device(lambda x: of.ops.erf(x.astype(np.float64))),
-        erfc=_on_device(lambda x: of.ops.erfc(x.astype(np.float64))),
+        erf=_on_device(lambda x: of.ops.erf(x)), erfc=_on_device(lambda x: of.ops.erfc(x))
     )
-    fakes = {"cupy": sys.modules[__name__], "cupyx.scipy": SimpleNamespace(special=special)}
+    fakes = {"cupy": sys.modules[__name__], "cupyx.scipy.special": special}
     before = {name: sys.modules.pop(name, None) for name in (*fakes, "opforge_kernels.cuda")}
     sys.modules.update(fakes)
     try:
-        with kernels_restored(), mock.patch.dict(devices._devices, cpu=devices.CPU, clear=True):
+        with (
+            kernels_restored(),
+            mock.patch.dict(devices._devices, cpu=devices.CPU, clear=True),
+            mock.patch.dict(extensions._KEPT_APART, {__name__: extensions._KEPT_APART["cupy"]}),
+        ):
             yield sys.modules[__name__]
     finally:
         for name, module in before.items():

@@ -86,6 +86,6 @@ op.kernel(device="cuda")(lambda x: x)
 with of.device("cpu"), of.Graph() as graph:
     y = of.ops.relu(of.constant([1.0]))
 of.Session(graph).run(y)
-sys.exit("opforge_kernels.array_api" in sys.modules)
+sys.exit(bool({"opforge_kernels.cuda", "array_api_compat"} & sys.modules.keys()))
 """
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)

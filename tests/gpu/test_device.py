@@ -1,5 +1,6 @@
 import pickle
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -24,10 +25,15 @@ def test_a_tensor_goes_there_and_back(cupy):
     assert (there * there).to("cpu").tolist() == [[1, 4], [9, 16]]
 
 
-@pytest.mark.parametrize("dtype", ["string", "bfloat16"])
+@pytest.mark.parametrize("dtype", ["string", "float8_e5m2"])
 def test_a_dtype_that_the_device_lacks_is_refused(cupy, dtype):
     with raises(of.ValidationError, f"device cuda has no dtype {dtype}"):
         of.Tensor.zeros(2, dtype).to("cuda")
+
+
+def test_bfloat16_is_that_of_ml_dtypes(cupy):
+    result = of.ops.mul(cupy.asarray(np.array([1, 2], ml_dtypes.bfloat16)), 1.5)
+    assert (result.dtype, cupy.asnumpy(result).tolist()) == (ml_dtypes.bfloat16, [1.5, 3])
 
 
 def test_an_ndarray_is_never_uploaded_by_an_eager_call(cupy):

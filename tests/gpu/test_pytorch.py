@@ -50,3 +50,9 @@ def test_literals_follow_the_tensors(torch):
 def test_the_example(torch, capsys):
     runpy.run_path(str(Path(__file__).parents[2] / "examples/rms_norm_cuda.py"), None, "__main__")
     assert "agree with PyTorch's on cuda" in capsys.readouterr().out
+
+
+def test_the_triton_example(torch, capsys):
+    pytest.importorskip("triton", reason="Triton is not installed")
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/rms_norm_triton.py"), None, "__main__")
+    assert "agree with PyTorch's on cuda" in capsys.readouterr().out

@@ -1,14 +1,25 @@
-"""The kernels that `cuda` has, on a library that allows nothing beyond the array API standard."""
+"""The array API kernels, on a library that allows nothing beyond the standard."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
 
 import opforge as of
 from declaring import raises
+from edge_calls import DTYPES
+from opforge_kernels import registry
 from opforge_kernels.array_api import convolution
-from shared_kernel_cases import OPS, assert_close, compare_with_cpu, same_as_cpu
+from shared_kernel_cases import (
+    OPS,
+    TRACED,
+    assert_close,
+    compare_at_the_edges,
+    compare_with_cpu,
+    listed_in,
+    same_as_cpu,
+)
 from strict_device import back, standard_kernels, there
 
 pytestmark = pytest.mark.usefixtures("_kernels")
@@ -27,6 +38,28 @@ def normal(*shape):
 @pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
 def test_a_kernel_agrees_with_the_cpus(op):
     compare_with_cpu(op, "strict")
+
+
+@pytest.mark.parametrize("dtype", [name for name in DTYPES if "float16" not in name])
+def test_edge_values(dtype):
+    compare_at_the_edges(dtype, "strict")
+
+
+def test_the_docs_list_the_ops_that_are_traced():
+    assert listed_in("standard-ops.md") == {op.name for op in TRACED}
+
+
+def test_a_users_kernel_outranks_every_standard_one():
+    assert all(kernel.options.priority < 0 for op in registry for kernel in op.kernels)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ["erf", "erfc"])
+def test_the_error_function_of_a_library_that_has_none(name, dtype):
+    x = np.concatenate([np.arange(-7 * 64, 9 * 64) / 64, np.geomspace(1e-30, 1, 99)]).astype(dtype)
+    expected = np.vectorize(getattr(math, name))(x).astype(dtype)
+    found = back(getattr(of.ops, name)(there(x)))
+    np.testing.assert_allclose(found, expected, 8 * np.finfo(dtype).eps, strict=True)
 
 
 def windows():

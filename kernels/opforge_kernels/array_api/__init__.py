@@ -1,17 +1,25 @@
-"""Kernels written against the array API standard, for any device whose library follows it.
+"""Kernels written against the array API standard, for every framework and device.
 
-Each takes the library as its first argument. Axes and sizes arrive as ndarrays, on the host.
+Axes and sizes arrive as ndarrays. The other inputs may be a compiler's: they cannot be written to,
+their values cannot be read, and `sizes` has the means to check a size that is not yet known.
 """
 
-# ruff: noqa: F401 (importing a family enters its kernels in the table)
-from opforge_kernels.array_api import arrays, convolution, elementwise, linalg, reductions
-from opforge_kernels.array_api.table import BORROWED, ENTRIES, Library
-from opforge_kernels.numpy.pointwise import BASELINE
+# ruff: noqa: F401 (importing a family registers its kernels)
+from opforge_kernels.array_api import (
+    activations,
+    arithmetic,
+    arrays,
+    complex_numbers,
+    convolution,
+    core,
+    einsum,
+    elementwise,
+    error_function,
+    linalg,
+    logic,
+    reductions,
+    slicing,
+)
+from opforge_kernels.array_api.devices import register
 
-
-def register(device: str, xp: Library) -> None:
-    """Give a device the shared kernels. A user's own, at the default priority, outrank them."""
-    for entry in ENTRIES:
-        entry.op.kernel(entry.on(xp), device=device, priority=BASELINE, **entry.options)
-    for op, function, options in BORROWED:
-        op.kernel(function, device=device, priority=BASELINE, **options)
+__all__ = ["register"]

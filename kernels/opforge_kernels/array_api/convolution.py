@@ -6,32 +6,46 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import opforge as of
 from opforge_kernels.array_api.arrays import padded
-from opforge_kernels.array_api.table import FLOATS, Array, Library, kernel, widened
+from opforge_kernels.array_api.base import (
+    ARRAY_API,
+    FLOATS,
+    Array,
+    Namespace,
+    greatest_float,
+    widen,
+    widened,
+)
+from opforge_kernels.array_api.sizes import is_empty, is_known
+from opforge_kernels.numpy.pointwise import BASELINE
 from opforge_kernels.numpy.pooling import pooling_slides
 from opforge_ops.convolution import Conv2D, DepthwiseConv2dNative
 from opforge_ops.pooling import MaxPool
 from opforge_ops.windows import Slide, Window
 
+_ON_A_GPU: dict[str, Any] = {**ARRAY_API, "T": FLOATS, "device": "cuda"}
+_LAST_RESORT: dict[str, Any] = {**ARRAY_API, "T": FLOATS, "priority": BASELINE - 1}
+"""On a CPU, a call back to the NumPy kernel or the tuned one is several times faster."""
+
 _BLOCK_ELEMENTS = 1 << 26
 """Windows overlap, so a copy of them all can be many times the input. Copy this much at once."""
 
 
-@kernel(Conv2D, T=FLOATS)
+@Conv2D.kernel(**_ON_A_GPU)
+@Conv2D.kernel(**_LAST_RESORT)
 @widened
-def conv2d(xp: Library, input: Array, filter: Array, **attrs: Any) -> Array:
+def conv2d(input: Array, filter: Array, *, xp: Namespace, **attrs: Any) -> Array:
     images, slides = _as_nhwc(xp, input, filter, attrs)
     height, width, depth, filters = filter.shape
     positions = (images.shape[0], slides[1].steps, slides[2].steps)
     rows, groups = math.prod(positions), images.shape[3] // depth
-    if not rows * filters * images.size:
+    if is_empty(images) or 0 in (filters, *positions[1:]):
         return _from_nhwc(xp, xp.zeros((*positions, filters), dtype=filter.dtype), attrs)
     # Both factors are a matrix for each group, whose inner axis runs over taps and channels.
     weights = xp.reshape(filter, (height * width * depth, groups, filters // groups))
     weights = xp.permute_dims(weights, (1, 0, 2))
     taps = _taps(xp, images, slides, 0)
-    at_once = max(_BLOCK_ELEMENTS // (rows * images.shape[3]), 1)
+    at_once = max(_BLOCK_ELEMENTS // (rows * images.shape[3]), 1) if is_known(rows) else width
 
     def products() -> Iterator[Array]:
         for first in range(0, height * width, at_once):
@@ -50,33 +64,41 @@ def conv2d(xp: Library, input: Array, filter: Array, **attrs: Any) -> Array:
     return _from_nhwc(xp, xp.reshape(total, (*positions, filters)), attrs)
 
 
-@kernel(DepthwiseConv2dNative, T=FLOATS)
+@DepthwiseConv2dNative.kernel(**_ON_A_GPU)
+@DepthwiseConv2dNative.kernel(**_LAST_RESORT)
 @widened
-def depthwise_conv2d(xp: Library, input: Array, filter: Array, **attrs: Any) -> Array:
+def depthwise_conv2d(input: Array, filter: Array, *, xp: Namespace, **attrs: Any) -> Array:
     images, slides = _as_nhwc(xp, input, filter, attrs)
     height, width, channels, copies = filter.shape
     positions = (images.shape[0], slides[1].steps, slides[2].steps)
     total = xp.zeros((*positions, channels, copies), dtype=filter.dtype)
-    if total.size:
+    if not is_empty(total):
         places = itertools.product(range(height), range(width))
         for (i, j), tap in zip(places, _taps(xp, images, slides, 0), strict=True):
-            total += tap[..., None] * filter[i, j, ...]
+            total = total + tap[..., None] * filter[i, j, ...]
     return _from_nhwc(xp, xp.reshape(total, (*positions, channels * copies)), attrs)
 
 
-@kernel(MaxPool, T=FLOATS)
-def max_pool(xp: Library, input: Array, *, T: of.DType, **attrs: Any) -> Array:
-    slides, lowest = pooling_slides(input.shape, attrs), float(T.limits.min)
+@MaxPool.kernel(**_ON_A_GPU)
+@MaxPool.kernel(**_LAST_RESORT)
+def max_pool(input: Array, *, xp: Namespace, **attrs: Any) -> Array:
+    slides, lowest = pooling_slides(_image_shape(input), attrs), -greatest_float(xp, input.dtype)
     shape = tuple(slides[i].steps if i in slides else n for i, n in enumerate(input.shape))
-    if not math.prod(shape):
+    if 0 in filter(is_known, shape):
         return xp.zeros(shape, dtype=input.dtype)
-    result = xp.where(input > lowest, input, lowest)  # NaN never wins, as in TensorFlow
+    wide = widen(xp, input)
+    result = xp.where(wide > lowest, wide, lowest)  # NaN never wins, as in TensorFlow
     for axis, slide in slides.items():
         result = functools.reduce(xp.maximum, _taps(xp, result, {axis: slide}, lowest))
-    return result
+    return xp.astype(result, input.dtype, copy=False)
 
 
-def _taps(xp: Library, x: Array, slides: Mapping[int, Slide], fill: float) -> Iterator[Array]:
+def _image_shape(images: Array) -> tuple[Any, ...]:
+    """Only the size of the batch may be open, since the others decide how windows are placed."""
+    return images.shape[0], *map(int, images.shape[1:])
+
+
+def _taps(xp: Namespace, x: Array, slides: Mapping[int, Slide], fill: float) -> Iterator[Array]:
     """For each place in a window, in row-major order, what it meets at every step."""
     widths, choices = [(0, 0)] * x.ndim, [[slice(None)]] * x.ndim
     for axis, slide in slides.items():
@@ -89,13 +111,13 @@ def _taps(xp: Library, x: Array, slides: Mapping[int, Slide], fill: float) -> It
 
 
 def _as_nhwc(
-    xp: Library, input: Array, filter: Array, attrs: dict[str, Any]
+    xp: Namespace, input: Array, filter: Array, attrs: dict[str, Any]
 ) -> tuple[Array, dict[int, Slide]]:
     window = Window.from_attrs(attrs)
-    axes = window.axes("NHWC")
-    slides = {i: window.slide(axes[i], input.shape[axes[i]], filter.shape[i - 1]) for i in (1, 2)}
+    axes, shape, taps = window.axes("NHWC"), _image_shape(input), tuple(map(int, filter.shape))
+    slides = {i: window.slide(axes[i], shape[axes[i]], taps[i - 1]) for i in (1, 2)}
     return xp.permute_dims(input, tuple(axes)), slides
 
 
-def _from_nhwc(xp: Library, images: Array, attrs: dict[str, Any]) -> Array:
+def _from_nhwc(xp: Namespace, images: Array, attrs: dict[str, Any]) -> Array:
     return images if attrs["data_format"] == "NHWC" else xp.permute_dims(images, (0, 3, 1, 2))

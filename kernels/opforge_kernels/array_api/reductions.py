@@ -1,86 +1,148 @@
-"""Reductions, and the softmaxes that are built on them."""
+"""Kernels that combine or rank the elements along some axes."""
 
 import math
 from typing import Any
 
-import opforge as of
-from opforge_kernels.array_api.table import FLOATS, REALS, Array, Library, kernel, widened
+from opforge_kernels.array_api.base import (
+    ARRAY_API,
+    COMPLEX,
+    FLOATS,
+    INTEGERS,
+    Array,
+    Namespace,
+    NativeType,
+    greatest_float,
+    quiet,
+    widen,
+    widened,
+)
+from opforge_kernels.array_api.sizes import is_empty
+from opforge_kernels.array_api.slicing import along
+from opforge_kernels.numpy.pointwise import Kernel, dtypes
 from opforge_ops import channels
-from opforge_ops.reductions import reducing
-from opforge_ops.softmax import LogSoftmax, Softmax
+from opforge_ops.library import SIGNED
+from opforge_ops.reductions import accumulating, ranking, reducing
 
 
-def _reduce(function: Any, x: Array, axes: Array, keep_dims: bool) -> Array:
+def _reduce(function: Kernel, x: Array, axes: Array, keep_dims: bool) -> Array:
     return function(x, axis=tuple(axes.ravel().tolist()), keepdims=keep_dims) if axes.size else x
 
 
-@kernel(reducing.Sum, T=REALS)
+def _reduce_or(
+    xp: Namespace, function: Kernel, x: Array, axes: Array, keep_dims: bool, of_nothing: float
+) -> Array:
+    """For a function that libraries refuse to apply to no elements."""
+    if is_empty(x):
+        return xp.full(_reduce(xp.sum, x, axes, keep_dims).shape, of_nothing, dtype=x.dtype)
+    return _reduce(function, x, axes, keep_dims)
+
+
+@reducing.Sum.kernel(**ARRAY_API)
 @widened
-def sum_(xp: Library, x: Array, axes: Array, *, keep_dims: bool) -> Array:
+def sum_(x: Array, axes: Array, *, keep_dims: bool, xp: Namespace) -> Array:
     return xp.astype(_reduce(xp.sum, x, axes, keep_dims), x.dtype, copy=False)
 
 
-@kernel(reducing.Prod, T=REALS)
+@reducing.Prod.kernel(**ARRAY_API, T="realnumbertype")
 @widened
-def prod(xp: Library, x: Array, axes: Array, *, keep_dims: bool) -> Array:
+def prod(x: Array, axes: Array, *, keep_dims: bool, xp: Namespace) -> Array:
     return xp.astype(_reduce(xp.prod, x, axes, keep_dims), x.dtype, copy=False)
 
 
-@kernel(reducing.Mean, T=FLOATS)
+# A mean of integers needs a sum of 64 bits, which JAX lacks by default.
+@reducing.Mean.kernel(**ARRAY_API, T=FLOATS)
 @widened
-def mean(xp: Library, x: Array, axes: Array, *, keep_dims: bool) -> Array:
-    count = math.prod(x.shape[axis] for axis in axes.flat)
-    return _reduce(xp.sum, x, axes, keep_dims) / float(count)
+def mean(x: Array, axes: Array, *, keep_dims: bool, xp: Namespace) -> Array:
+    return _reduce_or(xp, xp.mean, x, axes, keep_dims, math.nan)
 
 
-@kernel(reducing.Max, T=REALS)
-def max_(xp: Library, x: Array, axes: Array, *, keep_dims: bool, T: of.DType) -> Array:
-    if x.size:
-        return _reduce(xp.max, x, axes, keep_dims)
-    least = -math.inf if T.kind == "float" else int(T.limits.min)
-    return xp.full(_reduce(xp.sum, x, axes, keep_dims).shape, least, dtype=x.dtype)
+@reducing.Max.kernel(**ARRAY_API, T=FLOATS)
+@widened
+def max_(x: Array, axes: Array, *, keep_dims: bool, xp: Namespace) -> Array:
+    return _reduce_or(xp, xp.max, x, axes, keep_dims, -math.inf)
 
 
-@kernel(reducing.Min, T=REALS)
-def min_(xp: Library, x: Array, axes: Array, *, keep_dims: bool, T: of.DType) -> Array:
-    if x.size:
-        return _reduce(xp.min, x, axes, keep_dims)
-    greatest = math.inf if T.kind == "float" else int(T.limits.max)
-    return xp.full(_reduce(xp.sum, x, axes, keep_dims).shape, greatest, dtype=x.dtype)
+@reducing.Max.kernel(**ARRAY_API, T=INTEGERS)
+def max_of_integers(x: Array, axes: Array, *, keep_dims: bool, xp: Namespace) -> Array:
+    return _reduce_or(xp, xp.max, x, axes, keep_dims, xp.iinfo(x.dtype).min)
 
 
-@kernel(reducing.All)
-def all_(xp: Library, x: Array, axes: Array, *, keep_dims: bool) -> Array:
+@reducing.Min.kernel(**ARRAY_API, T=FLOATS)
+@widened
+def min_(x: Array, axes: Array, *, keep_dims: bool, xp: Namespace) -> Array:
+    return _reduce_or(xp, xp.min, x, axes, keep_dims, math.inf)
+
+
+@reducing.Min.kernel(**ARRAY_API, T=INTEGERS)
+def min_of_integers(x: Array, axes: Array, *, keep_dims: bool, xp: Namespace) -> Array:
+    return _reduce_or(xp, xp.min, x, axes, keep_dims, xp.iinfo(x.dtype).max)
+
+
+@reducing.All.kernel(**ARRAY_API)
+def all_(x: Array, axes: Array, *, keep_dims: bool, xp: Namespace) -> Array:
     return _reduce(xp.all, x, axes, keep_dims)
 
 
-@kernel(reducing.Any_)
-def any_(xp: Library, x: Array, axes: Array, *, keep_dims: bool) -> Array:
+@reducing.Any_.kernel(**ARRAY_API)
+def any_(x: Array, axes: Array, *, keep_dims: bool, xp: Namespace) -> Array:
     return _reduce(xp.any, x, axes, keep_dims)
 
 
-@kernel(channels.BiasAddGrad, T=FLOATS)
+@channels.BiasAddGrad.kernel(**ARRAY_API)
 @widened
-def bias_add_grad(xp: Library, dy: Array, *, data_format: str) -> Array:
+def bias_add_grad(dy: Array, *, data_format: str, xp: Namespace) -> Array:
     kept = channels.channel_axis(data_format) % dy.ndim
-    return xp.sum(dy, axis=tuple(axis for axis in range(dy.ndim) if axis != kept))
+    total = xp.sum(dy, axis=tuple(axis for axis in range(dy.ndim) if axis != kept))
+    return xp.astype(total, dy.dtype, copy=False)
 
 
-@kernel(Softmax, T=FLOATS)
-@widened
-def softmax(xp: Library, logits: Array) -> Array:
-    weights = xp.exp(_shifted(xp, logits))
-    weights /= xp.sum(weights, axis=-1, keepdims=True)
-    return weights
+# Floats of 16 bits are rounded after each term, which no library's scan can be relied on to do.
+# TensorFlow cannot compile a scan of unsigned integers.
+_SCANNED = ["float", "double", *dtypes(SIGNED)]
 
 
-@kernel(LogSoftmax, T=FLOATS)
-@widened
-def log_softmax(xp: Library, logits: Array) -> Array:
-    shifted = _shifted(xp, logits)
-    return shifted - xp.log(xp.sum(xp.exp(shifted), axis=-1, keepdims=True))
+@accumulating.Cumsum.kernel(**ARRAY_API, T=_SCANNED + COMPLEX)
+def cumsum(x: Array, axis: Array, *, exclusive: bool, reverse: bool, xp: Namespace) -> Array:
+    return _scan(xp, xp.cumulative_sum, x, axis.item() % x.ndim, exclusive, reverse)
 
 
-def _shifted(xp: Library, logits: Array) -> Array:
-    """With the greatest of each row moved to 0, so that `exp` cannot overflow."""
-    return logits - xp.max(logits, axis=-1, keepdims=True) if logits.size else logits
+@accumulating.Cumprod.kernel(**ARRAY_API, T=_SCANNED)
+def cumprod(x: Array, axis: Array, *, exclusive: bool, reverse: bool, xp: Namespace) -> Array:
+    return _scan(xp, xp.cumulative_prod, x, axis.item() % x.ndim, exclusive, reverse)
+
+
+@quiet
+def _scan(
+    xp: Namespace, function: Kernel, x: Array, axis: int, exclusive: bool, reverse: bool
+) -> Array:
+    terms = xp.flip(x, axis=axis) if reverse else x
+    totals = xp.astype(function(terms, axis=axis, include_initial=exclusive), x.dtype, copy=False)
+    if exclusive:
+        totals = totals[along(axis, slice(None, -1))]
+    return xp.flip(totals, axis=axis) if reverse else totals
+
+
+# An index of 16 bits has to be checked against the size of the axis, which may be unknown.
+_INDICES: dict[str, Any] = {**ARRAY_API, "output_type": ["int32", "int64"]}
+
+
+@ranking.ArgMax.kernel(**_INDICES, T=INTEGERS)
+def arg_max(x: Array, axis: Array, *, output_type: NativeType, xp: Namespace) -> Array:
+    return xp.astype(xp.argmax(x, axis=axis.item()), output_type, copy=False)
+
+
+@ranking.ArgMin.kernel(**_INDICES, T=INTEGERS)
+def arg_min(x: Array, axis: Array, *, output_type: NativeType, xp: Namespace) -> Array:
+    return xp.astype(xp.argmin(x, axis=axis.item()), output_type, copy=False)
+
+
+@ranking.ArgMax.kernel(**_INDICES, T=FLOATS)
+def arg_max_of_floats(x: Array, axis: Array, *, output_type: NativeType, xp: Namespace) -> Array:
+    wide, least = widen(xp, x), -greatest_float(xp, x.dtype)
+    numbers = xp.where(wide > least, wide, least)  # most libraries would pick a NaN
+    return arg_max(numbers, axis, output_type=output_type, xp=xp)
+
+
+@ranking.ArgMin.kernel(**_INDICES, T=FLOATS)
+def arg_min_of_floats(x: Array, axis: Array, *, output_type: NativeType, xp: Namespace) -> Array:
+    return arg_max_of_floats(-x, axis, output_type=output_type, xp=xp)

@@ -15,7 +15,8 @@ from opforge_kernels.fast import arrays
 from opforge_kernels.fast.native.loader import Unavailable
 from opforge_kernels.numpy.pointwise import BASELINE, Array, Kernel
 
-TUNED: dict[str, Any] = {"T": "float", "priority": BASELINE + 1}
+TUNED: dict[str, Any] = {"T": "float", "priority": BASELINE}
+"""A narrower constraint beats the NumPy kernel. A higher priority would beat the traced one too."""
 
 MANY_PRODUCTS = 1 << 21
 MANY_ELEMENTS = 1 << 15

@@ -10,7 +10,7 @@ from opforge_kernels.fast.arrays import pieces
 from opforge_kernels.fast.base import MANY_ELEMENTS, TUNED, FusedKernel, Prepared, once
 from opforge_kernels.fast.native.launch import Launch
 from opforge_kernels.numpy import channels, fused, softmax
-from opforge_kernels.numpy.pointwise import Array, Kernel, quiet
+from opforge_kernels.numpy.pointwise import BASELINE, Array, Kernel, quiet
 from opforge_ops.channels import FusedBatchNorm, FusedBatchNormV3, channel_axis
 from opforge_ops.fused import LayerNorm
 from opforge_ops.softmax import LogSoftmax, Softmax
@@ -71,5 +71,6 @@ def _tuned_batch_norm(baseline: Kernel) -> Kernel:
     return tuned_batch_norm
 
 
-FusedBatchNorm.kernel(_tuned_batch_norm(channels.fused_batch_norm), **TUNED)
+# This op takes only floats, so no constraint is narrower than the NumPy kernel's.
+FusedBatchNorm.kernel(_tuned_batch_norm(channels.fused_batch_norm), priority=BASELINE + 1)
 FusedBatchNormV3.kernel(_tuned_batch_norm(channels.fused_batch_norm_v3), U="float", **TUNED)

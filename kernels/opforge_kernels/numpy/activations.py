@@ -20,7 +20,7 @@ def relu(x: Array) -> Any:
     return x.clip(0, np.inf)
 
 
-@Relu.kernel(T=dtypes(INTEGERS))
+@Relu.kernel(T=dtypes(INTEGERS), priority=BASELINE)
 def relu_integers(x: Array) -> Any:
     return np.maximum(x, 0)
 
@@ -37,7 +37,7 @@ def leaky_relu(x: Array, *, alpha: float) -> Any:
     return np.maximum(x, alpha * x) if 0 < alpha <= 1 else np.where(x > 0, x, alpha * x)
 
 
-@ThresholdRelu.kernel
+@ThresholdRelu.kernel(priority=BASELINE)
 @quiet
 def threshold_relu(x: Array, *, thresh: float) -> Array:
     # Rounded like the elements, so that one written as 0.1 is not above a threshold of 0.1.
@@ -57,7 +57,7 @@ def sigmoid(x: Array) -> Any:
     return 1 / (1 + np.exp(-x))
 
 
-@Sigmoid.kernel(T=dtypes(COMPLEX))
+@Sigmoid.kernel(T=dtypes(COMPLEX), priority=BASELINE)
 @widened
 def sigmoid_complex(x: Array) -> Any:
     """Keeps the exponent's real part negative, since a complex infinity would turn into NaN."""

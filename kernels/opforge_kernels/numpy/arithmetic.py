@@ -6,24 +6,24 @@ from typing import Any
 import numpy as np
 
 from opforge_kernels.numpy import strings
-from opforge_kernels.numpy.pointwise import Array, binary, dtypes, quiet
+from opforge_kernels.numpy.pointwise import BASELINE, Array, binary, dtypes, quiet
 from opforge_kernels.numpy.widening import widen
 from opforge_ops import arithmetic
 from opforge_ops.library import COMPLEX, FLOATS, INTEGERS, SIGNED
 
-arithmetic.Add.kernel(binary(np.add), T=dtypes(FLOATS, SIGNED, "uint8", COMPLEX))
-arithmetic.Add.kernel(strings.joined, T="string")
-arithmetic.AddV2.kernel(binary(np.add))
-arithmetic.Sub.kernel(binary(np.subtract))
-arithmetic.Mul.kernel(binary(np.multiply))
-arithmetic.RealDiv.kernel(binary(np.divide), T=dtypes(FLOATS, COMPLEX))
-arithmetic.FloorMod.kernel(binary(np.remainder), T=dtypes(FLOATS))
-arithmetic.Pow.kernel(binary(np.power))
-arithmetic.Maximum.kernel(binary(np.maximum))
-arithmetic.Minimum.kernel(binary(np.minimum))
+arithmetic.Add.kernel(binary(np.add), T=dtypes(FLOATS, SIGNED, "uint8", COMPLEX), priority=BASELINE)
+arithmetic.Add.kernel(strings.joined, T="string", priority=BASELINE)
+arithmetic.AddV2.kernel(binary(np.add), priority=BASELINE)
+arithmetic.Sub.kernel(binary(np.subtract), priority=BASELINE)
+arithmetic.Mul.kernel(binary(np.multiply), priority=BASELINE)
+arithmetic.RealDiv.kernel(binary(np.divide), T=dtypes(FLOATS, COMPLEX), priority=BASELINE)
+arithmetic.FloorMod.kernel(binary(np.remainder), T=dtypes(FLOATS), priority=BASELINE)
+arithmetic.Pow.kernel(binary(np.power), priority=BASELINE)
+arithmetic.Maximum.kernel(binary(np.maximum), priority=BASELINE)
+arithmetic.Minimum.kernel(binary(np.minimum), priority=BASELINE)
 
 
-@arithmetic.AddN.kernel
+@arithmetic.AddN.kernel(priority=BASELINE)
 @quiet
 def add_n(inputs: list[Array]) -> Any:
     first, *others = inputs
@@ -33,20 +33,20 @@ def add_n(inputs: list[Array]) -> Any:
     return functools.reduce(np.add, others, widen(first)).astype(first.dtype, copy=False)
 
 
-@arithmetic.FloorDiv.kernel(T=dtypes(FLOATS))
+@arithmetic.FloorDiv.kernel(T=dtypes(FLOATS), priority=BASELINE)
 @quiet
 def floor_div(x: Array, y: Array) -> Any:
     return np.floor(x / y)  # 1 // 0.1 is 9 in NumPy, but 10 in TensorFlow
 
 
-@arithmetic.FloorDiv.kernel(T=dtypes(INTEGERS))
+@arithmetic.FloorDiv.kernel(T=dtypes(INTEGERS), priority=BASELINE)
 @quiet
 def floor_div_integers(x: Array, y: Array) -> Any:
     _refuse_division_by_zero(x, y)
     return x // y
 
 
-@arithmetic.FloorMod.kernel(T=dtypes(INTEGERS))
+@arithmetic.FloorMod.kernel(T=dtypes(INTEGERS), priority=BASELINE)
 @quiet
 def floor_mod_integers(x: Array, y: Array) -> Any:
     _refuse_division_by_zero(x, y)
@@ -58,7 +58,7 @@ def _refuse_division_by_zero(x: Array, y: Array) -> None:
         raise ValueError("integer division by zero")
 
 
-@arithmetic.SquaredDifference.kernel
+@arithmetic.SquaredDifference.kernel(priority=BASELINE)
 @quiet
 def squared_difference(x: Array, y: Array) -> Any:
     difference = x - y

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 import opforge as of
-from opforge_kernels.numpy.pointwise import Array, quiet
+from opforge_kernels.numpy.pointwise import BASELINE, Array, quiet
 from opforge_ops.casting import Cast
 
 _INEXACT = ("float", "complex")
 
 
-@Cast.kernel
+@Cast.kernel(priority=BASELINE)
 @quiet
 def cast(x: Array, *, SrcT: of.DType, DstT: of.DType, Truncate: bool) -> Array:
     if SrcT.kind == "complex" and DstT.kind != "complex":

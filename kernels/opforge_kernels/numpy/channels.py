@@ -16,13 +16,13 @@ from opforge_ops.channels import (
 )
 
 
-@BiasAdd.kernel
+@BiasAdd.kernel(priority=BASELINE)
 @widened
 def bias_add(value: Array, bias: Array, *, data_format: str) -> Array:
     return value + _across(bias, value, data_format)
 
 
-@BiasAddGrad.kernel
+@BiasAddGrad.kernel(priority=BASELINE)
 @widened
 def bias_add_grad(out_backprop: Array, *, data_format: str) -> Array:
     return _channel_sums(out_backprop, data_format)

@@ -38,7 +38,7 @@ def conv2d(input: Array, filter: Array, **attrs: Any) -> Array:
     return layout.from_nhwc(output)
 
 
-@Conv2DBackpropInput.kernel
+@Conv2DBackpropInput.kernel(priority=BASELINE)
 @widened
 def conv2d_backprop_input(input_sizes: Array, filter: Array, dy: Array, **attrs: Any) -> Array:
     layout = _Layout(attrs)
@@ -52,7 +52,7 @@ def conv2d_backprop_input(input_sizes: Array, filter: Array, dy: Array, **attrs:
     return layout.from_nhwc(dx)
 
 
-@Conv2DBackpropFilter.kernel
+@Conv2DBackpropFilter.kernel(priority=BASELINE)
 @widened
 def conv2d_backprop_filter(input: Array, filter_sizes: Array, dy: Array, **attrs: Any) -> Array:
     layout = _Layout(attrs)
@@ -80,7 +80,7 @@ def depthwise_conv2d(input: Array, filter: Array, **attrs: Any) -> Array:
     return layout.from_nhwc(output)
 
 
-@DepthwiseConv2dNativeBackpropInput.kernel
+@DepthwiseConv2dNativeBackpropInput.kernel(priority=BASELINE)
 @widened
 def depthwise_backprop_input(input_sizes: Array, filter: Array, dy: Array, **attrs: Any) -> Array:
     layout = _Layout(attrs)
@@ -91,7 +91,7 @@ def depthwise_backprop_input(input_sizes: Array, filter: Array, dy: Array, **att
     return layout.from_nhwc(dx)
 
 
-@DepthwiseConv2dNativeBackpropFilter.kernel
+@DepthwiseConv2dNativeBackpropFilter.kernel(priority=BASELINE)
 @widened
 def depthwise_backprop_filter(input: Array, filter_sizes: Array, dy: Array, **attrs: Any) -> Array:
     layout = _Layout(attrs)

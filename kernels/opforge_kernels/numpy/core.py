@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from opforge_kernels.numpy.pointwise import Array
+from opforge_kernels.numpy.pointwise import BASELINE, Array
 from opforge_ops.core import (
     Assert,
     Identity,
@@ -15,20 +15,20 @@ from opforge_ops.core import (
 Values = TypeVar("Values", Array, list[Array])
 
 
-@Identity.kernel
-@IdentityN.kernel
-@PlaceholderWithDefault.kernel
-@StopGradient.kernel
+@Identity.kernel(priority=BASELINE)
+@IdentityN.kernel(priority=BASELINE)
+@PlaceholderWithDefault.kernel(priority=BASELINE)
+@StopGradient.kernel(priority=BASELINE)
 def identity(values: Values) -> Values:
     return values
 
 
-@NoOp.kernel
+@NoOp.kernel(priority=BASELINE)
 def no_op() -> None:
     pass
 
 
-@Assert.kernel
+@Assert.kernel(priority=BASELINE)
 def assert_(condition: Array, data: list[Array], *, summarize: int) -> None:
     if not condition:
         summaries = (_summary(array, summarize) for array in data)

@@ -11,33 +11,33 @@ from opforge_kernels.numpy.widening import widened
 from opforge_ops import elementwise
 from opforge_ops.library import COMPLEX, FLOATS, SIGNED
 
-elementwise.Neg.kernel(unary(np.negative))
-elementwise.Abs.kernel(unary(np.absolute))
-elementwise.Square.kernel(unary(np.square))
-elementwise.Sqrt.kernel(unary(np.sqrt))
-elementwise.Reciprocal.kernel(unary(np.reciprocal), T=dtypes(FLOATS, COMPLEX))
-elementwise.Exp.kernel(unary(np.exp))
-elementwise.Log.kernel(unary(np.log))
-elementwise.Log1p.kernel(unary(np.log1p))
-elementwise.Sin.kernel(unary(np.sin))
-elementwise.Cos.kernel(unary(np.cos))
+elementwise.Neg.kernel(unary(np.negative), priority=BASELINE)
+elementwise.Abs.kernel(unary(np.absolute), priority=BASELINE)
+elementwise.Square.kernel(unary(np.square), priority=BASELINE)
+elementwise.Sqrt.kernel(unary(np.sqrt), priority=BASELINE)
+elementwise.Reciprocal.kernel(unary(np.reciprocal), T=dtypes(FLOATS, COMPLEX), priority=BASELINE)
+elementwise.Exp.kernel(unary(np.exp), priority=BASELINE)
+elementwise.Log.kernel(unary(np.log), priority=BASELINE)
+elementwise.Log1p.kernel(unary(np.log1p), priority=BASELINE)
+elementwise.Sin.kernel(unary(np.sin), priority=BASELINE)
+elementwise.Cos.kernel(unary(np.cos), priority=BASELINE)
 elementwise.Tanh.kernel(unary(np.tanh), priority=BASELINE)
 elementwise.Erf.kernel(widened(erf), priority=BASELINE)
-elementwise.Erfc.kernel(widened(erfc))
-elementwise.Sign.kernel(unary(np.sign))
-elementwise.Floor.kernel(unary(np.floor))
-elementwise.Ceil.kernel(unary(np.ceil))
-elementwise.Round.kernel(unary(np.rint), T=dtypes(FLOATS, COMPLEX))
-elementwise.Round.kernel(identity, T=dtypes(SIGNED))
+elementwise.Erfc.kernel(widened(erfc), priority=BASELINE)
+elementwise.Sign.kernel(unary(np.sign), priority=BASELINE)
+elementwise.Floor.kernel(unary(np.floor), priority=BASELINE)
+elementwise.Ceil.kernel(unary(np.ceil), priority=BASELINE)
+elementwise.Round.kernel(unary(np.rint), T=dtypes(FLOATS, COMPLEX), priority=BASELINE)
+elementwise.Round.kernel(identity, T=dtypes(SIGNED), priority=BASELINE)
 
 
-@elementwise.Rsqrt.kernel
+@elementwise.Rsqrt.kernel(priority=BASELINE)
 @widened
 def rsqrt(x: Array) -> Any:
     return 1 / np.sqrt(x)
 
 
-@elementwise.Log1p.kernel(T=dtypes(COMPLEX))
+@elementwise.Log1p.kernel(T=dtypes(COMPLEX), priority=BASELINE)
 @widened
 def log1p_complex(z: Array) -> Any:
     """NumPy adds 1 first, which loses a small real part."""

@@ -78,7 +78,7 @@ def attention(
     return softmax(sum(masks, scores)) @ values
 
 
-@fused.Regroup.kernel
+@fused.Regroup.kernel(priority=BASELINE)
 def regroup(x: Array, *, kept: int, sizes: tuple[int, ...]) -> Any:
     if x.size:
         return x.reshape(x.shape[:kept] + sizes)

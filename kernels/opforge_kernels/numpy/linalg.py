@@ -5,21 +5,21 @@ from typing import Any, cast
 import numpy as np
 
 import opforge as of
-from opforge_kernels.numpy.pointwise import Array, dtypes, quiet
+from opforge_kernels.numpy.pointwise import BASELINE, Array, dtypes, quiet
 from opforge_kernels.numpy.widening import widen, widened
 from opforge_ops.einsum import Einsum, einsum_shape, once_each, split_equation
 from opforge_ops.library import NUMBERS
 from opforge_ops.linalg import BatchMatMul, BatchMatMulV2, MatMul
 
 
-@MatMul.kernel
+@MatMul.kernel(priority=BASELINE)
 @widened
 def mat_mul(a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) -> Any:
     return _product(a.T if transpose_a else a, b.T if transpose_b else b)
 
 
-@BatchMatMul.kernel
-@BatchMatMulV2.kernel
+@BatchMatMul.kernel(priority=BASELINE)
+@BatchMatMulV2.kernel(priority=BASELINE)
 @widened
 def batch_mat_mul(x: Array, y: Array, *, adj_x: bool, adj_y: bool) -> Any:
     return _product(x.mT.conj() if adj_x else x, y.mT.conj() if adj_y else y)
@@ -35,7 +35,7 @@ def _product(x: Array, y: Array) -> Any:
     return x @ y
 
 
-@Einsum.kernel(T=dtypes(NUMBERS))
+@Einsum.kernel(T=dtypes(NUMBERS), priority=BASELINE)
 @quiet
 def einsum(inputs: list[Array], *, equation: str) -> Array:
     terms, result = split_equation(equation)

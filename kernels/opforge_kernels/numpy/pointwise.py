@@ -13,7 +13,7 @@ Array: TypeAlias = NDArray[Any]
 Kernel: TypeAlias = Callable[..., Any]
 
 BASELINE = -2
-"""The priority of a kernel that has a tuned rival, at -1. A user's, at 0, then beats them both."""
+"""The priority of the standard kernels, so that a user's, at 0, beats them in every library."""
 
 
 def dtypes(*type_sets: str) -> list[str]:

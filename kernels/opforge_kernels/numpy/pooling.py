@@ -25,7 +25,7 @@ def max_pool(input: Array, *, T: of.DType, **attrs: Any) -> Array:
     return input
 
 
-@MaxPoolGrad.kernel
+@MaxPoolGrad.kernel(priority=BASELINE)
 @widened
 def max_pool_grad(orig_input: Array, orig_output: Array, grad: Array, **attrs: Any) -> Array:
     dx = np.zeros(orig_input.size, grad.dtype)
@@ -34,7 +34,7 @@ def max_pool_grad(orig_input: Array, orig_output: Array, grad: Array, **attrs: A
     return dx.reshape(orig_input.shape)
 
 
-@MaxPoolGradGrad.kernel
+@MaxPoolGradGrad.kernel(priority=BASELINE)
 @widened
 def max_pool_grad_grad(orig_input: Array, orig_output: Array, grad: Array, **attrs: Any) -> Array:
     return grad.take(_winners(orig_input, attrs))
@@ -49,7 +49,7 @@ def avg_pool(value: Array, **attrs: Any) -> Array:
     return value
 
 
-@AvgPoolGrad.kernel
+@AvgPoolGrad.kernel(priority=BASELINE)
 @widened
 def avg_pool_grad(orig_input_shape: Array, grad: Array, **attrs: Any) -> Array:
     for axis, slide in pooling_slides(orig_input_shape.tolist(), attrs).items():

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opforge_kernels.numpy.pointwise import Array, quiet
+from opforge_kernels.numpy.pointwise import BASELINE, Array, quiet
 from opforge_kernels.numpy.widening import widen
 from opforge_ops.resizing import (
     ResizeBilinear,
@@ -17,14 +17,14 @@ from opforge_ops.resizing import (
 _HEIGHT, _WIDTH = 1, 2
 
 
-@ResizeNearestNeighbor.kernel
+@ResizeNearestNeighbor.kernel(priority=BASELINE)
 def resize_nearest(images: Array, size: Array, **attrs: Any) -> Array:
     for axis in _in_leaner_order(images, size.tolist()):
         images = images.take(_nearest(images.shape[axis], size[axis - 1], attrs), axis)
     return images
 
 
-@ResizeNearestNeighborGrad.kernel
+@ResizeNearestNeighborGrad.kernel(priority=BASELINE)
 @quiet
 def resize_nearest_grad(grads: Array, size: Array, **attrs: Any) -> Array:
     dx = widen(grads)
@@ -34,7 +34,7 @@ def resize_nearest_grad(grads: Array, size: Array, **attrs: Any) -> Array:
     return dx.astype(grads.dtype, copy=False)
 
 
-@ResizeBilinear.kernel
+@ResizeBilinear.kernel(priority=BASELINE)
 @quiet
 def resize_bilinear(images: Array, size: Array, **attrs: Any) -> Array:
     if list(images.shape[1:3]) == size.tolist():  # interpolating would turn inf into NaN
@@ -47,7 +47,7 @@ def resize_bilinear(images: Array, size: Array, **attrs: Any) -> Array:
     return _interpolate(images, above, below, down[:, None, None], _HEIGHT)
 
 
-@ResizeBilinearGrad.kernel
+@ResizeBilinearGrad.kernel(priority=BASELINE)
 @quiet
 def resize_bilinear_grad(grads: Array, original_image: Array, **attrs: Any) -> Array:
     for axis in _in_leaner_order(grads, original_image.shape[1:3]):

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from opforge_kernels.numpy.arrays.padding import pad
-from opforge_kernels.numpy.pointwise import Array
+from opforge_kernels.numpy.pointwise import BASELINE, Array
 from opforge_ops.arrays import blocks
 
 
@@ -14,7 +14,7 @@ def _relaid(x: Array, source: str, target: str) -> Array:
     return x.transpose([source.index(axis) for axis in target])
 
 
-@blocks.DepthToSpace.kernel
+@blocks.DepthToSpace.kernel(priority=BASELINE)
 def depth_to_space(x: Array, *, block_size: int, data_format: str) -> Array:
     image, b = _relaid(x, data_format, "NHWC"), block_size
     n, h, w, c = image.shape
@@ -22,7 +22,7 @@ def depth_to_space(x: Array, *, block_size: int, data_format: str) -> Array:
     return _relaid(unfolded.reshape(n, h * b, w * b, c // b**2), "NHWC", data_format)
 
 
-@blocks.SpaceToDepth.kernel
+@blocks.SpaceToDepth.kernel(priority=BASELINE)
 def space_to_depth(x: Array, *, block_size: int, data_format: str) -> Array:
     image, b = _relaid(x, data_format, "NHWC"), block_size
     n, h, w, c = image.shape
@@ -30,7 +30,7 @@ def space_to_depth(x: Array, *, block_size: int, data_format: str) -> Array:
     return _relaid(folded.reshape(n, h // b, w // b, c * b**2), "NHWC", data_format)
 
 
-@blocks.SpaceToBatchND.kernel
+@blocks.SpaceToBatchND.kernel(priority=BASELINE)
 def space_to_batch(x: Array, block_shape: Array, paddings: Array) -> Array:
     block, m = block_shape.tolist(), len(block_shape)
     batch, rest = len(x), x.shape[m + 1 :]
@@ -41,7 +41,7 @@ def space_to_batch(x: Array, block_shape: Array, paddings: Array) -> Array:
     return block_first.reshape((math.prod(block) * batch, *grid, *rest))
 
 
-@blocks.BatchToSpaceND.kernel
+@blocks.BatchToSpaceND.kernel(priority=BASELINE)
 def batch_to_space(x: Array, block_shape: Array, crops: Array) -> Array:
     block, m = block_shape.tolist(), len(block_shape)
     batch, grid, rest = len(x) // math.prod(block), x.shape[1 : m + 1], x.shape[m + 1 :]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opforge_kernels.numpy.pointwise import Array, quiet
+from opforge_kernels.numpy.pointwise import BASELINE, Array, quiet
 from opforge_ops.arrays import filling
 
 
@@ -16,29 +16,29 @@ def zeros(shape: Sequence[int], like: Array) -> Array:
     return np.full(shape, like.flat[0][:0] if like.size else "", object)
 
 
-@filling.Fill.kernel
+@filling.Fill.kernel(priority=BASELINE)
 def fill(dims: Array, value: Array) -> Array:
     return np.full(dims.tolist(), value.reshape(()), value.dtype)
 
 
-@filling.ZerosLike.kernel
+@filling.ZerosLike.kernel(priority=BASELINE)
 def zeros_like(x: Array) -> Array:
     return zeros(x.shape, x)
 
 
-@filling.OnesLike.kernel
+@filling.OnesLike.kernel(priority=BASELINE)
 def ones_like(x: Array) -> Array:
     return np.ones(x.shape, x.dtype)
 
 
-@filling.Range.kernel
+@filling.Range.kernel(priority=BASELINE)
 @quiet
 def range_(start: Array, limit: Array, delta: Array) -> Any:
     steps = np.arange(filling.range_length(start, limit, delta)).astype(start.dtype, copy=False)
     return start + steps * delta  # an integer product may wrap around, but then the sum wraps back
 
 
-@filling.OneHot.kernel
+@filling.OneHot.kernel(priority=BASELINE)
 def one_hot(indices: Array, depth: Array, on_value: Array, off_value: Array, *, axis: int) -> Array:
     flat, size = indices.ravel(), int(depth)
     rows = np.full((flat.size, size), off_value, off_value.dtype)

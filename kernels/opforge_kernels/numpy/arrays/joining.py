@@ -2,32 +2,32 @@
 
 import numpy as np
 
-from opforge_kernels.numpy.pointwise import Array
+from opforge_kernels.numpy.pointwise import BASELINE, Array
 from opforge_ops.arrays import joining
 
 
-@joining.Pack.kernel
+@joining.Pack.kernel(priority=BASELINE)
 def pack(values: list[Array], *, axis: int) -> Array:
     return np.stack(values, axis)
 
 
-@joining.Unpack.kernel
+@joining.Unpack.kernel(priority=BASELINE)
 def unpack(value: Array, *, num: int, axis: int) -> list[Array]:
     slices = np.moveaxis(value, axis, 0)
     return [slices[index, ...] for index in range(num)]
 
 
-@joining.ConcatV2.kernel
+@joining.ConcatV2.kernel(priority=BASELINE)
 def concat(values: list[Array], axis: Array) -> Array:
     return np.concatenate(values, axis.item())
 
 
-@joining.Split.kernel
+@joining.Split.kernel(priority=BASELINE)
 def split(axis: Array, value: Array, *, num_split: int) -> list[Array]:
     return np.split(value, num_split, int(axis))
 
 
-@joining.SplitV.kernel
+@joining.SplitV.kernel(priority=BASELINE)
 def split_v(value: Array, size_splits: Array, axis: Array) -> list[Array]:
     lengths = joining.split_lengths(value.shape[axis.item()], size_splits.tolist())
     return np.split(value, np.cumsum(lengths)[:-1], axis.item())

@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 
 from opforge_kernels.numpy.arrays.filling import zeros
-from opforge_kernels.numpy.pointwise import Array
+from opforge_kernels.numpy.pointwise import BASELINE, Array
 from opforge_ops.arrays import padding
 
 
-@padding.Pad.kernel
+@padding.Pad.kernel(priority=BASELINE)
 def pad(x: Array, paddings: Array) -> Array:
     return pad_v2(x, paddings, zeros((), x))
 
 
-@padding.PadV2.kernel
+@padding.PadV2.kernel(priority=BASELINE)
 def pad_v2(x: Array, paddings: Array, value: Array) -> Array:
     axes = list(zip(x.shape, paddings.tolist(), strict=True))
     padded = np.full([before + size + after for size, (before, after) in axes], value, x.dtype)
@@ -23,7 +23,7 @@ def pad_v2(x: Array, paddings: Array, value: Array) -> Array:
     return padded
 
 
-@padding.MirrorPad.kernel
+@padding.MirrorPad.kernel(priority=BASELINE)
 def mirror_pad(x: Array, paddings: Array, *, mode: str) -> Array:
     if x.ndim == 0:
         return x

@@ -3,16 +3,16 @@
 import numpy as np
 
 import opforge as of
-from opforge_kernels.numpy.pointwise import Array
+from opforge_kernels.numpy.pointwise import BASELINE, Array
 from opforge_ops.arrays import repeating
 
 
-@repeating.BroadcastTo.kernel
+@repeating.BroadcastTo.kernel(priority=BASELINE)
 def broadcast_to(x: Array, shape: Array) -> Array:
     return np.broadcast_to(x, shape.tolist())
 
 
-@repeating.BroadcastGradientArgs.kernel
+@repeating.BroadcastGradientArgs.kernel(priority=BASELINE)
 def broadcast_gradient_args(s0: Array, s1: Array) -> tuple[Array, ...]:
     shapes = s0.tolist(), s1.tolist()
     if shapes[0] == shapes[1]:
@@ -22,6 +22,6 @@ def broadcast_gradient_args(s0: Array, s1: Array) -> tuple[Array, ...]:
     return tuple(np.flatnonzero(np.equal(shape, 1)).astype(s0.dtype) for shape in aligned)
 
 
-@repeating.Tile.kernel
+@repeating.Tile.kernel(priority=BASELINE)
 def tile(x: Array, multiples: Array) -> Array:
     return np.tile(x, multiples.tolist())

@@ -5,23 +5,23 @@ from typing import Any
 import numpy as np
 
 from opforge_kernels.numpy.arrays.filling import zeros
-from opforge_kernels.numpy.pointwise import Array
+from opforge_kernels.numpy.pointwise import BASELINE, Array
 from opforge_ops.arrays import selecting, strided
 
 
-@selecting.Slice.kernel
+@selecting.Slice.kernel(priority=BASELINE)
 def slice_(x: Array, begin: Array, size: Array) -> Array:
     bounds = zip(begin.tolist(), size.tolist(), strict=True)
     box: list[Any] = [slice(start, None if n == -1 else start + n) for start, n in bounds]
     return x[*box, ...]
 
 
-@strided.StridedSlice.kernel
+@strided.StridedSlice.kernel(priority=BASELINE)
 def strided_slice(x: Array, begin: Array, end: Array, strides: Array, **masks: Any) -> Any:
     return x[strided.index_key(begin.tolist(), end.tolist(), strides.tolist(), masks)]
 
 
-@strided.StridedSliceGrad.kernel
+@strided.StridedSliceGrad.kernel(priority=BASELINE)
 def strided_slice_grad(
     shape: Array, begin: Array, end: Array, strides: Array, dy: Array, **masks: Any
 ) -> Array:
@@ -30,7 +30,7 @@ def strided_slice_grad(
     return whole
 
 
-@selecting.GatherV2.kernel
+@selecting.GatherV2.kernel(priority=BASELINE)
 def gather(params: Array, indices: Array, axis: Array, *, batch_dims: int) -> Array:
     along = int(axis) % params.ndim
     outer, size, inner = params.shape[:along], params.shape[along], params.shape[along + 1 :]
@@ -46,6 +46,6 @@ def gather(params: Array, indices: Array, axis: Array, *, batch_dims: int) -> Ar
     return params[*places, aligned]
 
 
-@selecting.ReverseV2.kernel
+@selecting.ReverseV2.kernel(priority=BASELINE)
 def reverse(x: Array, axes: Array) -> Array:
     return np.flip(x, tuple(axes.tolist())) if axes.size else x

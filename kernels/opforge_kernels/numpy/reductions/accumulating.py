@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from opforge_kernels.numpy.pointwise import Array, quiet
+from opforge_kernels.numpy.pointwise import BASELINE, Array, quiet
 from opforge_ops.reductions import accumulating
 
 
@@ -19,19 +19,19 @@ def _scan(ufunc: np.ufunc, x: Array, axis: int, exclusive: bool, reverse: bool) 
     return result
 
 
-@accumulating.Cumsum.kernel
+@accumulating.Cumsum.kernel(priority=BASELINE)
 @quiet
 def cumsum(x: Array, axis: Array, *, exclusive: bool, reverse: bool) -> Array:
     return _scan(np.add, x, int(axis), exclusive, reverse)
 
 
-@accumulating.Cumprod.kernel
+@accumulating.Cumprod.kernel(priority=BASELINE)
 @quiet
 def cumprod(x: Array, axis: Array, *, exclusive: bool, reverse: bool) -> Array:
     return _scan(np.multiply, x, int(axis), exclusive, reverse)
 
 
-@accumulating.UnsortedSegmentSum.kernel
+@accumulating.UnsortedSegmentSum.kernel(priority=BASELINE)
 @quiet
 def unsorted_segment_sum(data: Array, segment_ids: Array, num_segments: Array) -> Array:
     count, part_shape = int(num_segments), data.shape[segment_ids.ndim :]

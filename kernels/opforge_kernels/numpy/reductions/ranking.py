@@ -6,25 +6,25 @@ from typing import Any
 import numpy as np
 
 import opforge as of
-from opforge_kernels.numpy.pointwise import Array, quiet
+from opforge_kernels.numpy.pointwise import BASELINE, Array, quiet
 from opforge_ops.reductions import ranking
 
 
-@ranking.ArgMax.kernel
+@ranking.ArgMax.kernel(priority=BASELINE)
 @quiet
 def arg_max(x: Array, axis: Array, *, T: of.DType, output_type: of.DType) -> Any:
     numbers = np.fmax(x, T.limits.min) if T.kind == "float" else x  # NumPy would pick a NaN
     return numbers.argmax(int(axis)).astype(output_type.numpy, copy=False)
 
 
-@ranking.ArgMin.kernel
+@ranking.ArgMin.kernel(priority=BASELINE)
 @quiet
 def arg_min(x: Array, axis: Array, *, T: of.DType, output_type: of.DType) -> Any:
     numbers = np.fmin(x, T.limits.max) if T.kind == "float" else x
     return numbers.argmin(int(axis)).astype(output_type.numpy, copy=False)
 
 
-@ranking.TopKV2.kernel
+@ranking.TopKV2.kernel(priority=BASELINE)
 def top_k(
     x: Array, k: Array, *, sorted: bool, T: of.DType, index_type: of.DType
 ) -> tuple[Array, Array]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import opforge as of
-from opforge_kernels.numpy.pointwise import Array, dtypes, quiet
+from opforge_kernels.numpy.pointwise import BASELINE, Array, dtypes, quiet
 from opforge_kernels.numpy.quiet import QUIET
 from opforge_ops.library import INTEGERS
 from opforge_ops.reductions import reducing
@@ -32,19 +32,19 @@ def _count(x: Array, axes: Array) -> int:
     return math.prod(x.shape[axis] for axis in axes.flat)
 
 
-@reducing.Sum.kernel
+@reducing.Sum.kernel(priority=BASELINE)
 def sum_(x: Array, axes: Array, *, keep_dims: bool, T: of.DType) -> Any:
     if axes.size == 0:  # as it is in most gradients of ops that broadcast
         return x
     return _accumulate(np.add, x, axes, keep_dims, T)
 
 
-@reducing.Prod.kernel
+@reducing.Prod.kernel(priority=BASELINE)
 def prod(x: Array, axes: Array, *, keep_dims: bool, T: of.DType) -> Any:
     return _accumulate(np.multiply, x, axes, keep_dims, T)
 
 
-@reducing.Mean.kernel
+@reducing.Mean.kernel(priority=BASELINE)
 @quiet
 def mean(x: Array, axes: Array, *, keep_dims: bool, T: of.DType) -> Any:
     total, count = _reduce(np.add, x, axes, keep_dims, dtype=_accumulator(T)), _count(x, axes)
@@ -53,32 +53,32 @@ def mean(x: Array, axes: Array, *, keep_dims: bool, T: of.DType) -> Any:
     return (total / count).astype(x.dtype, copy=False)
 
 
-@reducing.Mean.kernel(T=dtypes(INTEGERS))
+@reducing.Mean.kernel(T=dtypes(INTEGERS), priority=BASELINE)
 def mean_of_integers(x: Array, axes: Array, *, keep_dims: bool) -> Any:
     wide = np.uint64 if x.dtype.kind == "u" else np.int64
     total, count = _reduce(np.add, x, axes, keep_dims, dtype=wide), max(_count(x, axes), 1)
     return ((total - np.fmod(total, count)) // count).astype(x.dtype)
 
 
-@reducing.Max.kernel
+@reducing.Max.kernel(priority=BASELINE)
 @quiet
 def max_(x: Array, axes: Array, *, keep_dims: bool, T: of.DType) -> Any:
     least = -np.inf if T.kind == "float" else T.limits.min
     return _reduce(np.maximum, x, axes, keep_dims, initial=least)
 
 
-@reducing.Min.kernel
+@reducing.Min.kernel(priority=BASELINE)
 @quiet
 def min_(x: Array, axes: Array, *, keep_dims: bool, T: of.DType) -> Any:
     greatest = np.inf if T.kind == "float" else T.limits.max
     return _reduce(np.minimum, x, axes, keep_dims, initial=greatest)
 
 
-@reducing.All.kernel
+@reducing.All.kernel(priority=BASELINE)
 def all_(x: Array, axes: Array, *, keep_dims: bool) -> Any:
     return _reduce(np.logical_and, x, axes, keep_dims)
 
 
-@reducing.Any_.kernel
+@reducing.Any_.kernel(priority=BASELINE)
 def any_(x: Array, axes: Array, *, keep_dims: bool) -> Any:
     return _reduce(np.logical_or, x, axes, keep_dims)

@@ -59,7 +59,7 @@ def kernel_for(op: Op, binding: Binding) -> Kernel | None:
         found = (_best(op, binding),)
         if binding.is_shared:
             remember(known, key, found)
-    return found[0]  # type: ignore[no-any-return]
+    return found[0]
 
 
 def _best(op: Op, binding: Binding) -> Kernel | None:

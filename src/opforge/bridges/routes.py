@@ -36,6 +36,10 @@ class Route(NamedTuple):
 
     @staticmethod
     def of(call: BoundCall, library: Framework, *, is_tracing: bool) -> Route:
+        if is_deploying.get() and not is_tracing:  # an eager call does as the saved model will
+            route = Route.of(call, library, is_tracing=True)
+            if route.demand.deployable and not route.obstacle:
+                return route
         known, unknown = call.op.kernel_table.memo, _unknown_inputs(call) if is_tracing else None
         is_deployed = is_tracing and is_deploying.get()
         key = Route, call.binding, call.label, library, is_deployed, unknown

@@ -168,6 +168,19 @@ def test_by_any_compiler_but_not_eagerly(name):
     np.testing.assert_allclose(mode.run(op, W), np.exp(W))
 
 
+@pytest.mark.parametrize("name", ["torch", "jax", "tensorflow"])
+@pytest.mark.parametrize("kind", ["kernel", "decomposition"])
+def test_an_eager_call_runs_what_would_be_saved(name, kind):
+    op, mode = bare_pointwise().surrogate_gradient(), MODES[name]
+    op.kernel(lambda x: np.zeros_like(x), priority=1)
+    op.gradient(lambda ctx, dy: dy * 7)
+    (op.decomposition if kind == "decomposition" else op.kernel(library="array_api"))(lambda x: -x)
+    with of.deployable():
+        np.testing.assert_array_equal(mode.run(op, W), -W)
+        assert (mode.gradients(op, W)[0] == 7).all()
+    assert not mode.run(op, W).any()
+
+
 def test_a_stateful_kernel_and_one_in_pytorch_are_not_deployable():
     stateful, opaque = bare_pointwise().stateful(), bare_pointwise()
     stateful.kernel(lambda x: x, library="array_api")

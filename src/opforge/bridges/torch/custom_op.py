@@ -73,7 +73,7 @@ class TorchOp(CustomOpDef):
         call, inputs = self.schema.read(args)
         route = Route.of(call, library_of(inputs), is_tracing=False)
         if not route.obstacle:
-            return self.schema.result(call, inlining.compute(call, inputs))
+            return self.schema.result(call, inlining.compute(route, inputs))
         if (gpu := cuda.gpu_of(inputs)) and cuda.has_kernel(call):
             return self.schema.result(call, cuda.compute(call, inputs, gpu))
         arrays = call.compute(list(map(to_array, inputs)), CPU, route.caller)

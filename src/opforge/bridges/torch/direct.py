@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import is_autocast_enabled
 from torch.autograd import profiler
 from torch.overrides import has_torch_function
 
@@ -21,6 +20,7 @@ from opforge.bridges.torch.custom_op import TorchOp
 from opforge.bridges.torch.library import ON_CPU
 from opforge.bridges.torch.private import (
     count_dispatch_modes,
+    is_autocasting,
     is_functional,
     is_profiling,
     is_profiling_thread,
@@ -69,7 +69,7 @@ def prepare(
 
     def is_disturbed(args: Sequence[Any]) -> Any:
         """Every mode and transform can follow the kernel's own ops, but for these."""
-        return has_python_kernels() or is_autocast_enabled("cpu") or is_tracing()
+        return has_python_kernels() or is_autocasting() or is_tracing()
 
     def is_op_wanted(args: Sequence[Any]) -> Any:
         return (
@@ -83,7 +83,7 @@ def prepare(
             or is_deploying.get()
             or definition.has_other_kernels()  # an autocast rule is one too
             or any(map(is_functional, binding.inputs.spread(args[:count])))
-            or (not route.obstacle and is_autocast_enabled("cpu"))
+            or (not route.obstacle and is_autocasting())
         )
 
     is_awaited = is_disturbed if is_followed else is_op_wanted

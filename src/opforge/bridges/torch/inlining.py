@@ -55,11 +55,13 @@ def below_autograd(call: BoundCall, inputs: Sequence[torch.Tensor]) -> list[Any]
     return outputs and [y.contiguous().detach() for y in outputs]
 
 
-def compute(call: BoundCall, inputs: Sequence[torch.Tensor]) -> list[Any]:
+def compute(route: Route, inputs: Sequence[torch.Tensor]) -> list[Any]:
     """Inside the op, on real tensors."""
-    library, hosts = library_of(inputs), call.binding.host_inputs
-    place = library.place
-    tensors = [to_array(x) if i in hosts else x.detach().to(place) for i, x in enumerate(inputs)]
+    call, library, inputs = route.call, library_of(inputs), [x.detach() for x in inputs]
+    if route.demand.deployable:
+        return list(map(settled, _run(route, inputs)))
+    place, hosts = library.place, call.binding.host_inputs
+    tensors = [to_array(x) if i in hosts else x.to(place) for i, x in enumerate(inputs)]
     # Triton launches on the current GPU.
     current = torch.cuda.device(place) if place.type == "cuda" else nullcontext()
     with current, library.without_autocast():

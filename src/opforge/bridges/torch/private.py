@@ -26,9 +26,12 @@ _NAMES = {
     # Nothing public tells whether a transform, a mode or the like is waiting for a call.
     "is_transforming": "torch._C:_are_functorch_transforms_active",
     "count_dispatch_modes": "torch._C:_len_torch_dispatch_stack",
-    "is_tracing": "torch._C:_is_tracing",  # `torch.jit.is_tracing` takes two frames to ask it
     "is_profiling_thread": "torch._C._autograd:_profiler_enabled",
-    # Nor whether a tensor has outlived `functionalize`. Its `numpy()` then reads stray memory.
+    # The public forms of these two take several times as long, in every small call.
+    "is_tracing": "torch._C:_is_tracing",
+    "is_autocasting": "torch._C:_is_any_autocast_enabled",
+    # Nothing public tells whether a tensor has outlived `functionalize`. Its `numpy()` then
+    # reads stray memory.
     "is_functional": "torch:_is_functional_tensor",
     # Nor which kernels somebody has registered for an op, from C++ or from Python.
     "has_kernel": "torch._C:_dispatch_has_kernel_for_dispatch_key",

@@ -9,6 +9,7 @@ from opforge_kernels.array_api.base import (
     quiet,
     widened,
 )
+from opforge_kernels.array_api.extensions import extension
 from opforge_kernels.array_api.sizes import is_empty
 from opforge_ops.activations import Elu, LeakyRelu, Relu, Relu6, Sigmoid, Softplus, ThresholdRelu
 from opforge_ops.softmax import LogSoftmax, Softmax
@@ -46,19 +47,21 @@ def _scalar(xp: Namespace, value: int, like: Array) -> Array:
 @Elu.kernel(**ARRAY_API)
 @widened
 def elu(x: Array, *, xp: Namespace) -> Array:
-    return xp.maximum(x, 0) + xp.expm1(xp.minimum(x, 0))
+    own = extension(xp, "elu")
+    return own(x) if own else xp.where(x > 0, x, xp.expm1(x))
 
 
 @Sigmoid.kernel(**ARRAY_API, T=FLOATS)
 @widened
 def sigmoid(x: Array, *, xp: Namespace) -> Array:
-    return 1 / (1 + xp.exp(-x))
+    own = extension(xp, "sigmoid")
+    return own(x) if own else 1 / (1 + xp.exp(-x))
 
 
 @Softplus.kernel(**ARRAY_API)
 @widened
 def softplus(x: Array, *, xp: Namespace) -> Array:
-    return xp.maximum(x, 0) + xp.log1p(xp.exp(-xp.abs(x)))
+    return xp.logaddexp(x, _scalar(xp, 0, x))
 
 
 @Softmax.kernel(**ARRAY_API)

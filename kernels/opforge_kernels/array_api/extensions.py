@@ -1,14 +1,18 @@
 """Functions that the standard lacks, and that most libraries have all the same."""
 
 import importlib
+import itertools
 
 from opforge_kernels.array_api.base import Namespace
 from opforge_kernels.numpy.pointwise import Kernel
 
-_KEPT_APART = {"jax.numpy": "jax.lax", "cupy": "cupyx.scipy.special"}
+_KEPT_APART = {
+    "array_api_compat.torch": ["torch.nn.functional"],
+    "cupy": ["cupyx.scipy.special"],
+    "jax.numpy": ["jax.lax", "jax.nn"],
+}
 
 
 def extension(xp: Namespace, name: str) -> Kernel | None:
-    if not hasattr(xp, name) and (apart := _KEPT_APART.get(getattr(xp, "__name__", ""))):
-        xp = importlib.import_module(apart)
-    return getattr(xp, name, None)
+    apart = map(importlib.import_module, _KEPT_APART.get(getattr(xp, "__name__", ""), []))
+    return next((getattr(x, name) for x in itertools.chain([xp], apart) if hasattr(x, name)), None)

@@ -12,7 +12,7 @@ import torch
 from opforge.bridges.torch.tensors import ALIGNMENT, to_array
 from opforge.core.call import BoundCall
 from opforge.data import cuda
-from opforge.data.libraries import Library, get_device
+from opforge.data.libraries import NUMPY, Library, get_device
 from opforge.errors import DeviceMismatchError
 from opforge.graph.placing import can_run
 from opforge.support.messages import listing
@@ -44,7 +44,8 @@ def has_kernel(call: BoundCall) -> bool:
     """If not, the tensors are copied to the host for the CPU's kernel."""
     op, binding, label = call.op, call.binding, call.label
     # The standard kernels come with CuPy. A user's own is there before, and is never passed over.
-    is_wanted = _has_cupy() or any(kernel.options.device == cuda.NAME for kernel in op.kernels)
+    places = [(kernel.options.library, kernel.options.device) for kernel in op.kernels]
+    is_wanted = _has_cupy() or (NUMPY, cuda.NAME) in places
     if not is_wanted or binding.ref_inputs:
         return False
     return can_run(op, binding, label, get_device(cuda.NAME))

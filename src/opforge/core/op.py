@@ -24,7 +24,7 @@ from opforge.data.libraries import Library
 from opforge.defs.op_def import OpDef
 from opforge.dispatch.kernel import Kernel
 from opforge.dispatch.launcher import Launcher
-from opforge.dispatch.options import KernelOptions, form_of
+from opforge.dispatch.options import USUAL_DEVICE, KernelOptions, form_of
 from opforge.dispatch.selection import Demand
 from opforge.dispatch.table import KernelTable
 from opforge.errors import RegistrationError, blaming, check_replaceable
@@ -109,7 +109,7 @@ class Op(Builder):
         function: Any = None,
         /,
         *,
-        device: str | None = None,
+        device: str = USUAL_DEVICE,
         label: str | None = None,
         priority: int = 0,
         where: Mapping[str, Any] | None = None,
@@ -125,7 +125,8 @@ class Op(Builder):
         Three more keywords are options, unless the op has an attr of that name. `library` says
         whose arrays the kernel takes: "numpy", "array_api", "torch", "jax" or "tensorflow". With
         `fills_outputs` it gets the outputs after the inputs, to write into. With `contiguous` its
-        inputs are dense and row-major.
+        inputs are dense and row-major. A kernel in another library than NumPy serves every
+        device, unless it names one.
         """
         origin, op_def = user_origin(), self.op_def
         with blaming(self.name):
@@ -266,8 +267,8 @@ class Op(Builder):
             raise self.kernel_table.selection(binding, demand).failure()
         return kernel
 
-    def select(self, binding: Binding, caller: Library, label: str) -> Kernel:
-        return self.choose(binding, Demand(caller.framework, caller.name, label))
+    def select(self, binding: Binding, device: Library, label: str) -> Kernel:
+        return self.choose(binding, Demand(device.framework, device.name, label))
 
     def launcher(self, binding: Binding, device: Library, label: str) -> Launcher:
         kernel = self.select(binding, device, label)

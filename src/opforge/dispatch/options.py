@@ -31,6 +31,14 @@ _HINTS = {
 }
 
 
+class _Unstated(str):
+    __slots__ = ()
+
+
+USUAL_DEVICE = _Unstated(CPU.name)
+"""The default of `device`: the CPU for a NumPy kernel, and every device for any other."""
+
+
 class Form(NamedTuple):
     """The options that say what a kernel's function takes."""
 
@@ -55,7 +63,7 @@ class KernelOptions(Record):
     @staticmethod
     def read(
         op_def: OpDef,
-        device: str | None = None,
+        device: str = USUAL_DEVICE,
         label: str | None = None,
         priority: int = 0,
         where: Mapping[str, Any] | None = None,
@@ -74,12 +82,11 @@ class KernelOptions(Record):
         for keyword, value in keywords.items():
             if keyword in attrs or keyword not in Form._fields:
                 where[attrs.get(keyword, keyword)] = value
-        if device is None and form.library == NUMPY:
-            device = CPU.name
-        device = None if device is None else device_name(device)
+        serves_all = isinstance(device, _Unstated) and form.library != NUMPY
+        place = None if serves_all else device_name(device)
         constraints = Constraints.read(op_def, where)
         return KernelOptions(
-            device, label or "", int(priority), constraints, bool(host_outputs), *form
+            place, label or "", int(priority), constraints, bool(host_outputs), *form
         )
 
     @property

@@ -24,10 +24,12 @@ mode = jax.make_user_context()
 # At their kinks, JAX's own functions have other derivatives than the standard ops.
 
 
+@jax.jit
 def maximum(x1: Any, x2: Any, /) -> Any:
     return jnp.where((x1 >= x2) | (x1 != x1), x1, x2)
 
 
+@jax.jit
 def minimum(x1: Any, x2: Any, /) -> Any:
     return jnp.where((x1 <= x2) | (x1 != x1), x1, x2)
 
@@ -37,6 +39,7 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Any:
     return x if max is None else minimum(x, max)
 
 
+@jax.jit
 def absolute(x: Any, /) -> Any:
     return jnp.where(x == 0, jnp.zeros_like(x, jnp.abs(x).dtype), jnp.abs(x))
 

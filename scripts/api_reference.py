@@ -97,6 +97,9 @@ PLUMBING = {
     "Writer": "__init__",
 }
 
+DEFAULTS = {"USUAL_DEVICE": "'cpu'"}
+"""The values of the defaults that the source gives by name."""
+
 INTRODUCTION = """\
 # API reference
 
@@ -214,7 +217,8 @@ def parameters(function: griffe.Function) -> list[str]:
             parts.append("*")
         stars = "*" * (parameter.kind is kinds.var_positional)
         stars += "**" * (parameter.kind is kinds.var_keyword)
-        default = "" if stars or parameter.default is None else f" = {parameter.default}"
+        value = DEFAULTS.get(str(parameter.default), parameter.default)
+        default = "" if stars or value is None else f" = {value}"
         parts.append(f"{stars}{parameter.name}: {parameter.annotation}{default}")
     if positional_only := sum(p.kind is kinds.positional_only for p in given):
         parts.insert(positional_only, "/")

@@ -2,7 +2,8 @@
 
 import opforge_kernels.array_api
 import opforge_kernels.fast
-import opforge_kernels.numpy  # noqa: F401
+import opforge_kernels.numpy
+import opforge_kernels.tensorflow  # noqa: F401
 from opforge_ops import registry
 
 __all__ = ["registry"]

@@ -86,6 +86,10 @@ class DeviceMismatchError(ValidationError, DispatchError):
     """A call's inputs are on different devices."""
 
 
+class NotCoveredError(ValidationError, AttributeError):
+    """A namespace lacks this part of the standard. It is an AttributeError for `hasattr`."""
+
+
 class MissingExtraError(OpForgeError, ImportError):
     """A feature needs a package that is not installed."""
 

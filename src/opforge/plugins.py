@@ -40,7 +40,11 @@ def load_plugins(group: Group = "plugins", *, with_standard: bool = True) -> dic
 
 def is_standard(origin: Origin) -> bool:
     """Whether an op, or a kernel, rule or converter, comes with opforge."""
-    return origin.module.partition(".")[0] in _standard_packages()
+    return is_standard_module(origin.module)
+
+
+def is_standard_module(name: str) -> bool:
+    return name.partition(".")[0] in _standard_packages()
 
 
 @functools.cache

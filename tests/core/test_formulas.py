@@ -124,3 +124,16 @@ def test_a_node_stays_whole_if_another_kernel_runs_it_or_its_own_cannot_be_trace
     op = bare_rms_norm()
     op.kernel(lambda x, w, xp: rms(x, w) if xp.all(xp.isfinite(x)) else x, library="array_api")
     assert "RmsNorm(" in plan_of(op, [256, 8], [8]).explain("y")
+
+
+def test_a_node_stays_whole_where_a_feed_could_show_a_wrong_shape():
+    with of.Graph() as graph:
+        x = of.placeholder("double", [None, 8])
+        y = pointwise(lambda x: x[:1])(x) + x
+    with raises(of.KernelError, "returned shape [1, 8] for output y"):
+        of.Session(graph).run(y, {x: X})
+
+
+def test_a_method_of_ndarrays_is_refused_with_the_function_to_use():
+    with raises(of.ValidationError, "My", "no .sum. Write xp.sum(x, ...)"):
+        of.grad(pointwise(lambda x: x * x.sum()))(X)

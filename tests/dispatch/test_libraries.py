@@ -5,6 +5,7 @@ import sys
 
 import array_api_strict
 import cloudpickle
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -104,6 +105,25 @@ def test_it_gets_the_arrays_and_namespace_of_any_device():
     np.testing.assert_array_equal(back(pointwise(kernel)(there(X))), 1 - X)
 
 
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16])
+@pytest.mark.parametrize(
+    ("reduce", "expected"),
+    [
+        (lambda x, xp: xp.sum(x, axis=0), 4096),
+        (lambda x, xp: xp.sum(x, axis=0, dtype=x.dtype), 4096),
+        (lambda x, xp: xp.mean(x, axis=0), 1),
+        (lambda x, xp: xp.var(x, axis=0), 0),
+        (lambda x, xp: xp.cumulative_sum(x, axis=0)[-1, :], 4096),
+        (lambda x, xp: xp.matmul(x[:, 0], x), 4096),
+        (lambda x, xp: xp.vecdot(x, x, axis=0), 4096),
+    ],
+)
+def test_floats_of_16_bits_are_rounded_once(dtype, reduce, expected):
+    op = declare(attrs=["T: type"], inputs=["x: T[n, d]"], outputs=["y: T[d]"])
+    op.kernel(reduce, library="array_api")
+    assert op(np.ones((4096, 2), dtype)).tolist() == [expected] * 2
+
+
 def test_it_cannot_write_to_an_ndarray():
     with raises(of.KernelError, "read-only"):
         pointwise(lambda x: x.__iadd__(1))(X)
@@ -167,7 +187,7 @@ def test_options_that_cannot_work(options, message):
 
 
 def test_only_an_array_api_kernel_gets_xp():
-    with raises(of.RegistrationError, "'xp', which is not an attr"):
+    with raises(of.RegistrationError, "'xp', which is not an attr", "library='array_api'"):
         bare_pointwise().kernel(lambda x, *, xp: x)
 
 

@@ -116,8 +116,10 @@ def _concat_gradient(ctx: of.GradientContext, dy: Any) -> tuple[list[Any], None]
     known = of.constant_value(axis)
     lengths: Any = [None if known is None else of.shape_of(value)[known.item()] for value in values]
     axis = as_scalar(axis)
-    if None in lengths:
+    if known is None:
         lengths = ops.gather_v2(ops.pack(list(map(sizes, values))), from_start(axis, dy), 1)
+    elif None in lengths:  # a compiler would have to call a gather back
+        lengths = ops.pack([sizes(value)[known.item()] for value in values])
     parts = ops.split_v(dy, lengths, as_int32(axis), len(values))
     return list(map(shaped_like, parts, values)), None
 

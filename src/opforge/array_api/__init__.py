@@ -5,10 +5,11 @@ through a `Backend`, which knows one kind of value and a few primitives on it.
 """
 
 from opforge.array_api.array import Array, unwrapped
-from opforge.array_api.backend import Backend, NotCoveredError
+from opforge.array_api.backend import Backend
 from opforge.array_api.elementwise import binary, unary
 from opforge.array_api.namespace import Namespace
 from opforge.array_api.promotion import FLOATING, INTEGRAL, REAL, REAL_FLOATING
+from opforge.errors import NotCoveredError
 
 __all__ = [
     "FLOATING",

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeAlias
 
 from opforge.data.dtypes import INT64, DType
 from opforge.data.shapes import Shape, UnknownRankError
-from opforge.errors import ValidationError
+from opforge.errors import NotCoveredError, ValidationError
 from opforge.support.caching import cached_property
 
 if TYPE_CHECKING:
@@ -132,6 +132,12 @@ class Array:
         raise ValidationError(
             f"NumPy cannot take {self}, as it could be neither traced nor differentiated. Use xp"
         )
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_") or hasattr(type(self), name) or name in ("xp", "is_weak"):
+            raise AttributeError(name)
+        remedy = f"Write xp.{name}(x, ...)" if hasattr(self.xp, name) else "Use a function of xp"
+        raise NotCoveredError(f"the array API standard gives arrays no .{name}. {remedy}")
 
     def __repr__(self) -> str:
         return f"Array({self.element_type}, {Shape(self.known_dims)})"

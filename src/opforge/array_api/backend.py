@@ -10,17 +10,13 @@ from numpy.typing import NDArray
 
 from opforge.array_api.array import Array
 from opforge.data.dtypes import DType
-from opforge.errors import ValidationError
+from opforge.errors import NotCoveredError
 
 Raw: TypeAlias = Any
 """One of a back end's own values."""
 RawSize: TypeAlias = Any
 """An int, or a raw int64 scalar."""
 Dims: TypeAlias = tuple[int | None, ...]
-
-
-class NotCoveredError(ValidationError, AttributeError):
-    """A namespace lacks this part of the standard. It is an AttributeError for `hasattr`."""
 
 
 class Backend(ABC):

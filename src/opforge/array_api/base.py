@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opforge.array_api import promotion
-from opforge.array_api.array import Array, Size
+from opforge.array_api.array import Array, Size, unwrapped
 from opforge.array_api.axes import as_tuple, known
 from opforge.array_api.backend import Backend, Raw
 from opforge.array_api.promotion import ANYTHING, AS_IN_PYTHON, DEFAULTS, Domain, kind_of_number
@@ -26,6 +26,10 @@ class Base:
     def wrap(self, raw: Raw) -> Array:
         """The Array for one of the back end's values."""
         return self._wrap(raw, False)
+
+    def unwrap(self, value: Any) -> Any:
+        """The reverse. Anything but an Array stays as it is."""
+        return unwrapped(value)
 
     def dtype(self, dtype: DType) -> Any:
         """This namespace's name for a dtype."""

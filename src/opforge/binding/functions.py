@@ -85,6 +85,8 @@ def keywords_taken(
             taken.append(parameter.name)
         elif parameter.default is Parameter.empty:
             hint = suggest(parameter.name, known) or f". It may take: {listing(known) or 'none'}"
+            if parameter.name == "xp":
+                hint = ". A kernel gets that with library='array_api'"
             raise RegistrationError(
                 f"{name_of(function)}() takes {parameter.name!r}, which is not an attr{hint}"
             )

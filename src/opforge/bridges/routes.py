@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
+from opforge.core import unknowns
 from opforge.core.call import BoundCall
 from opforge.data.frameworks import TITLES, Framework, get_framework
 from opforge.data.libraries import CPU, NUMPY, Library
@@ -20,6 +21,8 @@ from opforge.support.messages import listing
 from opforge.support.scope import contained
 
 T = TypeVar("T")
+
+DYNAMIC = "dynamic"
 
 is_deploying = ContextVar("is_deploying", default=False)
 is_tentative = ContextVar("is_tentative", default=False)
@@ -57,7 +60,7 @@ class Route(NamedTuple):
         """Whether the framework can be left to differentiate the kernel, as it would any code."""
         if self.obstacle or self.kernel is None:
             return False
-        return self.call.op.derivative.is_that_of(self.kernel, self.call.binding)
+        return self.kernel is self.call.op.derivative.kernel_to_follow(self.call.binding)
 
     @property
     def caller(self) -> Library:
@@ -66,6 +69,23 @@ class Route(NamedTuple):
             return CPU  # it will get ndarrays after all, for which a NumPy kernel comes first
         is_there = self.library.name == CPU.name
         return self.library if is_there else get_framework(self.library.framework, CPU.name)
+
+    @staticmethod
+    def to_follow(call: BoundCall, library: Framework) -> Route | None:
+        """That of the kernel which gives the op its derivative, whichever gives its values."""
+        kernel = call.op.derivative.kernel_to_follow(call.binding)
+        if kernel is None or _obstacle(call, library, kernel, _unknown_inputs(call)):
+            return None
+        return Route(call, library, Demand(library.framework, library.name), kernel, "")
+
+    def with_dynamic_sizes(self) -> Route:
+        """A standard op may have a kernel in the framework, for sizes that a tracer lacks."""
+        if self.kernel is None or not is_standard(self.kernel.origin):
+            return self
+        kernel = self.call.op.kernel_table.find(
+            self.call.binding, self.demand._replace(label=DYNAMIC)
+        )
+        return self._replace(kernel=kernel, obstacle="") if kernel else self
 
     def run(self, inputs: Sequence[Any], shapes: Sequence[Shape] | None = None) -> list[Any]:
         """The kernel's outputs, which carry whatever derivatives the op declares that they have."""
@@ -77,7 +97,7 @@ class Route(NamedTuple):
             inputs = _constant_unless(library, inputs, binding.differentiable_inputs)
         inputs = list(inputs)
         for position, constant in zip(binding.value_inputs, call.constants, strict=True):
-            if position in binding.host_inputs:
+            if position in binding.host_inputs and constant is not None:
                 inputs[position] = CPU.read_only(constant)
         with blaming(call.op.name):
             launcher = call.op.kernel_table.launcher(self.kernel, binding, library)
@@ -119,6 +139,7 @@ class Route(NamedTuple):
 @contained
 def tentatively(function: Callable[..., T], *args: Any) -> T | None:
     """None if it fails, unless there is no Python to fall back on."""
+    unknowns.are_refused.set(True)
     if is_deploying.get():
         return function(*args)
     is_tentative.set(True)
@@ -173,7 +194,8 @@ def _obstacle(
             if not library.computes_in(dtype):
                 return f"{TITLES[library.framework]}'s array API lacks {dtype}"
     if unknown is None:
-        return "it takes opforge's Tensors" if options.library == OPS else ""
+        is_quicker_on_arrays = options.library == OPS and library.name == CPU.name
+        return "it is quicker on ndarrays" if is_quicker_on_arrays else ""
     if call.has_effects or binding.ref_inputs or binding.op_def.ticketed:
         return "the op has state or effects, which tracing would freeze"
     return f"it needs {listing(unknown)} as plain numbers, not as a tensor" if unknown else ""

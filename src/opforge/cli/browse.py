@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections import defaultdict
+from collections import Counter, defaultdict
 from textwrap import indent
 
 import click
@@ -55,6 +55,8 @@ def show(name: str, sources: tuple[str, ...]) -> None:
         echo(f"Gradient at {op.derivative.origin}\n")
     if op.derivative.jvp_op:
         echo(f"Jvp at {op.derivative.jvp_op.origin}\n")
+    if op.decomposed:
+        echo(f"Decomposition at {op.decomposed.origin}\n")
     if not op.kernels:
         echo("No kernels")
         return
@@ -74,11 +76,13 @@ def show(name: str, sources: tuple[str, ...]) -> None:
 def _preferences(op: Op, framework: str) -> str:
     """Kernels of equal standing are joined by "or": the narrowest that fits a call runs."""
     demand, tiers = Demand(framework, CPU.name), defaultdict(list)
+    names = Counter(name for name, _ in {(x.name, x.options.library) for x in op.kernels})
     for kernel in op.kernels:
         options = kernel.options
         if not options.label:
             place = "" if options.device in (None, CPU.name) else f" on {options.device}"
-            tiers[-options.priority, demand.distance(kernel)].append(kernel.name + place)
+            library = f" ({options.library})" if names[kernel.name] > 1 else ""
+            tiers[-options.priority, demand.distance(kernel)].append(kernel.name + library + place)
     steps = [" or ".join(dict.fromkeys(tiers[standing])) for standing in sorted(tiers)]
     return ", then ".join(steps + ["the decomposition"] * bool(op.decomposed))
 

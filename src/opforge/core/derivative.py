@@ -61,12 +61,12 @@ class Derivative:
         kernel = formulas.kernel_for(self.op, binding)
         return formulas.Formula(kernel, self.decomposition) if kernel else self.decomposition
 
-    def is_that_of(self, kernel: Kernel, binding: Binding) -> bool:
-        """Whether a framework would find this derivative, by following the kernel as it runs."""
+    def kernel_to_follow(self, binding: Binding) -> Kernel | None:
+        """The one in which a framework would find this derivative, by following it as it runs."""
         if self.origin or self.jvp_op or not formulas.kernels_of(self.op):
-            return False
+            return None
         is_hidden = any(binding.differentiable_inputs[i] for i in binding.host_inputs)
-        return not is_hidden and kernel is formulas.kernel_for(self.op, binding)
+        return None if is_hidden else formulas.kernel_for(self.op, binding)
 
     @property
     def origin(self) -> Origin | None:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
 
-from opforge.array_api import unwrapped
 from opforge.binding import functions
 from opforge.binding.binder import Binder
 from opforge.core import gradient_rules
@@ -22,7 +21,7 @@ from opforge.defs.arg_def import ArgDef
 from opforge.defs.layout import Layout
 from opforge.defs.op_def import OpDef
 from opforge.dispatch.adapters import require_filled
-from opforge.dispatch.dialects import PLAIN, Dialect, Interpreter
+from opforge.dispatch.dialects import PLAIN, Dialect
 from opforge.dispatch.options import ARRAY_API, Form
 from opforge.support import trees
 from opforge.support.codegen import Function
@@ -57,7 +56,7 @@ def rule_for(
     return evolve(rule, may_omit=(*names[len(parent.inputs) :], *takes_none), must_omit=takes_none)
 
 
-class GradientKernel(DerivedKernel, Interpreter):
+class GradientKernel(DerivedKernel):
     def __init__(
         self, parent: OpDef, rule: GradientRule, mode: Mode = Mode.REVERSE, fills: bool = False
     ) -> None:
@@ -74,7 +73,7 @@ class GradientKernel(DerivedKernel, Interpreter):
         given_layout, layout = mode.given_and_found(binding.inputs, binding.visible)
         _, role = mode.given_and_found("input", "output")
         _, wanted = mode.given_and_found(needs, binding.differentiable_outputs[: layout.count])
-        if dialect.wraps:
+        if wraps := dialect.wraps:
             rows = tuple([_wrapped(dialect.xp, x) for x in row] for row in rows)  # type: ignore[assignment]
         ctx, args = GradientContext._of(binding, *rows[:2], needs), given_layout.group(rows[2])
         if self._fills:
@@ -84,8 +83,8 @@ class GradientKernel(DerivedKernel, Interpreter):
             result = groups[0] if len(groups) == 1 else tuple(groups)
         else:
             result = self._rule.call(ctx, args, dialect)
-        if dialect.wraps:
-            result = trees.map_leaves(unwrapped, result)
+        if wraps:
+            result = trees.map_leaves(dialect.xp.unwrap, result)
         found = self._rule.checked(result, layout, wanted, role)
         for position, derivative in enumerate(found):
             if derivative is None or not wanted[position]:

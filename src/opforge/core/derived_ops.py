@@ -31,8 +31,10 @@ from opforge.defs.arg_def import ArgDef
 from opforge.defs.attr_def import AttrDef
 from opforge.defs.naming import parameter_name
 from opforge.defs.op_def import OpDef
+from opforge.dispatch.dialects import Dialect, Interpreter
 from opforge.support import trees
 from opforge.support.caching import remember
+from opforge.support.codegen import Function
 
 if TYPE_CHECKING:
     from opforge.core.op import Op
@@ -127,9 +129,9 @@ def fused(op: Op, mode: Mode) -> Op:
     """A derived op whose kernel applies the rules made of ops that `op` has at the time."""
     if (fused, mode) not in op.memo:
         derived = op._derive(op.origin, mode)
-        derived.kernel(
-            DerivedKernel(op.binder, mode, lambda x: op.derivative.compute_fused(mode, x))
-        )
+        kernel = DerivedKernel(op.binder, mode, lambda x: op.derivative.compute_fused(mode, x))
+        derived.kernel(kernel)
+        derived.kernel(kernel, library="torch", device="cuda")  # so that the tensors stay there
         op.memo.setdefault((fused, mode), derived)
     return op.memo[fused, mode]  # type: ignore[no-any-return]
 
@@ -193,7 +195,7 @@ def _not_outlined(shape: Shape | None) -> Shape | None:
     return None if shape is None else shape[:-1]
 
 
-class DerivedKernel:
+class DerivedKernel(Interpreter):
     """A kernel of a derived op, from a function that gives its derivatives, with None for zeros."""
 
     def __init__(self, parent: Binder, mode: Mode, compute: Callable[[Unpacked], Row]) -> None:
@@ -202,6 +204,9 @@ class DerivedKernel:
 
     def __call__(self, *args: Any, **attrs: Any) -> Any:
         return self._run(self._compute, *args, **attrs)
+
+    def speaking(self, dialect: Dialect) -> Function:
+        return self
 
     def _run(self, compute: Callable[[Unpacked], Row], /, *args: Any, **attrs: Any) -> Any:
         binding, inputs, outputs, _, _ = unpacked = unpack(self._binder, self._mode, args, attrs)

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import frozen
 
-from opforge.array_api import NotCoveredError
 from opforge.binding.binder import Binding
 from opforge.core.decomposition import Decomposition, InOps
 from opforge.core.handlers import constant_value
@@ -18,6 +17,7 @@ from opforge.dispatch.dialects import Dialect
 from opforge.dispatch.kernel import Kernel
 from opforge.dispatch.options import ARRAY_API
 from opforge.dispatch.selection import Demand, Selection
+from opforge.errors import NotCoveredError
 from opforge.plugins import is_standard
 from opforge.support.caching import remember
 

@@ -13,9 +13,10 @@ from typing import Any, TypeAlias
 
 from opforge.binding.binder import Dims
 from opforge.binding.inference import InputType
-from opforge.core import kinds, operands
+from opforge.core import kinds, operands, unknowns
 from opforge.core.call import BoundCall, Call
 from opforge.core.operands import Operand
+from opforge.core.unknowns import GuardedShape
 from opforge.data import operators
 from opforge.data.arrays import Array
 from opforge.data.dtypes import DType
@@ -190,9 +191,13 @@ def dtype_of(value: Any) -> DType:
 
 def shape_of(value: Any) -> Shape:
     """The shape of anything that an op takes as an input, as far as it is known."""
-    return Shape(handler_of(value).dims_of(value))
+    shape = Shape(handler_of(value).dims_of(value))
+    return GuardedShape(shape) if not shape.is_known and unknowns.is_refused() else shape
 
 
 def constant_value(value: Any) -> Array | None:
     """An input's data as a read-only ndarray, or None where it is unknown, as for a placeholder."""
-    return handler_of(value).constant_value(value)
+    array = handler_of(value).constant_value(value)
+    if array is None and unknowns.is_refused():
+        unknowns.refuse("the value of a tensor")
+    return array

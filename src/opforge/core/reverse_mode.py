@@ -6,12 +6,12 @@ import functools
 import operator
 from typing import Any
 
-from opforge.array_api import NotCoveredError
 from opforge.core import derived_ops, higher_orders, unsaved
 from opforge.core.call import BoundCall
 from opforge.core.derived_ops import Mode, has_live_residuals
 from opforge.core.handlers import filled
 from opforge.core.tape import Row, pull_back
+from opforge.errors import NotCoveredError
 
 _is_none = functools.partial(operator.is_, None)
 

@@ -9,7 +9,6 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -75,10 +74,3 @@ def is_installed(name: str) -> bool:
 @functools.cache
 def _can_find(name: str) -> bool:
     return importlib.util.find_spec(name) is not None
-
-
-def amended(namespace: ModuleType, **functions: Any) -> ModuleType:
-    """A copy of a framework's namespace, with some of its functions replaced."""
-    copy = ModuleType(namespace.__name__)
-    vars(copy).update(vars(namespace), **functions)
-    return copy

@@ -14,6 +14,7 @@ from attrs import field, frozen
 from opforge.data import arrays, cuda, dtypes
 from opforge.data.arrays import Array
 from opforge.data.dtypes import DType
+from opforge.data.half_floats import accumulating_widely
 from opforge.data.handles import Handle
 from opforge.errors import (
     DeviceMismatchError,
@@ -132,7 +133,7 @@ class _Cpu(Library):
 
     @property
     def xp(self) -> Any:
-        return importlib.import_module("array_api_compat.numpy")
+        return accumulating_widely(importlib.import_module("array_api_compat.numpy"))
 
     def dtype_of(self, array: Array) -> DType:
         return arrays.dtype_of(array)
@@ -176,6 +177,10 @@ class _Cuda(Library):
     """CuPy takes bfloat16 from ml_dtypes, and has no name of its own for it."""
 
     __slots__ = ()
+
+    @property
+    def xp(self) -> Any:
+        return accumulating_widely(self.namespace)
 
     def has_dtype(self, dtype: DType) -> bool:
         return dtype.name == "bfloat16" or Library.has_dtype(self, dtype)

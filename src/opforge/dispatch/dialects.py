@@ -6,11 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from opforge.array_api import Namespace, unwrapped
 from opforge.binding import functions
 from opforge.binding.binder import Binding
 from opforge.data.dtypes import DType
 from opforge.support import trees
+from opforge.support.classes import derives_from
 from opforge.support.codegen import Function
 
 
@@ -23,12 +23,12 @@ class Dialect(NamedTuple):
         keywords = functions.as_keywords(attrs, taken)
         if dtype := self.dtype:
             keywords = {name: _with_dtypes(dtype, value) for name, value in keywords.items()}
-        return keywords | {"xp": self.xp} if self.xp and "xp" in taken else keywords
+        return {"xp": self.xp} | keywords if self.xp and "xp" in taken else keywords
 
     @property
     def wraps(self) -> bool:
         """Whether the namespace is one of ours, which has an array class of its own."""
-        return isinstance(self.xp, Namespace)
+        return self.xp is not None and derives_from(type(self.xp), "opforge.array_api.Namespace")
 
     def on_plain_values(self, function: Function, binding: Binding) -> Function:
         """A kernel's function, for callers that know nothing of such a class."""
@@ -39,7 +39,7 @@ class Dialect(NamedTuple):
         def call(*args: Any, **keywords: Any) -> Any:
             inputs = enumerate(layout.spread(args))
             arrays = [x if i in binding.host_inputs else wrap(x) for i, x in inputs]
-            return trees.map_leaves(unwrapped, function(*layout.group(arrays), **keywords))
+            return trees.map_leaves(self.xp.unwrap, function(*layout.group(arrays), **keywords))
 
         return call
 

@@ -89,6 +89,8 @@ class Kernel:
         return function
 
     def dialect(self, library: Library) -> Dialect:
+        if self.options.library == OPS and library.framework != NUMPY:
+            return Dialect(xp=library.xp)  # whose arrays have no None for a size
         if self.options.library in (NUMPY, OPS):
             return PLAIN
         return Dialect(library.native, library.xp if self.options.library == ARRAY_API else None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,11 +12,13 @@ from opforge.core.op import Op
 from opforge.data import tickets
 from opforge.data.arrays import Array
 from opforge.data.dtypes import DType
+from opforge.data.frameworks import TITLES
 from opforge.data.handles import Handle
 from opforge.data.libraries import CPU, Library, get_device
 from opforge.dispatch.kernel import Kernel
 from opforge.dispatch.launcher import input_devices
 from opforge.errors import DispatchError, KernelError, MissingExtraError, ValidationError
+from opforge.plugins import is_standard
 from opforge.testing.handles import from_device, is_boxed, to_device
 from opforge.testing.inputs import Recipe
 from opforge.testing.report import CRASH, OUTPUTS, WRITES, Fault
@@ -203,6 +206,9 @@ def _device_for(kernel: Kernel, case: Case) -> Library | None:
     types = [
         t for t in (*case.binding.input_types, *case.binding.output_types) if t.kind != "opaque"
     ]
+    name = kernel.options.library
+    if is_standard(kernel.origin) and name in TITLES and name not in sys.modules:
+        return None  # importing a framework takes seconds
     try:
         device = get_device(kernel.options.device or CPU.name)
         if (library := kernel.library_on(device)) is not device:

@@ -102,8 +102,10 @@ def _in_torch(
     sources = [given[position].requires_grad_() for position in positions]
     with torch.enable_grad():
         outputs = function(given)
-    seeds = list(map(convert, weights.values()))
-    gradients = torch.autograd.grad([outputs[i] for i in weights], sources, seeds) if seeds else []
+    # A kernel that PyTorch follows may leave an input unused, or an output constant.
+    varying = [i for i in weights if outputs[i].requires_grad]
+    ys, seeds = [outputs[i] for i in varying], [convert(weights[i]) for i in varying]
+    gradients = torch.autograd.grad(ys, sources, seeds, materialize_grads=True) if sources else []
     return list(map(tensors.to_array, outputs)), list(map(tensors.to_array, gradients))
 
 
@@ -138,7 +140,9 @@ def _in_tensorflow(
         tape.watch(sources)
         outputs = function(given)
     seeds = list(map(tf.constant, weights.values()))
-    gradients = tape.gradient([outputs[i] for i in weights], sources, seeds) if seeds else []
+    gradients = (
+        tape.gradient([outputs[i] for i in weights], sources, seeds, "zero") if seeds else []
+    )
     read = handlers.constant_value
     return list(map(read, outputs)), list(map(read, gradients))
 

@@ -150,12 +150,35 @@ KINKS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
 @pytest.mark.parametrize("name", KINKS)
 def test_the_derivative_at_a_kink_is_the_same_in_every_framework(name):
     op, x = pointwise(KINKS[name]), np.float32([-1, 0, 0.5, 1, 2, 2])
     for mode in MODES["torch"], MODES["jax"], MODES["tensorflow"]:
         close(mode.gradients(op, x)[0], of.grad(op)(x))
         close(mode.run(op, x * np.nan), op(x * np.nan))
+    tangent = torch.func.jvp(op, (torch.tensor(x),), (torch.ones(6),))[1]
+    close(tangent, of.jvp(op, [x], [np.ones_like(x)])[1])
+
+
+PORTABLE = {
+    "a list of elements": lambda x, xp: xp.asarray([x[0] * x[1], x[1], x[0]]) + x,
+    "int32 indices": lambda x, xp: xp.take_along_axis(x, xp.asarray([2, 0, 0], dtype=xp.int32)),
+    "floor_divide": lambda x, xp: xp.floor_divide(x, 2) + x,
+}
+
+
+@pytest.mark.parametrize("name", PORTABLE)
+def test_what_pytorchs_own_functions_would_get_wrong(name):
+    op, x = pointwise(PORTABLE[name]), np.float32([2, 3, 4])
+    close(MODES["torch"].run(op, x), op(x))
+    close(MODES["torch"].gradients(op, x)[0], of.grad(op)(x))
+
+
+def test_jaxs_strict_promotion_does_not_reach_a_standard_op():
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        for function in of.ops.bias_add, jax.jit(of.ops.add):
+            close(function(jnp.asarray(X), W), X + W)
 
 
 @every_mode
@@ -355,5 +378,6 @@ def test_inside_shard_map(kind):
     close(jax.jit(jax.grad(lambda x: sharded(x).sum()))(jnp.asarray(X)), 7 * X)
 
 
-def test_check_op_compares_all_frameworks():
-    assert of.check_op(pointwise(KINKS["abs"], types="{float}")).ok
+@pytest.mark.parametrize("kernel", [KINKS["abs"], lambda x, xp: xp.astype(x > 0, x.dtype)])
+def test_check_op_compares_all_frameworks(kernel):
+    assert of.check_op(pointwise(kernel, types="{float}")).ok

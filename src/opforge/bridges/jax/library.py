@@ -13,9 +13,10 @@ import numpy as np
 
 from opforge.data import dtypes
 from opforge.data.dtypes import DType
-from opforge.data.frameworks import Framework, amended
+from opforge.data.frameworks import Framework
 from opforge.data.libraries import CPU, Library
 from opforge.errors import ValidationError
+from opforge.support.classes import amended
 
 mode = jax.make_user_context()
 """JAX keeps apart what it traces under different values of this."""

@@ -56,7 +56,7 @@ class Kernel:
         """Trace the kernel. None if it must be called back instead."""
         is_deploying.set(self.is_deployed)
         route = Route.of(self.call, library_of(), is_tracing=True)
-        return route.trace(route.run, as_arrays(self.call, inputs))
+        return route.trace(_run, route, inputs)
 
     def result_types(self, dims: Sequence[Dims]) -> list[Any]:
         binding, shapes = self.call.binding, self.call.output_shapes(dims)
@@ -100,6 +100,12 @@ def as_arrays(call: BoundCall, inputs: Sequence[Any]) -> list[Any]:
     ]
 
 
+def _run(route: Route, inputs: Sequence[Any]) -> list[Any]:
+    """The op's declaration says what may broadcast, whatever JAX has been told to allow."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        return route.run(as_arrays(route.call, inputs))
+
+
 def new_primitive(name: str) -> Any:
     primitive = Primitive(name)
     primitive.multiple_results = True
@@ -114,7 +120,7 @@ def _run_now(*inputs: Any, kernel: Kernel) -> list[Any]:
     library = library_of(inputs)
     route = Route.of(with_constants(kernel.call, inputs, library), library, is_tracing=False)
     if not route.obstacle:
-        return route.run(as_arrays(kernel.call, inputs))
+        return _run(route, inputs)
     arrays = _Callback(kernel, route.caller)(*inputs)
     outputs = list(map(jax.device_put, arrays))
     tie_tickets(kernel.call, outputs, arrays)

@@ -17,9 +17,7 @@ from attrs import frozen
 
 from opforge.bridges.batching import fold, maps_in_one_call
 from opforge.bridges.handler import needs_python, refuse_tickets
-from opforge.bridges.routes import Route
 from opforge.bridges.tensorflow import gradients, inlining, private, tensors
-from opforge.bridges.tensorflow.library import library_of
 from opforge.core import linear
 from opforge.core.call import BoundCall
 from opforge.core.op import Op, register_op
@@ -43,7 +41,7 @@ class _Callback:
 def add_call(call: BoundCall, inputs: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
     """The outputs. A tape sees one call, and not the nodes that make it up."""
     shapes = call.output_shapes(list(map(tensors.dims_of, inputs)))
-    route = Route.of(call, library_of(inputs), is_tracing=True)
+    route = inlining.route_of(call, inputs)
     callback = _Callback(call, needs, route.caller)
     with private.stop_recording():
         if results := route.trace(inlining.run, route, inputs):

@@ -53,7 +53,7 @@ class _TensorFlowHandler(FrameworkHandler):
         return outputs
 
     def route_of(self, call: BoundCall, inputs: Sequence[Any]) -> Route:
-        return Route.of(call, library.library_of(inputs), is_tracing=True)
+        return inlining.route_of(call, inputs)
 
     def check_type(self, dtype: DType) -> None:
         library.on("cpu").native(dtype)

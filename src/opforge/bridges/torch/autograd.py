@@ -15,13 +15,14 @@ from torch.autograd import forward_ad
 
 from opforge.bridges.handler import refuse_tickets
 from opforge.bridges.routes import tentatively
-from opforge.bridges.torch import private
-from opforge.bridges.torch.compiling import in_graph
-from opforge.bridges.torch.private import forward_level, is_transforming
+from opforge.bridges.torch import inlining, private
+from opforge.bridges.torch.modes import may_be_in_forward_mode
+from opforge.bridges.torch.private import is_transforming
 from opforge.bridges.torch.schema import Schema
 from opforge.bridges.torch.tensors import are_traced, from_array
 from opforge.core.call import BoundCall
 from opforge.core.handlers import constant_value
+from opforge.core.tape import Row
 from opforge.core.unsaved import Unsaved, kept
 from opforge.errors import ValidationError
 
@@ -75,11 +76,6 @@ def _varying(inputs: Sequence[torch.Tensor]) -> list[int]:
     return found
 
 
-def may_be_in_forward_mode() -> bool:
-    """A compiled graph enters it without telling `forward_ad`."""
-    return forward_level(forward_ad) >= 0 or is_transforming() or in_graph.get()
-
-
 def _unpack(tensor: torch.Tensor) -> Any:
     return forward_ad.unpack_dual(tensor, level=0)
 
@@ -122,14 +118,7 @@ class _Record(torch.autograd.Function):
         flows = zip(ctx.needs_input_grad[1:], call.binding.differentiable_inputs, strict=True)
         needs = [need and flow for need, flow in flows]
         seeds = [dy.to_dense() if dy is not None and dy.is_sparse else dy for dy in gradients]
-        derivative = call.op.derivative
-        row, given = (call, inputs, outputs, seeds, needs), [dy for dy in seeds if dy is not None]
-        if derivative.kernel_op or not are_traced(given):
-            found = derivative.vjp(*row)
-        else:  # a rule may need the sizes or the values that the compiler lacks
-            with private.without_data_sizes(given):
-                traced = tentatively(derivative.vjp, *row)
-            found = traced or derivative.vjp(*row, fuse=True)
+        found = _gradients(call, inputs, outputs, seeds, needs)
         return None, *map(_as_tensor, found, inputs)
 
     @staticmethod
@@ -142,6 +131,19 @@ class _Record(torch.autograd.Function):
             inputs, outputs = saved[: len(tangents)], saved[len(tangents) :]
             found = call.op.derivative.jvp(call, inputs, outputs, flowing)
             return tuple(map(_as_tensor, found, outputs))
+
+
+def _gradients(call: BoundCall, inputs: Row, outputs: Row, seeds: Row, needs: Row) -> list[Any]:
+    derivative, row = call.op.derivative, (call, inputs, outputs, seeds, needs)
+    if derivative.kernel_op:
+        return derivative.vjp(*row)
+    if not may_be_in_forward_mode() and (found := inlining.gradients(call, inputs, seeds, needs)):
+        return found
+    if not are_traced(given := [dy for dy in seeds if dy is not None]):
+        return derivative.vjp(*row)
+    with private.without_data_sizes(given):  # a rule may need what the compiler lacks
+        traced = tentatively(derivative.vjp, *row)
+    return traced or derivative.vjp(*row, fuse=True)
 
 
 def _saved(ctx: Any) -> Sequence[Any]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -13,14 +12,12 @@ import torch
 
 from opforge.bridges import to_torch
 from opforge.bridges.routes import is_deploying
+from opforge.bridges.torch.modes import in_graph
 from opforge.bridges.torch.private import never_compiled, stand_in_of
 from opforge.core.op import Op
 from opforge.data.dtypes import DType
 from opforge.data.shapes import Shape
 from opforge.support.scope import contained
-
-in_graph = ContextVar("in_graph", default=False)
-"""Whether the call at hand comes from a graph that the compiler made."""
 
 _torch_ops: WeakValueDictionary[str, Any] = WeakValueDictionary()
 _serials = itertools.count()

@@ -15,9 +15,9 @@ from torch.autograd import profiler
 from torch.overrides import has_torch_function
 
 from opforge.bridges.routes import Route, is_deploying
-from opforge.bridges.torch.autograd import may_be_in_forward_mode
 from opforge.bridges.torch.custom_op import TorchOp
 from opforge.bridges.torch.library import ON_CPU
+from opforge.bridges.torch.modes import may_be_in_forward_mode
 from opforge.bridges.torch.private import (
     count_dispatch_modes,
     is_autocasting,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -13,6 +14,7 @@ from opforge.bridges.torch import fakes, onnx_export, private
 from opforge.bridges.torch.library import library_of
 from opforge.bridges.torch.tensors import are_traced, settled, to_array
 from opforge.core.call import BoundCall
+from opforge.core.tape import Row
 from opforge.data.symbols import is_symbol
 from opforge.errors import blaming
 from opforge.support import trees
@@ -66,6 +68,29 @@ def compute(route: Route, inputs: Sequence[torch.Tensor]) -> list[Any]:
     current = torch.cuda.device(place) if place.type == "cuda" else nullcontext()
     with current, library.without_autocast():
         return list(map(settled, call.compute(tensors, library)))
+
+
+def gradients(call: BoundCall, inputs: Row, seeds: Row, needs: Row) -> list[Any] | None:
+    """By PyTorch, from the array API kernel of an op whose values came from another kernel.
+
+    That works for sizes that are symbols, and is far quicker than a walk over the standard ops.
+    """
+    if torch.is_grad_enabled() or not all(isinstance(x, torch.Tensor) for x in inputs):
+        return None
+    route = Route.to_follow(call, library_of(inputs))
+    if route is None:
+        return None
+    with torch.enable_grad():
+        leaves = [x.detach().requires_grad_(need) for x, need in zip(inputs, needs, strict=True)]
+        outputs = _in_compiler(route, leaves) if are_traced(inputs) else _run(route, leaves)
+    if outputs is None:
+        return None
+    visible = zip(outputs[: call.binding.visible.count], seeds, strict=False)
+    pairs = [(y, dy) for y, dy in visible if dy is not None and y.requires_grad]
+    sources = list(itertools.compress(leaves, needs))
+    ys, dys = [y for y, _ in pairs], [dy for _, dy in pairs]
+    found = iter(torch.autograd.grad(ys, sources, dys, materialize_grads=True))
+    return [next(found) if need else None for need in needs]
 
 
 def _in_compiler(route: Route, inputs: Sequence[torch.Tensor]) -> list[Any] | None:

@@ -7,49 +7,17 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-import numpy as np
 import torch
-from array_api_compat import torch as standard
 from attrs import field, frozen
 
 from opforge.bridges.torch import tensors
+from opforge.bridges.torch.namespace import namespace_on
 from opforge.data import dtypes
 from opforge.data.dtypes import DType
-from opforge.data.frameworks import Framework, amended
+from opforge.data.frameworks import Framework
 from opforge.data.libraries import CPU, Library
 
 _STORAGE_ONLY = {dtypes.BY_NAME[name] for name in ("uint16", "uint32", "uint64")}
-_CREATING = ("arange", "empty", "eye", "full", "linspace", "ones", "zeros")
-
-
-# At a tie, PyTorch's own functions have other derivatives than the standard ops.
-
-
-def maximum(x1: Any, x2: Any, /) -> Any:
-    x1, x2 = _as_tensors(x1, x2)
-    return torch.clamp(x1, min=x2)
-
-
-def minimum(x1: Any, x2: Any, /) -> Any:
-    x1, x2 = _as_tensors(x1, x2)
-    return torch.clamp(x1, max=x2)
-
-
-def _as_tensors(*operands: Any) -> list[torch.Tensor]:
-    like = next(x for x in operands if isinstance(x, torch.Tensor))
-    dtype = standard.result_type(
-        *[x if isinstance(x, torch.Tensor | float) else 0 for x in operands]
-    )
-    return [
-        x.to(dtype) if isinstance(x, torch.Tensor) else like.new_full((), x, dtype=dtype)
-        for x in operands
-    ]
-
-
-def _asarray(place: torch.device, obj: Any, /, *, device: Any = None, **options: Any) -> Any:
-    if isinstance(obj, np.ndarray):  # a tensor attr is read-only, which PyTorch warns of
-        obj = tensors.from_array(obj.copy())
-    return standard.asarray(obj, device=device or place, **options)
 
 
 def _may_share_memory(a: torch.Tensor, b: torch.Tensor) -> bool:
@@ -110,16 +78,10 @@ def on(device: str | torch.device) -> Torch:
 
 @functools.cache
 def _on(place: torch.device) -> Torch:
-    # So that an array API kernel need not pass a device to make an array beside its inputs.
-    creating = {
-        name: functools.partial(getattr(standard, name), device=place) for name in _CREATING
-    }
-    asarray = functools.partial(_asarray, place)
-    namespace = amended(standard, maximum=maximum, minimum=minimum, asarray=asarray, **creating)
     return Torch(
         place.type,
         torch.Tensor,
-        namespace,
+        namespace_on(place),
         lambda array: tensors.from_array(array).to(place),
         tensors.to_array,
         may_share_memory=_may_share_memory,

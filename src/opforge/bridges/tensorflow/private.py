@@ -86,7 +86,9 @@ class _Converter:
         outputs = node.outputs if is_unchanged else self.rule(node, inputs, axes)
         if outputs is None:
             raise pfor.ConversionNotImplementedError("the op cannot take the mapped axis in `...`")
-        return [pfor.wrap(y, 0 in axes) for y in outputs]
+        # An input that is only passed on stays as it is, mapped or not.
+        passed = {id(x.t): x for x in mapped.inputs}
+        return [passed.get(id(y)) or pfor.wrap(y, 0 in axes) for y in outputs]
 
 
 def set_vectoriser(node: Any, rule: Callable[..., list[Any] | None]) -> None:

@@ -47,6 +47,14 @@ class FrameworkHandler(Handler):
     def check_type(self, dtype: DType) -> None:
         """Raise if tensors of this type cannot cross."""
 
+    def types_after_casts(self, call: Call) -> list[InputType] | None:
+        """For a call whose dtypes do not fit: those that the framework's own ops would cast to."""
+        return None
+
+    def cast(self, tensor: Any, dtype: DType) -> Any | None:
+        """One of those casts, or None if the framework would not make it now."""
+        return None
+
     def check_refs(self, binding: Binding, inputs: Sequence[Any]) -> None:
         name = binding.inputs.names[binding.ref_inputs[0]]
         raise ValidationError(f"input {name} is a Ref, but a kernel cannot write to {self.title}")
@@ -70,7 +78,13 @@ class FrameworkHandler(Handler):
     def bind(self, call: Call) -> BoundCall:
         op_def = call.op.op_def
         attrs = {name: self._plain_attr(op_def, name, value) for name, value in call.attrs.items()}
-        bound = super().bind(call._replace(attrs=attrs))
+        call = call._replace(attrs=attrs)
+        try:
+            bound = super().bind(call)
+        except ValidationError:
+            if (types := self.types_after_casts(call)) is None:
+                raise
+            bound = call.bind(types)
         if bound.binding.has_handles:
             self._refuse_handles(bound.binding)
         return bound
@@ -96,6 +110,7 @@ class FrameworkHandler(Handler):
             if not (dtype is INT64 and position in guests and position in binding.value_inputs)
         }.union(binding.output_types)
 
+        casts = self.misfits(binding, inputs)
         package, count = results.packager(binding), len(binding.inputs.args)
         plain_attr = functools.partial(self._plain_attr, binding.op_def)
 
@@ -109,6 +124,8 @@ class FrameworkHandler(Handler):
                 self.check_type(dtype)
             if binding.ref_inputs:
                 self.check_refs(binding, inputs)
+            for position in casts:
+                inputs[position] = self._fitted(binding, position, inputs[position])
             for position in guests:
                 data = trees.map_leaves(self.plain_value, inputs[position])
                 # A copy, since a gradient or a lazy framework reads it later.
@@ -118,6 +135,20 @@ class FrameworkHandler(Handler):
             return package(self.launch(made, inputs))
 
         return process
+
+    def misfits(self, binding: Binding, inputs: Sequence[Any]) -> list[int]:
+        """The positions of the tensors that are to be cast."""
+        pairs = enumerate(zip(inputs, binding.input_types, strict=True))
+        return [i for i, (x, dtype) in pairs if not is_data(x) and self.dtype_of(x) is not dtype]
+
+    def _fitted(self, binding: Binding, position: int, tensor: Any) -> Any:
+        name, dtype = binding.inputs.names[position], binding.input_types[position]
+        if (fitted := self.cast(tensor, dtype)) is None:
+            raise ValidationError(
+                f"input {name} is {self.dtype_of(tensor)}, but must be {dtype}. "
+                "Arrays are never cast silently"
+            )
+        return fitted
 
     def foresee(self, call: BoundCall, inputs: Sequence[Any]) -> tuple[Demand, str]:
         route = self.route_of(self._with_constants(call, inputs), inputs)

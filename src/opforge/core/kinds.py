@@ -15,6 +15,7 @@ GRAPH = "opforge.graph.handler"
 TORCH = "opforge.bridges.torch.handler"
 JAX = "opforge.bridges.jax.handler"
 TENSORFLOW = "opforge.bridges.tensorflow.handler"
+KERAS = "opforge.bridges.keras"
 DASK = "opforge.bridges.dask"
 
 _CLASSES = {
@@ -22,6 +23,7 @@ _CLASSES = {
     UNSAVED: ["opforge.core.unsaved.Unsaved"],
     WRAPPED: ["opforge.array_api.Array"],
     GRAPH: ["opforge.graph.node.Value"],
+    KERAS: ["keras.Variable", "keras.KerasTensor"],
     TORCH: ["torch.Tensor"],
     JAX: ["jax.Array", "jax.core.Tracer"],
     TENSORFLOW: ["tensorflow.Variable"],
@@ -31,6 +33,6 @@ _CLASSES = {
 
 def kind_of(cls: type) -> str:
     """DATA stands for arrays, Tensors and literals, and for all that no op takes."""
-    # Keras's variables derive from no tensor, and one of ours is a tensor too.
+    # TensorFlow's tensors have no one base class, and a wrapper above may pass for one of them.
     otherwise = TENSORFLOW if hasattr(cls, "__tf_tensor__") else DATA
     return next((kind for kind, paths in _CLASSES.items() if derives_from(cls, *paths)), otherwise)

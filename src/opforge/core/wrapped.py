@@ -1,7 +1,8 @@
-"""The handler of the arrays of opforge's own namespaces, so that a kernel may call ops on them."""
+"""Handlers of values that only hold another, such as the arrays of opforge's own namespaces."""
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,40 +12,59 @@ from opforge.core import handlers
 from opforge.core.call import BoundCall, Call
 from opforge.core.handlers import Blank, Handler, KeyFunction, Prepared, handler_of, key_of
 from opforge.data.dtypes import DType
+from opforge.dispatch.selection import Demand
 from opforge.support import trees
 
 
-class _WrappedHandler(Handler):
-    precedence = 5
+class WrapperHandler(Handler):
+    """It makes each call again, on what is inside."""
+
+    @abstractmethod
+    def unwrap(self, value: Any) -> Any:
+        """Any value that is not one of its own stays as it is."""
 
     def bind(self, call: Call) -> BoundCall:
-        inputs = list(map(unwrapped, call.inputs))
+        inputs = list(map(self.unwrap, call.inputs))
         return handlers.choose(inputs).bind(call._replace(inputs=inputs))
 
     def prepare(self, call: BoundCall, inputs: Sequence[Any]) -> Prepared:
-        xp = next(x.xp for x in inputs if isinstance(x, Array))
-
         def run(*args: Any) -> Any:
             made, inputs = call.given(args)
-            result = handlers.repeat(made, list(map(unwrapped, inputs)))
-            return trees.map_leaves(lambda y: None if y is None else xp.wrap(y), result)
+            return handlers.repeat(made, list(map(self.unwrap, inputs)))
 
         return run
 
+    def foresee(self, call: BoundCall, inputs: Sequence[Any]) -> tuple[Demand, str]:
+        inputs = list(map(self.unwrap, inputs))
+        return handlers.choose(inputs).foresee(call, inputs)
+
     def key_function(self, cls: type) -> KeyFunction:
-        return lambda array: (cls, key_of(array.raw))
+        return lambda value: (cls, key_of(self.unwrap(value)))
 
-    def dtype_of(self, value: Array) -> DType:
-        return value.element_type
+    def dtype_of(self, value: Any) -> DType:
+        return handlers.dtype_of(self.unwrap(value))
 
-    def dims_of(self, value: Array) -> Dims:
-        return handler_of(value.raw).dims_of(value.raw)
+    def dims_of(self, value: Any) -> Dims:
+        return handler_of(inner := self.unwrap(value)).dims_of(inner)
+
+    def blank(self, value: Any) -> Blank:
+        return handler_of(inner := self.unwrap(value)).blank(inner)
+
+
+class _ArrayHandler(WrapperHandler):
+    """So that an array API kernel may call ops."""
+
+    precedence = 5
+
+    def unwrap(self, value: Any) -> Any:
+        return unwrapped(value)
+
+    def prepare(self, call: BoundCall, inputs: Sequence[Any]) -> Prepared:
+        run, xp = super().prepare(call, inputs), next(x.xp for x in inputs if isinstance(x, Array))
+        return lambda *args: trees.map_leaves(lambda y: y if y is None else xp.wrap(y), run(*args))
 
     def constant_value(self, value: Array) -> Any:
         return handlers.constant_value(value.raw)
 
-    def blank(self, value: Array) -> Blank:
-        return handler_of(value.raw).blank(value.raw)
 
-
-HANDLER = _WrappedHandler()
+HANDLER = _ArrayHandler()

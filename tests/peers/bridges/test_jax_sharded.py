@@ -208,3 +208,16 @@ def test_a_reduced_input_is_taken_and_an_unreduced_one_is_refused():
     assert_close(jit(gradients(reduced(op)))(X, W), gradients(reference)(X, W))
     with raises(of.ValidationError, "RmsNorm: input x is unreduced", "jax.lax.psum"):
         jit(sharded(lambda x, w: op(lax.pcast(x, "i", to="unreduced"), w)))(X, W)
+
+
+@pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning")
+@pytest.mark.parametrize("library", ["numpy", "array_api"])
+def test_an_eager_result_stays_on_its_device_and_is_debugged(library):
+    op = declare(inputs=["x: float[...]"], outputs=["y: float[...]"])
+    op.kernel(lambda x: (x - x) / (x - x), library=library)
+    x = jax.device_put(np.ones(2, np.float32), jax.devices()[1])
+    assert op(x).devices() == x.devices()
+    assert not op(jax.numpy.ones(2)).committed
+    for function in op, jax.jit(op):
+        with jax.debug_nans(True), pytest.raises(FloatingPointError, match="nan"):
+            function(x)

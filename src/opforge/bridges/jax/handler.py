@@ -9,18 +9,22 @@ import jax
 import numpy as np
 
 from opforge.binding.binder import Dims
+from opforge.binding.inference import InputType, Untyped
 from opforge.bridges.handler import FrameworkHandler
 from opforge.bridges.jax import derivatives, library  # noqa: F401 (the first registers its rules)
 from opforge.bridges.jax.manual_axes import zeros_of
-from opforge.bridges.jax.primitive import Kernel, as_arrays, call_p
+from opforge.bridges.jax.primitive import Kernel, call_p, run_on_arrays
 from opforge.bridges.routes import Route
-from opforge.core.call import BoundCall
-from opforge.core.handlers import Blank
+from opforge.core.call import BoundCall, Call
+from opforge.core.handlers import Blank, KeyFunction
 from opforge.data import dtypes
 from opforge.data.arrays import Array, convert_values
 from opforge.data.dtypes import DType
 from opforge.data.symbols import is_jaxs
 from opforge.errors import ValidationError
+
+_KINDS = ("int", "float", "complex")
+"""A number fits the types of its own kind, and of later ones."""
 
 
 class _JaxHandler(FrameworkHandler):
@@ -28,7 +32,7 @@ class _JaxHandler(FrameworkHandler):
 
     def launch(self, call: BoundCall, inputs: list[Any]) -> Sequence[Any]:
         if (route := self.route_of(call, inputs)).is_followed:
-            return route.run(as_arrays(call, inputs))
+            return run_on_arrays(route, inputs)
         for position in call.binding.value_inputs:
             if type(inputs[position]) is np.ndarray and inputs[position].dtype == np.int64:
                 # JAX may narrow it, and the kernel gets it widened again. Nothing may be lost.
@@ -39,6 +43,22 @@ class _JaxHandler(FrameworkHandler):
 
     def route_of(self, call: BoundCall, inputs: Sequence[Any]) -> Route:
         return Route.of(call, library.library_of(inputs), is_tracing=True)
+
+    def key_function(self, cls: type) -> KeyFunction:
+        return lambda array: (cls, self.dtype_of(array), _is_weak(array))
+
+    def types_after_casts(self, call: Call) -> list[InputType] | None:
+        """Under `jit`, a Python number is a weakly typed array."""
+        if not any(map(_is_weak, call.inputs)):
+            return None
+        return [
+            Untyped(self.dtype_of(x).kind) if _is_weak(x) else self.type_of(x) for x in call.inputs
+        ]
+
+    def cast(self, tensor: Any, dtype: DType) -> Any | None:
+        kinds = self.dtype_of(tensor).kind, dtype.kind
+        fits = set(kinds) <= set(_KINDS) and _KINDS.index(kinds[0]) <= _KINDS.index(kinds[1])
+        return tensor.astype(dtype.numpy) if fits else None
 
     def dtype_of(self, tensor: Any) -> DType:
         return library.on("cpu").dtype_of(tensor)
@@ -65,6 +85,10 @@ class _JaxHandler(FrameworkHandler):
                 f"the call takes or gives {dtype}, which JAX would narrow to 32 bits. "
                 'Allow it with jax.config.update("jax_enable_x64", True)'
             )
+
+
+def _is_weak(value: Any) -> bool:
+    return bool(getattr(value, "weak_type", False))
 
 
 HANDLER = _JaxHandler()

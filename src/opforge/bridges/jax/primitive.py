@@ -25,7 +25,7 @@ from opforge.data.libraries import CPU, Library
 from opforge.data.shapes import Shape
 from opforge.data.symbols import is_jaxs
 from opforge.defs.values import fingerprint
-from opforge.errors import DispatchError
+from opforge.errors import DispatchError, KernelError
 from opforge.support.scope import contained
 
 
@@ -91,19 +91,21 @@ class _Callback:
         return call.compute([np.asarray(x, dtype.numpy) for x, dtype in pairs], CPU, self.caller)
 
 
-def as_arrays(call: BoundCall, inputs: Sequence[Any]) -> list[Any]:
+def run_on_arrays(route: Route, inputs: Sequence[Any]) -> list[Any]:
     """A constant comes as a Python or NumPy value. An axis or a size may stay one."""
-    hosts = call.binding.host_inputs
-    return [
-        x if i in hosts and type(x) is np.ndarray else jax.numpy.asarray(x)
-        for i, x in enumerate(inputs)
-    ]
+    hosts = [i for i in route.call.binding.host_inputs if type(inputs[i]) is np.ndarray]
+    try:
+        return route.run([x if i in hosts else jax.numpy.asarray(x) for i, x in enumerate(inputs)])
+    except KernelError as error:
+        if isinstance(error.__cause__, FloatingPointError):  # as `debug_nans` promises
+            raise FloatingPointError(str(error)) from error
+        raise
 
 
 def _run(route: Route, inputs: Sequence[Any]) -> list[Any]:
     """The op's declaration says what may broadcast, whatever JAX has been told to allow."""
     with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
-        return route.run(as_arrays(route.call, inputs))
+        return run_on_arrays(route, inputs)
 
 
 def new_primitive(name: str) -> Any:
@@ -122,9 +124,29 @@ def _run_now(*inputs: Any, kernel: Kernel) -> list[Any]:
     if not route.obstacle:
         return _run(route, inputs)
     arrays = _Callback(kernel, route.caller)(*inputs)
-    outputs = list(map(jax.device_put, arrays))
+    _debug(kernel.call, arrays)
+    device = _committed_device(inputs)
+    outputs = [jax.device_put(array, device) for array in arrays]
     tie_tickets(kernel.call, outputs, arrays)
     return outputs
+
+
+def _committed_device(inputs: Sequence[Any]) -> Any:
+    """As for JAX's own ops, a result may move freely unless an input was put on one device."""
+    placed = (x.devices() for x in inputs if isinstance(x, jax.Array) and x.committed)
+    devices = next(placed, ())
+    return next(iter(devices)) if len(devices) == 1 else None
+
+
+def _debug(call: BoundCall, arrays: Sequence[Array]) -> None:
+    """JAX looks for these only in what it has computed itself."""
+    for is_on, name, test in (
+        (jax.debug_nans.value, "nan", np.isnan),
+        (jax.debug_infs.value, "inf", np.isinf),
+    ):
+        pairs = zip(arrays, call.binding.output_types, strict=True) if is_on else ()
+        if any(dtype.kind in ("float", "complex") and test(y).any() for y, dtype in pairs):
+            raise FloatingPointError(f"invalid value ({name}) encountered in {call.op.name}")
 
 
 @call_p.def_effectful_abstract_eval

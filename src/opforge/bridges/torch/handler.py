@@ -8,13 +8,14 @@ from typing import Any
 import torch
 
 from opforge.binding.binder import Binding, Dims
+from opforge.binding.inference import InputType
 from opforge.bridges.handler import FrameworkHandler
 from opforge.bridges.routes import Route
-from opforge.bridges.torch import cuda, definition, direct, inlining, onnx_export, private
+from opforge.bridges.torch import autocast, cuda, definition, direct, inlining, onnx_export, private
 from opforge.bridges.torch.custom_op import TorchOp
 from opforge.bridges.torch.library import library_of
 from opforge.bridges.torch.tensors import are_traced, from_array, own_type, to_array, torch_type
-from opforge.core.call import BoundCall
+from opforge.core.call import BoundCall, Call
 from opforge.core.handlers import Blank, KeyFunction, Prepared, outlined
 from opforge.core.op import Op
 from opforge.data.arrays import Array, read_only
@@ -43,7 +44,8 @@ class _TorchHandler(FrameworkHandler):
         for dtype in call.binding.output_types:
             self.check_type(dtype)
         dispatch, binding = private.never_compiled(super().prepare(call, inputs)), call.binding
-        if binding.ref_inputs or binding.is_symbolic or not all(map(direct.is_plain, inputs)):
+        is_plain = all(map(direct.is_plain, inputs)) and not self.misfits(binding, inputs)
+        if binding.ref_inputs or binding.is_symbolic or not is_plain:
             return dispatch
         return direct.prepare(self.native(call.op, call.label), call, inputs, dispatch)
 
@@ -64,6 +66,14 @@ class _TorchHandler(FrameworkHandler):
 
     def route_of(self, call: BoundCall, inputs: Sequence[Any]) -> Route:
         return Route.of(call, library_of(inputs), is_tracing=True)
+
+    def types_after_casts(self, call: Call) -> list[InputType] | None:
+        if not any(map(autocast.applies_to, call.inputs)):
+            return None
+        return autocast.widened(call, list(map(self.type_of, call.inputs)))
+
+    def cast(self, tensor: torch.Tensor, dtype: DType) -> Any | None:
+        return tensor.to(torch_type(dtype)) if autocast.applies_to(tensor) else None
 
     def check_refs(self, binding: Binding, inputs: Sequence[Any]) -> None:
         for position in binding.ref_inputs:

@@ -64,33 +64,30 @@ def prepare(
         return dispatch
     if is_followed and definition.has_other_kernels():
         return dispatch
-    has_python_kernels, count = definition.has_python_kernels, len(binding.inputs.args)
-    requires_grad = any(tensor.requires_grad for tensor in inputs)
-
-    def is_disturbed(args: Sequence[Any]) -> Any:
-        """Every mode and transform can follow the kernel's own ops, but for these."""
-        return has_python_kernels() or is_autocasting() or is_tracing()
-
-    def is_op_wanted(args: Sequence[Any]) -> Any:
-        return (
-            (requires_grad and torch.is_grad_enabled())
-            or count_dispatch_modes()
-            or has_torch_function(args)
-            or may_be_in_forward_mode()  # or in any transform of `torch.func`
-            or is_tracing()
-            or is_profiling(profiler)
-            or is_profiling_thread()
-            or is_deploying.get()
-            or definition.has_other_kernels()  # an autocast rule is one too
-            or any(map(is_functional, binding.inputs.spread(args[:count])))
-            or (not route.obstacle and is_autocasting())
-        )
-
-    is_awaited = is_disturbed if is_followed else is_op_wanted
+    has_python_kernels, layout = definition.has_python_kernels, binding.inputs
+    requires_grad, keeps_tensors = any(x.requires_grad for x in inputs), not route.obstacle
+    given = operator.itemgetter(slice(len(layout.args)))
+    tensors_in = given if layout.is_flat else lambda args: layout.spread(given(args))
 
     @never_compiled
     def run(*args: Any) -> Any:
-        if not is_awaited(args):
+        if is_followed:  # any other mode or transform can follow the kernel's own ops
+            is_awaited = has_python_kernels() or is_autocasting() or is_tracing()
+        else:
+            is_awaited = (
+                (requires_grad and torch.is_grad_enabled())
+                or count_dispatch_modes()
+                or has_torch_function(args)
+                or may_be_in_forward_mode()  # or in any transform of `torch.func`
+                or is_tracing()
+                or is_profiling(profiler)
+                or is_profiling_thread()
+                or is_deploying.get()
+                or definition.has_other_kernels()  # an autocast rule is one too
+                or True in map(is_functional, tensors_in(args))
+                or (keeps_tensors and is_autocasting())
+            )
+        if not is_awaited:
             try:
                 return compute(*args)
             except KernelError:

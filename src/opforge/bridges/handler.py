@@ -12,7 +12,7 @@ import numpy as np
 from opforge.binding.binder import Binding
 from opforge.binding.inference import InputType
 from opforge.binding.signature import docstring_of
-from opforge.bridges.routes import Route, is_tentative
+from opforge.bridges.routes import Route
 from opforge.core import operands, results
 from opforge.core.call import BoundCall, Call
 from opforge.core.calling import Variant
@@ -118,8 +118,6 @@ class FrameworkHandler(Handler):
             if binding.numbers:
                 args = (*args[:count], *map(plain_attr, call.op.binder.numbers, args[count:]))
             made, inputs = call.given(args)
-            if made.has_effects and is_tentative.get():
-                raise ValidationError("an op with effects is not traced on behalf of another")
             for dtype in crossing:  # a framework's settings may change between calls
                 self.check_type(dtype)
             if binding.ref_inputs:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
-from opforge.core import unknowns
 from opforge.core.call import BoundCall
+from opforge.core.tentative import is_tentative
 from opforge.data.frameworks import TITLES, Framework, get_framework
 from opforge.data.libraries import CPU, NUMPY, Library
 from opforge.data.shapes import Shape
@@ -23,10 +23,9 @@ from opforge.support.scope import contained
 T = TypeVar("T")
 
 DYNAMIC = "dynamic"
+"""The label of a standard op's kernel for sizes that only the running program knows."""
 
 is_deploying = ContextVar("is_deploying", default=False)
-is_tentative = ContextVar("is_tentative", default=False)
-"""Whether what is being traced may yet be abandoned, and so must leave no mark on the program."""
 
 
 class Route(NamedTuple):
@@ -139,10 +138,9 @@ class Route(NamedTuple):
 @contained
 def tentatively(function: Callable[..., T], *args: Any) -> T | None:
     """None if it fails, unless there is no Python to fall back on."""
-    unknowns.are_refused.set(True)
+    is_tentative.set(True)
     if is_deploying.get():
         return function(*args)
-    is_tentative.set(True)
     try:
         return function(*args)
     except Exception:  # if the fault is real, it shows again when the kernel runs on real arrays

@@ -13,10 +13,10 @@ from typing import Any, TypeAlias
 
 from opforge.binding.binder import Dims
 from opforge.binding.inference import InputType
-from opforge.core import kinds, operands, unknowns
+from opforge.core import kinds, operands, tentative
 from opforge.core.call import BoundCall, Call
 from opforge.core.operands import Operand
-from opforge.core.unknowns import GuardedShape
+from opforge.core.tentative import GuardedShape
 from opforge.data import operators
 from opforge.data.arrays import Array
 from opforge.data.dtypes import DType
@@ -132,6 +132,8 @@ def prepare(call: Call, key: Hashable = None, handler: Handler | None = None) ->
     table, handler = call.op.kernel_table, handler or choose(call.inputs)
     bound = handler.bind(call)
     prepared = handler.prepare(bound, call.inputs)
+    if bound.has_effects:
+        prepared = tentative.guarding_effects(prepared)
     if key is not None and bound.binding.is_shared and call.name is None:
         remember(table.prepared, key, prepared)
     return prepared
@@ -192,12 +194,12 @@ def dtype_of(value: Any) -> DType:
 def shape_of(value: Any) -> Shape:
     """The shape of anything that an op takes as an input, as far as it is known."""
     shape = Shape(handler_of(value).dims_of(value))
-    return GuardedShape(shape) if not shape.is_known and unknowns.is_refused() else shape
+    return GuardedShape(shape) if not shape.is_known and tentative.refuses_unknowns() else shape
 
 
 def constant_value(value: Any) -> Array | None:
     """An input's data as a read-only ndarray, or None where it is unknown, as for a placeholder."""
     array = handler_of(value).constant_value(value)
-    if array is None and unknowns.is_refused():
-        unknowns.refuse("the value of a tensor")
+    if array is None and tentative.refuses_unknowns():
+        tentative.refuse("the value of a tensor")
     return array

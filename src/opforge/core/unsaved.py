@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from opforge.binding.binder import Binding, Dims
-from opforge.core import handlers, unknowns
+from opforge.core import handlers, tentative
 from opforge.core.call import BoundCall, Call
 from opforge.core.handlers import HANDLERS, Blank, Handler, Prepared, handler_of
 from opforge.data import operators
@@ -48,8 +48,8 @@ class Unsaved(Operators):
 
     @property
     def shape(self) -> Any:
-        if (self.dims is None or None in self.dims) and unknowns.is_refused():
-            return unknowns.GuardedShape(self.dims)
+        if (self.dims is None or None in self.dims) and tentative.refuses_unknowns():
+            return tentative.GuardedShape(self.dims)
         return Shape(self.dims) if self.dims is None or str in map(type, self.dims) else self.dims
 
     @property

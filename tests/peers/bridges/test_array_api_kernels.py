@@ -11,7 +11,7 @@ from torch._dynamo.backends.common import aot_autograd
 
 import opforge as of
 from array_api_ops import bare_pointwise, bare_rms_norm, cube_with_rule, pointwise, rms_norm
-from bridged_ops import normal, rms, rms_gradients
+from bridged_ops import counter, normal, rms, rms_gradients
 from declaring import declare, raises
 from framework_modes import MODES, TensorFlow, torch_compile
 
@@ -241,6 +241,15 @@ def test_a_stateful_kernel_runs_on_every_call(mode):
     function = mode.compile(lambda x: op(x))
     results = [float(function(mode.tensor(np.float32(0)))) for _ in range(3)]
     assert results == [1, 2, 3]
+
+
+@pytest.mark.parametrize("mode", MODES.values(), ids=MODES)
+@pytest.mark.parametrize("operand", [lambda x: x, lambda x: 0.0], ids=["tensor", "literal"])
+def test_so_does_a_stateful_op_inside_a_decomposition(mode, operand):
+    (count, _), op = counter(), declare(inputs=["x: float[]"], outputs=["y: float[]"])
+    op.decomposition(lambda x: x + count(operand(x)))
+    function = mode.compile(lambda x: op(x))
+    assert [float(function(mode.tensor(np.float32(0)))) for _ in range(3)] == [1, 2, 3]
 
 
 @every_mode

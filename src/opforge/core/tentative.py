@@ -1,7 +1,7 @@
-"""Keeps a user's function from taking an unknown size or value for a real one.
+"""What is refused while a compiler traces a function that it could as well call back.
 
 A decomposition or a rule may have been written for real arrays, and `None == 1` raises nothing.
-So where a compiler could as well call it back, reading what is unknown is an error.
+Nor may it do anything that lasts: that would happen once, or stay in a trace that is abandoned.
 """
 
 from __future__ import annotations
@@ -14,18 +14,31 @@ from typing import Any, NoReturn
 from opforge.data.shapes import Shape
 from opforge.errors import ValidationError
 from opforge.plugins import is_standard_module
+from opforge.support.codegen import Function
 
-are_refused = ContextVar("are_refused", default=False)
+is_tentative = ContextVar("is_tentative", default=False)
 
 
-def is_refused() -> bool:
+def refuses_unknowns() -> bool:
     """To the caller of the function that asks. opforge's own code knows what None means."""
-    caller = sys._getframe(2).f_globals.get("__name__", "")
-    return are_refused.get() and not is_standard_module(caller)
+    if not is_tentative.get():
+        return False
+    return not is_standard_module(sys._getframe(2).f_globals.get("__name__", ""))
 
 
 def refuse(what: str) -> NoReturn:
     raise ValidationError(f"it reads {what}, which the compiler does not know")
+
+
+def guarding_effects(function: Function) -> Function:
+    """For what is prepared for an op with effects."""
+
+    def guarded(*args: Any) -> Any:
+        if is_tentative.get():
+            raise ValidationError("it has state or effects, which tracing would freeze")
+        return function(*args)
+
+    return guarded
 
 
 class GuardedShape(Shape):

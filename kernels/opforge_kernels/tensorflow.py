@@ -38,11 +38,22 @@ def tensorflows_sum(x: Any, axes: Any, *, keep_dims: bool) -> Any:
     return tf.cast(tf.raw_ops.Sum(input=wide, axis=axes, keep_dims=keep_dims), x.dtype)
 
 
+def tensorflows_broadcast_to(x: Any, shape: Any) -> Any:
+    tf = importlib.import_module("tensorflow")
+    # Without this check, XLA would tile an axis whose size divides the one that is wanted.
+    shape = tf.convert_to_tensor(shape)
+    with tf.control_dependencies([tf.broadcast_dynamic_shape(tf.shape(x, shape.dtype), shape)]):
+        return tf.broadcast_to(x, shape)
+
+
+_AMENDED: dict[str, Kernel] = {"Sum": tensorflows_sum, "BroadcastTo": tensorflows_broadcast_to}
+
+
 def _register(op: of.Op) -> None:
     name, types = ("Tidx", _INDICES) if op.name == "Range" else ("T", _TYPES)
     allowed = op.op_def.attr(name).allowed
     where = {name: [dtype for dtype in types if allowed is None or dtype in allowed]}
-    kernel = tensorflows_sum if op.name == "Sum" else _namesake(op)
+    kernel = _AMENDED.get(op.name) or _namesake(op)
     op.kernel(kernel, library="tensorflow", label="dynamic", priority=BASELINE, where=where)
 
 

@@ -94,6 +94,10 @@ class MissingExtraError(OpForgeError, ImportError):
     """A feature needs a package that is not installed."""
 
 
+class ReleaseError(OpForgeError, ImportError):
+    """A feature cannot work with the installed release of a package."""
+
+
 for _error in (
     OpForgeError,
     SpecError,
@@ -124,6 +128,8 @@ def require(module: str, extra: str) -> Any:
     """Import a module, or say how to install the extra that has it."""
     try:
         return importlib.import_module(module)
+    except ReleaseError:
+        raise
     except ImportError as error:
         raise MissingExtraError(
             f"this needs {module.partition('.')[0]}, which cannot be imported ({error}). "

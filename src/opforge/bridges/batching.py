@@ -7,6 +7,7 @@ from typing import Any
 
 from opforge.core.call import BoundCall
 from opforge.defs.arg_def import ArgDef
+from opforge.defs.op_def import OpDef
 from opforge.defs.patterns import BATCH
 
 
@@ -19,15 +20,18 @@ def batch_axes(arg: ArgDef, rank: int) -> range:
     return range(start, start + rank - len(pattern) + 1)
 
 
+def is_separable(op_def: OpDef) -> bool:
+    """Whether one call does just what a call for each position along `...` would."""
+    has_state = op_def.has_effects or any(arg.is_ref for arg in op_def.inputs)
+    # A residual need not have `...`.
+    return op_def.is_batched and not has_state and all(x.has_batch for x in op_def.results)
+
+
 def maps_in_one_call(call: BoundCall, axes: Sequence[int | None]) -> bool:
     """`axes` has the mapped axis of each input, or None for one that is not mapped."""
-    binding = call.binding
-    if not binding.op_def.is_batched or binding.ref_inputs or call.has_effects:
-        return False
-    if not all(arg.has_batch for arg in binding.outputs.args):  # a residual need not
-        return False
-    pairs = zip(binding.inputs.slots, axes, strict=True)
-    return all(arg.has_batch for (_, arg), axis in pairs if axis is not None)
+    pairs = zip(call.binding.inputs.slots, axes, strict=True)
+    are_batched = all(arg.has_batch for (_, arg), axis in pairs if axis is not None)
+    return are_batched and is_separable(call.binding.op_def)
 
 
 def element_dims(inputs: Sequence[Any], axes: Sequence[int | None]) -> list[tuple[Any, ...]]:

@@ -1,6 +1,7 @@
 """Ops that the tests of every bridge share. Each function declares a new one."""
 
 import numpy as np
+from array_api_compat import array_namespace
 
 import opforge as of
 from declaring import declare
@@ -50,6 +51,46 @@ def rms_norm(gradient="kernel", calls=None):
         op.gradient_kernel(on_arrays)
     elif gradient == "ops":
         op.gradient(of_ops)
+    return op
+
+
+KINDS = ("numpy", "torch", "array_api", "rule", "decomposition")
+
+
+def affine(kind="numpy", calls=None, batched=True):
+    """`tanh(x) * w`, by each of the KINDS of kernel and gradient. `calls` gets the shape of `x`."""
+    op = declare(
+        name="Affine",
+        attrs=["T: {bfloat16, float, double}"],
+        inputs=["x: T[..., d]", "w: T[d]"],
+        outputs=["y: T[..., d]"],
+    )
+    if batched:
+        op.batched()
+    if kind == "decomposition":
+        op.decomposition(lambda x, w: ops.tanh(x) * w)
+        return op
+
+    def tanh(x):
+        return array_namespace(x).tanh(x)
+
+    @op.kernel(library="numpy" if kind == "rule" else kind)
+    def forward(x, w):
+        if calls is not None:
+            calls.append(tuple(x.shape))
+        return tanh(x) * w
+
+    def backward(ctx, dy, tanh=tanh):
+        x, w = ctx.inputs
+        y = tanh(x)
+        dx, dw = dy * w * (1 - y * y), dy * y
+        axes = tuple(range(len(x.shape) - 1))
+        return dx, ops.sum(dw, list(axes)) if kind == "rule" else dw.sum(axes) if axes else dw
+
+    if kind == "rule":
+        op.gradient(lambda ctx, dy: backward(ctx, dy, ops.tanh))
+    elif kind != "array_api":
+        op.gradient_kernel(lambda ctx, dy: backward(ctx, dy), library=kind)
     return op
 
 

@@ -77,7 +77,7 @@ def test_a_surrogate_gradient_is_not_split():
         scale().stateful(),
         scale().residual("total: float[]"),
         declare("x: float[..., d]", "w: float[d]", output="y: float[..., _k]"),
-        declare("x: Ref(float[..., d])", "w: float[d]"),
+        declare("x: float[..., d]", "w: Ref(float[d])"),
     ],
     ids=["state", "residual", "size from data", "ref"],
 )

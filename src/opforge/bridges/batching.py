@@ -22,16 +22,17 @@ def batch_axes(arg: ArgDef, rank: int) -> range:
 
 def is_separable(op_def: OpDef) -> bool:
     """Whether one call does just what a call for each position along `...` would."""
-    has_state = op_def.has_effects or any(arg.is_ref for arg in op_def.inputs)
+    is_pure = not op_def.is_stateful and bool(op_def.outputs or op_def.has_refs)
     # A residual need not have `...`.
-    return op_def.is_batched and not has_state and all(x.has_batch for x in op_def.results)
+    return op_def.is_batched and is_pure and all(arg.has_batch for arg in op_def.results)
 
 
 def maps_in_one_call(call: BoundCall, axes: Sequence[int | None]) -> bool:
     """`axes` has the mapped axis of each input, or None for one that is not mapped."""
-    pairs = zip(call.binding.inputs.slots, axes, strict=True)
+    binding = call.binding
+    pairs = zip(binding.inputs.slots, axes, strict=True)
     are_batched = all(arg.has_batch for (_, arg), axis in pairs if axis is not None)
-    return are_batched and is_separable(call.binding.op_def)
+    return are_batched and is_separable(binding.op_def) and not binding.ref_inputs
 
 
 def element_dims(inputs: Sequence[Any], axes: Sequence[int | None]) -> list[tuple[Any, ...]]:

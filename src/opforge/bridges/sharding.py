@@ -36,7 +36,8 @@ def splits_of(call: BoundCall, dims: Sequence[tuple[Any, ...]]) -> list[Split]:
     rank, splits = max(map(len, batches), default=0), []
     for index in range(-rank, 0):  # batches line up from the right
         inputs = tuple(_axis_at(index, *pair) for pair in zip(batches, dims, strict=True))
-        if any(axis is not None for axis in inputs):
+        is_race = any(inputs[position] is None for position in binding.ref_inputs)
+        if any(axis is not None for axis in inputs) and not is_race:
             splits.append(Split(inputs, _output_axes(call, inputs, rank + index)))
     return splits
 

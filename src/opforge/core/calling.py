@@ -6,6 +6,7 @@ of them, looks up what was prepared for that key, and calls it.
 
 from __future__ import annotations
 
+import importlib
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from inspect import Signature
@@ -15,7 +16,7 @@ import numpy as np
 
 from opforge.binding.binder import MAX_KEY_BYTES
 from opforge.binding.signature import MISSING, inferred_attrs, positional_attrs, signature_of
-from opforge.core import handlers
+from opforge.core import handlers, kinds
 from opforge.core.call import Call
 from opforge.core.handlers import KEYS, Handler, Prepared
 from opforge.core.results import without_residuals
@@ -168,6 +169,10 @@ class Caller:
     def prepare(
         self, key: Hashable, args: Sequence[Any], attrs: Sequence[Any], name: str | None
     ) -> Prepared:
+        if kinds.are_recorded([*args, *attrs]):
+            recorder: Function = importlib.import_module(kinds.FX).recorder
+            self._require_inputs(args)
+            return recorder(self._op, self._label, args, self._given(attrs))  # type: ignore[no-any-return]
         call = self.make_call(args, attrs, name)
         if deprecation := self._op.op_def.deprecation:
             key = None  # so that every call warns
@@ -176,8 +181,7 @@ class Caller:
         return handlers.prepare(call, key, self._handler)
 
     def make_call(self, args: Sequence[Any], attrs: Sequence[Any], name: str | None) -> Call:
-        layout, pairs = self._layout(args), zip(self._attrs, attrs, strict=True)
-        given = {attr: value for (attr, absent), value in pairs if value is not absent}
+        layout, given = self._layout(args), self._given(attrs)
         return Call(self._op, layout.spread(args), layout.lengths, given, name, self._label)
 
     def blame(self, error: OpForgeError, name: object) -> None:
@@ -197,12 +201,19 @@ class Caller:
         usage = shorten(f"{self._op.name}{signature}", 500)
         raise ValidationError(f"{problem}\n    {usage}").blame(self._op.name)
 
-    def _layout(self, args: Sequence[Any]) -> Layout:
-        op_def = self._op.op_def
-        pairs = list(zip(op_def.inputs, args, strict=True))
+    def _given(self, attrs: Sequence[Any]) -> dict[str, Any]:
+        pairs = zip(self._attrs, attrs, strict=True)
+        return {attr: value for (attr, absent), value in pairs if value is not absent}
+
+    def _require_inputs(self, args: Sequence[Any]) -> None:
+        pairs = zip(self._op.op_def.inputs, args, strict=True)
         if missing := [f"'{arg}'" for arg, value in pairs if value is MISSING]:
             raise ValidationError(f"no value was given for input {listing(missing)}")
-        for arg, value in pairs:
+
+    def _layout(self, args: Sequence[Any]) -> Layout:
+        op_def = self._op.op_def
+        self._require_inputs(args)
+        for arg, value in zip(op_def.inputs, args, strict=True):
             if value is None and arg.is_optional:
                 continue
             if value is None:

@@ -5,6 +5,11 @@ Most of those modules lie in higher layers, so this table is the one way in whic
 
 from __future__ import annotations
 
+import itertools
+import sys
+from collections.abc import Sequence
+from typing import Any
+
 from opforge.support.classes import derives_from
 
 DATA = "opforge.core.eager"
@@ -18,6 +23,9 @@ TENSORFLOW = "opforge.bridges.tensorflow.handler"
 KERAS = "opforge.bridges.keras"
 DASK = "opforge.bridges.dask"
 
+FX = "opforge.bridges.torch.fx"
+"""Its values have no dtypes, so no call on them can be bound. It has a `recorder` instead."""
+
 _CLASSES = {
     TAPE: ["opforge.core.tape.Tracer"],
     UNSAVED: ["opforge.core.unsaved.Unsaved"],
@@ -29,6 +37,14 @@ _CLASSES = {
     TENSORFLOW: ["tensorflow.Variable"],
     DASK: ["dask.array.Array"],
 }
+
+
+def are_recorded(args: Sequence[Any]) -> bool:
+    """Whether an arg is one of FX's values, or a list that holds one."""
+    if (fx := sys.modules.get("torch.fx.proxy")) is None:
+        return False
+    items = itertools.chain(args, *[arg for arg in args if isinstance(arg, list | tuple)])
+    return any(issubclass(cls, fx.Proxy) for cls in set(map(type, items)))
 
 
 def kind_of(cls: type) -> str:

@@ -125,6 +125,10 @@ class OpDef(Record):
         """Whether a call must not be dropped, merged or reordered."""
         return self.is_stateful or not self.outputs
 
+    @property
+    def has_refs(self) -> bool:
+        return any(arg.is_ref for arg in self.inputs)
+
     def may_vary(self, arg: ArgDef) -> bool:
         """Whether an input or a result has a derivative in some call."""
         types = self.attr(arg.type).allowed if isinstance(arg.type, str) else [arg.type]

@@ -119,7 +119,7 @@ def form_of(op_def: OpDef, keywords: Mapping[str, Any]) -> Form:
             f"a kernel with library={library!r} cannot have fills_outputs, "
             "since it may get arrays that cannot be written to. Return the outputs"
         )
-    if library in _IMMUTABLE and any(arg.is_ref for arg in op_def.inputs):
+    if library in _IMMUTABLE and op_def.has_refs:
         title = frameworks.TITLES[library]
         raise RegistrationError(f"a kernel in {title} cannot write to a Ref input")
     if library == ARRAY_API and "xp" in op_def.attrs_by_name:

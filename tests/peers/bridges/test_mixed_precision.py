@@ -99,6 +99,15 @@ def test_a_rule_from_register_autocast_is_honoured(library):
         assert op(*ones(SINGLE, SINGLE)).dtype == op(*ones(SINGLE, HALF)).dtype == BF16
 
 
+def test_a_rule_may_narrow_to_the_only_type_that_the_op_takes():
+    op = product("bfloat16")
+    torch.library.register_autocast(to_torch(op).overload, "cpu", BF16)
+    with torch.autocast("cpu"):
+        assert op(*ones(SINGLE, HALF)).dtype == BF16
+        with raises(of.ValidationError, "Product", "float64"):
+            op(*ones(DOUBLE, DOUBLE))  # as PyTorch, it leaves those alone
+
+
 @every_library
 def test_a_weakly_typed_scalar_acts_as_a_literal(library):
     op, x = product("bfloat16, float, int32", library), jnp.ones(2, jnp.bfloat16)

@@ -1,10 +1,10 @@
-"""Under `torch.autocast`, the dtypes to which the inputs of a call are widened."""
+"""Under `torch.autocast`, the dtypes to which the inputs of a call are cast."""
 
 from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -25,9 +25,23 @@ def applies_to(value: Any) -> bool:
     return bool(torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device))
 
 
-def widened(call: Call, types: Sequence[InputType]) -> list[InputType]:
+def cast_types(
+    call: Call, types: Sequence[InputType], rules: Mapping[str, torch.dtype]
+) -> list[InputType]:
+    """`rules` has the dtype that `register_autocast` was given for each kind of device."""
+    return _widened(call, [_by_rule(*pair, rules) for pair in zip(call.inputs, types, strict=True)])
+
+
+def _by_rule(value: Any, type_: InputType, rules: Mapping[str, torch.dtype]) -> InputType:
+    is_ruled = applies_to(value) and value.device.type in rules
+    if is_ruled and value.is_floating_point() and value.dtype is not torch.float64:
+        return own_type(rules[value.device.type])
+    return type_
+
+
+def _widened(call: Call, types: list[InputType]) -> list[InputType]:
     """Floats that share a type get the narrowest that the op allows and that holds them all."""
-    op_def, types = call.op.op_def, list(types)
+    op_def = call.op.op_def
     args = [arg for _, arg in Layout(op_def.inputs, call.lengths).slots]
     sharing = defaultdict(list)
     for position, arg in enumerate(args):

@@ -18,7 +18,6 @@ from opforge.bridges.routes import tentatively
 from opforge.bridges.torch import inlining, private
 from opforge.bridges.torch.modes import may_be_in_forward_mode
 from opforge.bridges.torch.private import is_transforming
-from opforge.bridges.torch.schema import Schema
 from opforge.bridges.torch.tensors import are_traced, from_array
 from opforge.core.call import BoundCall
 from opforge.core.handlers import constant_value
@@ -32,23 +31,21 @@ _PLAIN_CPU = (_Keys(_Key.AutogradCPU) | _CPU).raw_repr()
 
 
 def record(
-    overload: Any, schema: Schema, keys: Any, args: Sequence[Any], inline: Callable[..., Any]
+    native: Any, keys: Any, args: Sequence[Any], call: BoundCall, inputs: Sequence[torch.Tensor]
 ) -> Any:
-    """It goes on through the dispatcher, unless `inline(call, inputs)` gives the outputs."""
-    call, inputs = schema.read(args)
+    """For a TorchOp. It goes on through the dispatcher, unless the op is inlined."""
+    overload, schema = native.overload, native.schema
     varying = _varying(inputs)
     if varying and call.binding.ref_inputs:
         _check_refs(call, varying)
     # A kernel may use autograd itself, so that is switched off only for a mode or a transform.
     if keys.raw_repr() == _PLAIN_CPU:
         result = overload.redispatch(_CPU, *args)
+    elif outputs := native.inline(call, inputs):
+        result = schema.result(call, outputs)
     else:
-        _require_dense(call, inputs)
-        if outputs := inline(call, inputs):
-            result = schema.result(call, outputs)
-        else:
-            with private.below_autograd():
-                result = overload.redispatch(keys & private.after_autograd, *args)
+        with private.below_autograd():
+            result = overload.redispatch(keys & private.after_autograd, *args)
     binding = call.binding
     if not (varying and any(map(binding.differentiable_inputs.__getitem__, varying))):
         return result
@@ -58,14 +55,6 @@ def record(
         return schema.result(
             call, _attacher(call.op.name)((call, binding.outputs.unpack(result)), *inputs)
         )
-
-
-def _require_dense(call: BoundCall, inputs: Sequence[torch.Tensor]) -> None:
-    for position, tensor in enumerate(inputs):
-        if tensor.layout is not torch.strided or tensor.is_nested:
-            name = call.binding.inputs.names[position]
-            problem = f"input {name}: sparse and nested tensors are not supported"
-            raise ValidationError(problem).blame(call.op.name)
 
 
 def _varying(inputs: Sequence[torch.Tensor]) -> list[int]:

@@ -89,8 +89,8 @@ def _name_with_label(name: str, label: str) -> str:
 
 
 def _call_in_graph(name: str, /, *args: Any, **keywords: Any) -> Any:
-    attrs = {keyword: _storable(value) for keyword, value in keywords.items()}
-    return opforge_call(name, *_storable(args), **attrs)
+    attrs = {keyword: storable(value) for keyword, value in keywords.items()}
+    return opforge_call(name, *storable(args), **attrs)
 
 
 def _has_tensor(value: Any) -> bool:
@@ -99,12 +99,12 @@ def _has_tensor(value: Any) -> bool:
     return isinstance(value, torch.Tensor)
 
 
-def _storable(value: Any) -> Any:
+def storable(value: Any) -> Any:
     """An argument in a form that a graph can hold."""
     if isinstance(value, DType):
         return value.name
     if isinstance(value, Shape):
         return value.dims
     if isinstance(value, list | tuple):
-        return [_storable(item) for item in value]
+        return [storable(item) for item in value]
     return value

@@ -9,10 +9,13 @@ from typing import Any
 
 import torch
 
-from opforge.bridges.torch.tensors import ALIGNMENT, to_array
+from opforge.bridges.torch.tensors import to_array
 from opforge.core.call import BoundCall
+from opforge.core.derived_ops import Mode, fused
+from opforge.core.op import Op
 from opforge.data import cuda
 from opforge.data.libraries import NUMPY, Library, get_device
+from opforge.dispatch.options import ARRAY_API
 from opforge.errors import DeviceMismatchError
 from opforge.graph.placing import can_run
 from opforge.support.messages import listing
@@ -38,6 +41,21 @@ def require_one_device(call: BoundCall, inputs: Sequence[Any], gpu: torch.device
     if placed.keys() != {gpu}:
         places = listing(f"{name} is on {device}" for device, name in placed.items())
         raise DeviceMismatchError(f"needs its inputs on one device, but {places}")
+
+
+def may_use_host(op: Op, label: str) -> bool:
+    """Whether some call on CUDA tensors may do work that a CUDA graph cannot replay."""
+    op_def, mode = op.op_def, Mode.of(op.name)
+    is_fused = op.parent and op.parent.memo.get((fused, mode)) is op  # its rule may call any op
+    if op_def.has_effects or op_def.has_refs or op_def.data_sizes or is_fused:
+        return True
+    return not any(
+        (x.library in ("torch", ARRAY_API) or (x.library, x.device) == (NUMPY, cuda.NAME))
+        and x.device in (None, cuda.NAME)
+        and x.label == label
+        and not (x.host_outputs or x.constraints.narrowing(op_def))
+        for x in (kernel.options for kernel in op.kernels)
+    )
 
 
 def has_kernel(call: BoundCall) -> bool:
@@ -78,8 +96,6 @@ def _lend(tensor: torch.Tensor, device: Library) -> Any:
 
 
 def _adopt(array: Any, device: Library) -> torch.Tensor:
-    """A contiguous, aligned tensor on the GPU, as the fake kernel promises."""
     if not isinstance(array, device.array_type):  # the kernel has host outputs
         array = device.from_numpy(array)
-    tensor = torch.from_dlpack(device.namespace.asarray(array, order="C"))
-    return tensor.clone() if tensor.data_ptr() % ALIGNMENT else tensor
+    return torch.from_dlpack(device.namespace.asarray(array, order="C"))

@@ -11,11 +11,26 @@ from torch.library import CustomOpDef
 from opforge.binding.signature import docstring_of, signature_of
 from opforge.bridges import batching, to_torch
 from opforge.bridges.routes import Route, is_deploying
-from opforge.bridges.torch import autograd, compiling, cuda, fakes, inlining, private, state
+from opforge.bridges.torch import (
+    autograd,
+    compiling,
+    cuda,
+    fakes,
+    inlining,
+    layouts,
+    private,
+    state,
+)
 from opforge.bridges.torch.definition import Definition, retire_outdated
 from opforge.bridges.torch.library import library_of
 from opforge.bridges.torch.schema import Schema
-from opforge.bridges.torch.tensors import from_array, to_array
+from opforge.bridges.torch.tensors import (
+    are_distributed,
+    from_array,
+    from_result,
+    to_array,
+    with_strides,
+)
 from opforge.core.call import BoundCall
 from opforge.core.calling import make_function
 from opforge.core.handlers import Handler
@@ -41,6 +56,7 @@ class TorchOp(CustomOpDef):
         self.definition.__signature__ = signature_of(op.op_def)
 
     register_autograd = Definition.register_autograd
+    register_autocast = Definition.register_autocast
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         return self.function(*args, **keywords)
@@ -50,10 +66,14 @@ class TorchOp(CustomOpDef):
             retire_outdated()
         return self.stand_ins.current(self, for_handle)
 
-    def may_inline(self, call: BoundCall) -> bool:
+    def may_inline(self, inputs: Sequence[torch.Tensor]) -> bool:
         """A kernel that somebody has registered with PyTorch is reached only through the op."""
+        if is_deploying.get():
+            return True
         has_any = self.op.kernel_table.array_api_kernels or self.op.decomposed
-        return is_deploying.get() or bool(has_any and not self.definition.has_other_kernels())
+        return bool(has_any) and not self.definition.has_other_kernels(
+            "CUDA" if cuda.gpu_of(inputs) else "CPU"
+        )
 
     def launch(self, call: BoundCall, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         return call.binding.outputs.unpack(self.overload(*self.schema.write(call, inputs)))
@@ -61,26 +81,22 @@ class TorchOp(CustomOpDef):
     def record(self, keys: Any, *args: Any) -> Any:
         if self.results_vary:
             state.refuse_recomputation(self.op)
-        return autograd.record(self.overload, self.schema, keys, args, self.inline)
+        call, inputs = self.schema.read(args)
+        if are_distributed(inputs):
+            from opforge.bridges.torch import distributed  # it takes a second to import
+
+            return self.schema.result(call, distributed.run(call, inputs, self.launch))
+        return autograd.record(self, keys, args, call, inputs)
 
     def inline(self, call: BoundCall, inputs: Sequence[torch.Tensor]) -> list[Any] | None:
-        return inlining.below_autograd(call, inputs) if self.may_inline(call) else None
+        return inlining.below_autograd(call, inputs) if self.may_inline(inputs) else None
 
     def check_randomness(self, *args: Any) -> Any:
         return state.check_randomness(self.overload, self.schema, args)
 
     def compute(self, *args: Any) -> Any:
         call, inputs = self.schema.read(args)
-        route = Route.of(call, library_of(inputs), is_tracing=False)
-        if not route.obstacle:
-            return self.schema.result(call, inlining.compute(route, inputs))
-        if (gpu := cuda.gpu_of(inputs)) and cuda.has_kernel(call):
-            return self.schema.result(call, cuda.compute(call, inputs, gpu))
-        arrays = call.compute(list(map(to_array, inputs)), CPU, route.caller)
-        outputs = list(map(from_array, arrays))
-        if elsewhere := [tensor.device for tensor in inputs if not tensor.is_cpu]:
-            outputs = [output.to(elsewhere[0]) for output in outputs]
-        return self.schema.result(call, outputs)
+        return self.schema.result(call, layouts.laid_out(call, inputs, _results(call, inputs)))
 
     def infer(self, *args: Any) -> Any:
         if torch.compiler.is_exporting():
@@ -122,6 +138,21 @@ class TorchOp(CustomOpDef):
         return _restore, (self.op, self.label)
 
 
+def _results(call: BoundCall, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    route = Route.of(call, library_of(inputs), is_tracing=False)
+    if not route.obstacle:
+        return inlining.compute(route, inputs)
+    if (gpu := cuda.gpu_of(inputs)) and cuda.has_kernel(call):
+        return cuda.compute(call, inputs, gpu)
+    arrays = call.compute(list(map(to_array, inputs)), CPU, route.caller)
+    count = call.binding.visible.count
+    outputs = [from_result(x, with_strides) for x in arrays[:count]]
+    outputs += map(from_array, arrays[count:])
+    elsewhere = [tensor.device for tensor in inputs if not tensor.is_cpu]
+    return [output.to(elsewhere[0]) for output in outputs] if elsewhere else outputs
+
+
+private.pass_for_overload(TorchOp)
 private.trace_instances_as(TorchOp, lambda op: op.stand_in(for_handle=False))
 
 

@@ -11,18 +11,18 @@ from typing import Any, NoReturn
 import torch
 from torch.library import CustomOpDef
 
-from opforge.bridges.torch import names, private, state
+from opforge.bridges.torch import cuda, names, private, state
 from opforge.bridges.torch.private import has_kernel, python_kernels
 from opforge.errors import OpLookupError, RegistrationError
 from opforge.support.forks import new_lock
 
 NAMESPACE = "opforge"
 
-_CPU = torch.DispatchKey.CPU
 _KEYS_ON_THE_WAY = (
-    *("AutocastCPU", "Autograd", "AutogradCPU", "ADInplaceOrView", "BackendSelect", "CPU"),
+    *("Autocast{}", "Autograd", "Autograd{}", "ADInplaceOrView", "BackendSelect", "{}"),
     *("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional"),
 )
+_BACKENDS = {"CPU": torch.DispatchKey.CPU, "CUDA": torch.DispatchKey.CUDA}
 
 lock = new_lock()
 _by_name: dict[str, Definition] = {}
@@ -37,8 +37,9 @@ class Definition(CustomOpDef):
         self._target, self._op_name = weakref.ref(target), op.name
         self.serial = next(_serials)
         self._signature = str(target.schema)
-        has_refs = any(arg.is_ref for arg in op_def.inputs)
-        self._has_effects = op_def.has_effects and not has_refs
+        self._has_effects = op_def.has_effects and not op_def.has_refs
+        self._own_tags = [torch.Tag.cudagraph_unsafe] * cuda.may_use_host(op, target.label)
+        self.autocast_rules: dict[str, torch.dtype] = {}
         self._results_vary = state.results_vary(op)
         name = names.lasting_name(op, target.label)
         if name is not None:
@@ -75,13 +76,20 @@ class Definition(CustomOpDef):
             "everywhere. Use @op.gradient or @op.gradient_kernel"
         ).blame(self._op_name)
 
-    def has_other_kernels(self) -> bool:
-        """Whether anybody has registered a kernel that a call on plain CPU tensors would reach."""
-        return self.has_python_kernels() or has_kernel(self._qualified_name, _CPU)
+    def register_autocast(self, device_type: str, cast_inputs: torch.dtype) -> Any:
+        """The handle must know the rule, since it checks dtypes before PyTorch would apply it."""
+        kernel = CustomOpDef.register_autocast(self, device_type, cast_inputs)
+        self.autocast_rules[device_type] = cast_inputs
+        return kernel
 
-    def has_python_kernels(self) -> bool:
+    def has_other_kernels(self, backend: str = "CPU") -> bool:
+        """Whether anybody has registered a kernel that a call on plain tensors would reach."""
+        is_in_python = self.has_python_kernels(backend)
+        return is_in_python or has_kernel(self._qualified_name, _BACKENDS[backend])
+
+    def has_python_kernels(self, backend: str = "CPU") -> bool:
         """The same for those that were registered from Python, which is far quicker to tell."""
-        return not self._on_the_way.isdisjoint(python_kernels)
+        return not self._on_the_way[backend].isdisjoint(python_kernels)
 
     def retire(self) -> None:
         """Give up the lasting name. The overload that had it goes on to run the same op."""
@@ -96,25 +104,32 @@ class Definition(CustomOpDef):
         self._define(names.temporary_name(self._op_name))
         for device, kernel in kernels:
             self.register_kernel(device, kernel)
+        for device, dtype in self.autocast_rules.items():
+            CustomOpDef.register_autocast(self, device, dtype)
         private.redirect(overload, self.overload)
         private.redirect(packet, self.overload.overloadpacket)
 
     def _define(self, name: str) -> None:
         vars(_namespace()).pop(name, None)  # another op's alias gives way
         compute = self._kernel("compute")
-        initialise = functools.partial(super().__init__, NAMESPACE, name, self._signature, compute)
+        parts = NAMESPACE, name, self._signature, compute, self._own_tags
+        initialise = functools.partial(super().__init__, *parts)
         library = private.define(self, initialise, self._kernel("record"))
         library.impl(name, compute, "CompositeExplicitAutograd")
         self.register_fake(self._kernel("infer"))
         self.register_vmap(self._kernel("map"))
         if self._has_effects:
-            self.register_effect(torch.library.EffectType.ORDERED)
+            private.order_calls(self)
         if self._results_vary:
             library.impl(name, self._kernel("check_randomness"), "FuncTorchVmapMode")
         self.name, self._qualified_name = name, f"{NAMESPACE}::{name}"
         self.overload: Any = getattr(_namespace(), name).default
-        self._on_the_way = {f"{NAMESPACE}/{name}/{key}" for key in _KEYS_ON_THE_WAY}
-        python_kernels.difference_update(self._on_the_way)  # so that an override shows
+        self.__module__, self.__qualname__ = "opforge.bridges.torch.fx", name
+        self._on_the_way = {
+            backend: {f"{NAMESPACE}/{name}/{key.format(backend)}" for key in _KEYS_ON_THE_WAY}
+            for backend in _BACKENDS
+        }
+        python_kernels.difference_update(*self._on_the_way.values())  # so that an override shows
         _by_name[name] = self
 
     def _kernel(self, method: str) -> Callable[..., Any]:
@@ -123,6 +138,12 @@ class Definition(CustomOpDef):
     def _add_alias(self, name: str | None) -> None:
         if name is not None and name not in _by_name:
             setattr(_namespace(), name, self.overload.overloadpacket)
+
+
+def named(name: str) -> Definition:
+    if name not in _by_name:
+        raise OpLookupError(f"PyTorch has no op {NAMESPACE}::{name}. Call to_torch on the op first")
+    return _by_name[name]
 
 
 def retire_outdated() -> None:

@@ -15,6 +15,7 @@ from torch.autograd import profiler
 from torch.overrides import has_torch_function
 
 from opforge.bridges.routes import Route, is_deploying
+from opforge.bridges.torch import layouts
 from opforge.bridges.torch.custom_op import TorchOp
 from opforge.bridges.torch.library import ON_CPU
 from opforge.bridges.torch.modes import may_be_in_forward_mode
@@ -27,7 +28,15 @@ from opforge.bridges.torch.private import (
     is_tracing,
     never_compiled,
 )
-from opforge.bridges.torch.tensors import from_array, own_type, settled, to_array
+from opforge.bridges.torch.tensors import (
+    from_array,
+    from_result,
+    is_dense,
+    own_type,
+    settled,
+    to_array,
+    to_read_only_array,
+)
 from opforge.core.call import BoundCall
 from opforge.core.eager import by_arg
 from opforge.core.handlers import Prepared
@@ -40,11 +49,13 @@ from opforge.support.scope import contained
 
 PLAIN_TYPES = frozenset({torch.Tensor, torch.nn.Parameter})
 
-key_of = operator.attrgetter("dtype", "is_cpu", "requires_grad")
+_is_contiguous = torch.Tensor.is_contiguous
+
+key_of = operator.attrgetter("dtype", "is_cpu", "requires_grad", "layout", "is_nested")
 
 
 def is_plain(value: Any) -> bool:
-    return type(value) in PLAIN_TYPES and value.is_cpu
+    return type(value) in PLAIN_TYPES and value.is_cpu and is_dense(value)
 
 
 def prepare(
@@ -66,6 +77,7 @@ def prepare(
         return dispatch
     has_python_kernels, layout = definition.has_python_kernels, binding.inputs
     requires_grad, keeps_tensors = any(x.requires_grad for x in inputs), not route.obstacle
+    has_models = any(layouts.namesakes(call))
     given = operator.itemgetter(slice(len(layout.args)))
     tensors_in = given if layout.is_flat else lambda args: layout.spread(given(args))
 
@@ -85,6 +97,7 @@ def prepare(
                 or is_deploying.get()
                 or definition.has_other_kernels()  # an autocast rule is one too
                 or True in map(is_functional, tensors_in(args))
+                or (has_models and False in map(_is_contiguous, tensors_in(args)))
                 or (keeps_tensors and is_autocasting())
             )
         if not is_awaited:
@@ -93,7 +106,7 @@ def prepare(
             except KernelError:
                 raise
             except (TypeError, RuntimeError, DispatchError):
-                pass  # the call is invalid, or a tensor is sparse, batched or a lazy view
+                pass  # the call is invalid, or a tensor has outlived a transform
         return dispatch(*args)
 
     return run
@@ -123,23 +136,25 @@ def _hidden(route: Route, inputs: Sequence[torch.Tensor]) -> Function:
     call, layout, hosts = route.call, route.call.binding.inputs, route.call.binding.host_inputs
     if route.obstacle:
         readers = by_arg(layout, list(map(_reader, inputs)))
-        return call.prepare_kernel(CPU, readers, _finisher(call, from_array), None, route.caller)
-    readers = by_arg(layout, [_reader(x) if i in hosts else _dense for i, x in enumerate(inputs)])
-    return call.prepare_kernel(ON_CPU, readers, _finisher(call, settled))
+        finish = _finisher(call, from_result, from_array)
+        return call.prepare_kernel(CPU, readers, finish, None, route.caller)
+    readers = by_arg(layout, [_reader(x) if i in hosts else _bare for i, x in enumerate(inputs)])
+    return call.prepare_kernel(ON_CPU, readers, _finisher(call, settled, settled))
 
 
 def _reader(tensor: torch.Tensor) -> Function:
-    read: Function = torch.Tensor.numpy if hasattr(np, own_type(tensor.dtype).name) else to_array
-    return read
+    return to_read_only_array if hasattr(np, own_type(tensor.dtype).name) else to_array
 
 
-def _dense(tensor: torch.Tensor) -> torch.Tensor:
-    tensor.data_ptr()  # it raises for a sparse tensor, and for one that has outlived a transform
+def _bare(tensor: torch.Tensor) -> torch.Tensor:
+    tensor.data_ptr()  # it raises for a tensor that has outlived a transform
     return tensor.detach()
 
 
-def _finisher(call: BoundCall, convert: Function) -> Function:
+def _finisher(call: BoundCall, for_output: Function, for_residual: Function) -> Function:
     binding, package = call.binding, packager(call.binding)
     if binding.outputs.is_single:
-        return convert
-    return lambda result: package(list(map(convert, binding.outputs.unpack(result))))
+        return for_output
+    count, unpack = binding.visible.count, binding.outputs.unpack
+    converters = [for_output] * count + [for_residual] * (binding.outputs.count - count)
+    return lambda result: package(list(map(operator.call, converters, unpack(result))))

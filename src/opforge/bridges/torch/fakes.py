@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from opforge.bridges.handler import unknown_shape
-from opforge.bridges.torch.tensors import are_traced, depends_on_data, torch_type
+from opforge.bridges.torch import layouts
+from opforge.bridges.torch.tensors import are_traced, depends_on_data
 from opforge.core.call import BoundCall
 from opforge.data.shapes import Shape
 from opforge.errors import ValidationError, blaming
@@ -24,7 +25,8 @@ def outputs_of(
             raise unknown_shape(call, position, shape, "PyTorch needs shapes before the op runs")
     if shared := call.op.op_def.data_sizes:
         shapes = shapes_of(call, dims, tuple([_new_size() for _ in shared]))
-    return _empty(call, inputs, [[_new_size() if n is None else n for n in x] for x in shapes])
+    sizes = [[_new_size() if n is None else n for n in shape] for shape in shapes]
+    return layouts.empty(call, inputs, sizes)
 
 
 def _can_make_sizes(inputs: Sequence[torch.Tensor]) -> bool:
@@ -45,17 +47,7 @@ def no_outputs(
         if not shape.is_known:
             raise unknown_shape(call, position, shape, "a map over nothing never runs the op")
         sizes.append([0, *shape])
-    return _empty(call, inputs, sizes)
-
-
-def _empty(
-    call: BoundCall, inputs: Sequence[torch.Tensor], sizes: Sequence[Sequence[Any]]
-) -> list[torch.Tensor]:
-    device = next((x.device for x in inputs if not x.is_cpu), "cpu")
-    return [
-        torch.empty(shape, dtype=torch_type(dtype), device=device)
-        for shape, dtype in zip(sizes, call.binding.output_types, strict=True)
-    ]
+    return layouts.empty(call, inputs, sizes)
 
 
 def shapes_of(

@@ -14,7 +14,15 @@ from opforge.bridges.routes import Route
 from opforge.bridges.torch import autocast, cuda, definition, direct, inlining, onnx_export, private
 from opforge.bridges.torch.custom_op import TorchOp
 from opforge.bridges.torch.library import library_of
-from opforge.bridges.torch.tensors import are_traced, from_array, own_type, to_array, torch_type
+from opforge.bridges.torch.tensors import (
+    are_distributed,
+    are_traced,
+    from_array,
+    own_type,
+    require_dense,
+    to_array,
+    torch_type,
+)
 from opforge.core.call import BoundCall, Call
 from opforge.core.handlers import Blank, KeyFunction, Prepared, outlined
 from opforge.core.op import Op
@@ -52,13 +60,18 @@ class _TorchHandler(FrameworkHandler):
     def launch(self, call: BoundCall, inputs: list[Any]) -> Sequence[Any]:
         if gpu := cuda.gpu_of(inputs):
             cuda.require_one_device(call, inputs, gpu)
-        for position, value in enumerate(inputs):
-            if not isinstance(value, torch.Tensor):
-                inputs[position] = from_array(value)
-                if gpu and position not in call.binding.host_inputs:
-                    inputs[position] = inputs[position].to(gpu)
+        guests = [i for i, value in enumerate(inputs) if not isinstance(value, torch.Tensor)]
+        for position in guests:
+            inputs[position] = from_array(inputs[position])
+            if gpu and position not in call.binding.host_inputs:
+                inputs[position] = inputs[position].to(gpu)
+        if are_distributed(inputs):
+            from opforge.bridges.torch import distributed  # it takes a second to import
+
+            return distributed.run(call, inputs, self.launch, guests)
+        require_dense(call, inputs)
         native = self.native(call.op, call.label)
-        if native.may_inline(call) and (outputs := inlining.instead_of_op(call, inputs)):
+        if native.may_inline(inputs) and (outputs := inlining.instead_of_op(call, inputs)):
             return outputs
         if onnx_export.is_active():
             return onnx_export.custom_node(call, inputs)
@@ -70,7 +83,8 @@ class _TorchHandler(FrameworkHandler):
     def types_after_casts(self, call: Call) -> list[InputType] | None:
         if not any(map(autocast.applies_to, call.inputs)):
             return None
-        return autocast.widened(call, list(map(self.type_of, call.inputs)))
+        rules = self.native(call.op, call.label).definition.autocast_rules
+        return autocast.cast_types(call, list(map(self.type_of, call.inputs)), rules)
 
     def cast(self, tensor: torch.Tensor, dtype: DType) -> Any | None:
         return tensor.to(torch_type(dtype)) if autocast.applies_to(tensor) else None
@@ -99,7 +113,8 @@ class _TorchHandler(FrameworkHandler):
 
     def constant_value(self, tensor: torch.Tensor) -> Array | None:
         is_wrapped = torch.func.debug_unwrap(tensor, recurse=False) is not tensor
-        if is_wrapped or tensor.requires_grad or not tensor.is_cpu or are_traced([tensor]):
+        is_wrapped = is_wrapped or are_traced([tensor]) or are_distributed([tensor])
+        if is_wrapped or tensor.requires_grad or not tensor.is_cpu:
             return None
         return read_only(to_array(tensor))
 

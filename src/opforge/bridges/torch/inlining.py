@@ -10,9 +10,9 @@ from typing import Any
 import torch
 
 from opforge.bridges.routes import Route, is_deploying, tentatively
-from opforge.bridges.torch import fakes, onnx_export, private
+from opforge.bridges.torch import fakes, layouts, onnx_export, private
 from opforge.bridges.torch.library import library_of
-from opforge.bridges.torch.tensors import are_traced, settled, to_array
+from opforge.bridges.torch.tensors import are_traced, to_array
 from opforge.core.call import BoundCall
 from opforge.core.tape import Row
 from opforge.data.symbols import is_symbol
@@ -54,20 +54,23 @@ def below_autograd(call: BoundCall, inputs: Sequence[torch.Tensor]) -> list[Any]
     if route.obstacle or not are_traced(inputs):
         return None
     outputs = _in_compiler(route, [x.detach() for x in inputs])
-    return outputs and [y.contiguous().detach() for y in outputs]
+    if outputs is None:
+        return None
+    blanks = layouts.empty(call, inputs, [y.shape for y in outputs])
+    return [blank.copy_(y.detach()) for blank, y in zip(blanks, outputs, strict=True)]
 
 
 def compute(route: Route, inputs: Sequence[torch.Tensor]) -> list[Any]:
     """Inside the op, on real tensors."""
     call, library, inputs = route.call, library_of(inputs), [x.detach() for x in inputs]
     if route.demand.deployable:
-        return list(map(settled, _run(route, inputs)))
+        return _run(route, inputs)
     place, hosts = library.place, call.binding.host_inputs
     tensors = [to_array(x) if i in hosts else x.to(place) for i, x in enumerate(inputs)]
     # Triton launches on the current GPU.
     current = torch.cuda.device(place) if place.type == "cuda" else nullcontext()
     with current, library.without_autocast():
-        return list(map(settled, call.compute(tensors, library)))
+        return call.compute(tensors, library)
 
 
 def gradients(call: BoundCall, inputs: Row, seeds: Row, needs: Row) -> list[Any] | None:

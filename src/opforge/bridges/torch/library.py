@@ -36,7 +36,7 @@ class Torch(Framework):
         return tensors.own_type(array.dtype)
 
     def dims_of(self, array: torch.Tensor) -> tuple[Any, ...]:
-        return tuple([None if tensors.depends_on_data(n) else n for n in array.shape])
+        return tensors.comparable(array.shape)
 
     def holds(self, value: object) -> bool:
         return isinstance(value, torch.Tensor) and value.device.type == self.name

@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from opforge.releases import private_hooks
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 _NAMES = {
@@ -54,7 +56,8 @@ _NAMES = {
 
 @functools.cache
 def _get(name: str) -> Any:
-    return pkgutil.resolve_name(_NAMES[name])
+    with private_hooks("torch"):
+        return pkgutil.resolve_name(_NAMES[name])
 
 
 def __getattr__(name: str) -> Any:
@@ -104,6 +107,10 @@ is_profiling = operator.attrgetter("_is_profiler_enabled")
 """Of `torch.autograd.profiler`. It also holds while a profiler follows all threads."""
 
 
+replicates_implicitly = operator.attrgetter("_op_dispatcher._allow_implicit_replication")
+"""Of `DTensor`: whether the call is inside `implicit_replication`."""
+
+
 def is_recomputing() -> bool:
     """A checkpoint runs its function again inside `backward`: in a node of its own, or a hook."""
     if (node := _get("current_node")()) is None:
@@ -143,12 +150,42 @@ def define(definition: Any, initialise: Callable[[], None], autograd: Callable[.
 
     Gives its Library, since there is no public way to add kernels that end when it does.
     """
-    asked: list[None] = []
-    definition._register_autograd_dispatcher_impl = lambda: asked.append(None)
+    replaced = []
+
+    def register(tags: Any) -> None:
+        library = definition._lib
+
+        def impl(name: str, kernel: Any, key: str, **options: Any) -> None:
+            if key == "Autograd":
+                kernel, options = autograd, {"with_keyset": True}
+                replaced.append(key)
+            type(library).impl(library, name, kernel, key, **options)
+
+        library.impl = impl
+        type(definition)._register_to_dispatcher(definition, tags)
+        del library.impl, definition._register_to_dispatcher
+
+    definition._register_to_dispatcher = register
     initialise()
-    assert asked, "this release of PyTorch registers autograd kernels in another way"
-    definition._lib.impl(definition._name, autograd, "Autograd", with_keyset=True)
-    return definition._lib
+    with private_hooks("torch"):
+        if not replaced:
+            raise AttributeError("CustomOpDef registers its autograd kernel in another way")
+        return definition._lib
+
+
+def order_calls(definition: Any) -> None:
+    """So that a compiler neither drops nor reorders them."""
+    if hasattr(definition, "register_effect"):
+        definition.register_effect(pkgutil.resolve_name("torch.library:EffectType.ORDERED"))
+        return
+    with private_hooks("torch"):
+        effects = pkgutil.resolve_name("torch._higher_order_ops.effects")
+        effects._register_effectful_op(definition._opoverload, effects._EffectType.ORDERED)
+
+
+def pass_for_overload(cls: type) -> None:
+    """FX takes the `_schema` of a node's target for a parsed one, but a CustomOpDef's is text."""
+    setattr(cls, "_schema", property(operator.attrgetter("_opoverload._schema")))  # noqa: B010
 
 
 def undefine(definition: Any) -> Iterable[tuple[Any, Callable[..., Any]]]:

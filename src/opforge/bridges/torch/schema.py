@@ -12,7 +12,7 @@ import torch
 
 from opforge.binding.binder import MAX_KEY_BYTES, Binding
 from opforge.binding.signature import inferred_attrs, positional_attrs
-from opforge.bridges.torch.tensors import own_type, torch_type
+from opforge.bridges.torch.tensors import own_type, require_dense, torch_type
 from opforge.core.call import BoundCall
 from opforge.core.op import Op
 from opforge.data.shapes import Shape
@@ -140,6 +140,7 @@ class Schema:
             call = self._decode(inputs, layout.lengths, rest)
             if len(key[0]) <= MAX_KEY_BYTES and not call.binding.is_symbolic:
                 remember(self._decoded, key, call)
+        require_dense(call, inputs)
         return call, inputs
 
     def _groups(self, layout: Layout, flat: Sequence[Any], absent_list: Any) -> list[Any]:

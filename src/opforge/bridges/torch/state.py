@@ -18,8 +18,7 @@ _VMAP_MODE = torch.DispatchKeySet(torch.DispatchKey.FuncTorchVmapMode)
 def results_vary(op: Op) -> bool:
     """Whether equal inputs may give other outputs. A Ref's state is in plain sight."""
     op_def = op.op_def
-    has_refs = any(arg.is_ref for arg in op_def.inputs)
-    return bool(op_def.is_stateful and op_def.outputs and not has_refs and not op.parent)
+    return bool(op_def.is_stateful and op_def.outputs and not op_def.has_refs and not op.parent)
 
 
 def check_randomness(overload: Any, schema: Schema, args: Sequence[Any]) -> Any:

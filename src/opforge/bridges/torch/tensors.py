@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.dlpack import to_dlpack
 
 from opforge.bridges.torch import private
+from opforge.core.call import BoundCall
 from opforge.data import dtypes
 from opforge.data.arrays import Array, dtype_of
 from opforge.data.dtypes import DType
 from opforge.errors import ValidationError
+from opforge.support.caching import ByType
+from opforge.support.classes import derives_from
 
 _NUMPY_KINDS = ("bool", "int", "float", "complex")
 _FROM_ML_DTYPES = 2  # what NumPy calls a user-defined dtype
 ALIGNMENT = 16  # what compiled code assumes of an op's outputs
+_TOO_LARGE_TO_COPY = 64 * 2**20
 
 # PyTorch's types of fewer than 8 bits are placeholders, or are packed in pairs.
 _TORCH_TYPES = {
@@ -48,17 +55,52 @@ def torch_type(dtype: DType) -> torch.dtype:
 
 
 def to_array(tensor: torch.Tensor) -> Array:
-    """A view of a CPU tensor, or a copy of any other."""
-    array: Array
-    if carrier := _CARRIERS.get(tensor.dtype):
-        array = tensor.detach().resolve_neg().view(carrier).numpy(force=True)
-        return array.view(_OWN_TYPES[tensor.dtype].numpy)
-    array = tensor.numpy(force=True)
-    return array
+    """A view of a CPU tensor, or a copy of any other.
+
+    `Tensor.numpy` would leave the storage unresizable, and FSDP frees its weights by resizing.
+    """
+    dtype = own_type(tensor.dtype).numpy
+    if not tensor.numel():
+        return np.empty(tensor.shape, dtype)
+    if not _is_in_memory(tensor):
+        tensor = torch.empty_like(tensor, device="cpu").copy_(tensor.detach())
+    interface = {
+        "version": 3,
+        "data": (tensor.data_ptr(), False),
+        "shape": tuple(tensor.shape),
+        "strides": tuple([step * dtype.itemsize for step in tensor.stride()]),
+        "typestr": f"V{dtype.itemsize}",
+    }
+    owner = SimpleNamespace(__array_interface__=interface, storage=tensor.untyped_storage())
+    return np.asarray(owner).view(dtype)
+
+
+def to_read_only_array(tensor: torch.Tensor) -> Array:
+    """The same for NumPy's own types, in a third of the time."""
+    if not _is_in_memory(tensor):
+        return to_array(tensor)
+    export = _Export()
+    export.tensor = tensor
+    return np.from_dlpack(export)
+
+
+class _Export:
+    """A tensor's own `__dlpack__` takes longer than a small kernel."""
+
+    __slots__ = ("tensor",)
+    tensor: torch.Tensor
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return to_dlpack(self.tensor)
+
+
+def _is_in_memory(tensor: torch.Tensor) -> bool:
+    """A lazy view has other values than its memory, and autograd's zeros have no memory."""
+    return bool(tensor.is_cpu and tensor.data_ptr() and not (tensor.is_neg() or tensor.is_conj()))
 
 
 def from_array(array: Array) -> torch.Tensor:
-    """A contiguous tensor, as the fake kernel promises. It takes over the array's memory."""
+    """A contiguous tensor. It takes over the array's memory."""
     if array.base is not None or not array.flags.c_contiguous:
         is_usable = array.flags.c_contiguous and min(array.strides, default=0) >= 0
         if not is_usable or array.ctypes.data % ALIGNMENT:
@@ -79,11 +121,50 @@ def view_of(array: Array) -> torch.Tensor:
     return torch.from_dlpack(array)
 
 
-def settled(tensor: torch.Tensor) -> torch.Tensor:
-    """A kernel's result in the form that the fake kernel promises."""
-    tensor = tensor.resolve_conj().resolve_neg().contiguous()
+def with_strides(array: Array) -> torch.Tensor:
+    return from_array(array) if array.flags.c_contiguous else view_of(array)
+
+
+def from_result(array: Array, convert: Callable[[Array], torch.Tensor] = from_array) -> Any:
+    """PyTorch can resize only the memory that it has allocated itself.
+
+    A residual needs no copy, since no caller sees it. A ticket would not outlast one.
+    """
+    return convert(array).clone() if array.nbytes < _TOO_LARGE_TO_COPY else convert(array)
+
+
+def settled(tensor: torch.Tensor, model: torch.Tensor | None = None) -> torch.Tensor:
+    """A result in the form that the fake kernel promises: contiguous, or laid out as a model."""
+    tensor = tensor.detach().resolve_conj().resolve_neg()
+    if model is None:
+        tensor = tensor.contiguous()
+    elif tensor.stride() != torch.empty_like(model, device="meta").stride():
+        return torch.empty_like(model, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
     is_placed = not tensor.storage_offset() and tensor.data_ptr() % ALIGNMENT == 0
-    return (tensor if is_placed else tensor.clone()).detach()
+    return tensor if is_placed else tensor.clone()
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    return tensor.layout is torch.strided and not tensor.is_nested
+
+
+def require_dense(call: BoundCall, inputs: Iterable[torch.Tensor]) -> None:
+    for position, tensor in enumerate(inputs):
+        if not is_dense(tensor):
+            name = call.binding.inputs.names[position]
+            problem = f"input {name}: sparse and nested tensors are not supported"
+            raise ValidationError(problem).blame(call.op.name)
+
+
+_IS_DISTRIBUTED = ByType(lambda cls: derives_from(cls, "torch.distributed.tensor.DTensor"))
+
+
+def are_distributed(values: Iterable[Any]) -> bool:
+    return True in map(_IS_DISTRIBUTED.__getitem__, map(type, values))
+
+
+def comparable(shape: Iterable[Any]) -> tuple[Any, ...]:
+    return tuple([None if depends_on_data(size) else size for size in shape])
 
 
 def depends_on_data(size: object) -> bool:

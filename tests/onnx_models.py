@@ -1,12 +1,24 @@
 """Builds small ONNX models, and runs them in ONNX Runtime and in opforge."""
 
+import re
+
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
 
 import opforge as of
 from opforge.formats.onnx import Backend
+from opforge.releases import is_at_least
+
+
+def needs_onnx(release, feature):
+    reason = f"{feature} needs onnx {release}"
+    return pytest.mark.skipif(not is_at_least("onnx", release), reason=reason)
+
+
+needs_inference = needs_onnx("1.19", "shape inference in Python")
 
 
 def runtime(model):
@@ -19,7 +31,13 @@ def runtime(model):
 
 def parse(graph, opset=21, functions=""):
     imports = f'"": {opset}, "custom": 1, "local": 1'
-    return onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]>{graph}{functions}")
+    text = f"<ir_version: 10, opset_import: [{imports}]>{graph}{functions}"
+    # The parser of onnx 1.17 takes no "" for an input that is left out.
+    model = onnx.parser.parse_model(re.sub(r'(?<=[( ])""(?=[,)])', "LEFT_OUT", text))
+    for body in model.graph, *model.functions:
+        for node in body.node:
+            node.input[:] = ["" if name == "LEFT_OUT" else name for name in node.input]
+    return model
 
 
 def load(model, folder, **options):

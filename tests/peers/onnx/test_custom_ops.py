@@ -10,7 +10,7 @@ from onnx import inliner
 from onnx.reference import ReferenceEvaluator
 
 import opforge as of
-from onnx_models import assert_same, load, parse, runtime
+from onnx_models import assert_same, load, needs_inference, parse, runtime
 from opforge.formats.onnx import (
     Backend,
     exporter,
@@ -96,6 +96,7 @@ def test_an_endless_decomposition_is_refused(rms_norm, save):
         save(lambda x: rms_norm(x, W))
 
 
+@needs_inference
 def test_the_schema_comes_from_the_declaration(rms_norm):
     schema = register_schema(rms_norm)
     assert (schema.domain, schema.doc) == ("opforge", rms_norm.op_def.doc)
@@ -104,6 +105,7 @@ def test_the_schema_comes_from_the_declaration(rms_norm):
     assert schema.attributes["eps"].default_value.f == np.float32(1e-6)
 
 
+@needs_inference
 def test_onnx_infers_and_checks_shapes_by_the_declaration(rms_norm, save):
     model = save(lambda x: -rms_norm(x, W, name="inner"))
     (info,) = onnx.shape_inference.infer_shapes(model, strict_mode=True).graph.value_info

@@ -12,6 +12,7 @@ from onnx.backend.test.case.node import collect_testcases
 
 import opforge as of
 from opforge.formats.onnx import Backend, converters
+from opforge.releases import is_at_least
 
 CORE_OPS = set(
     re.findall(
@@ -33,6 +34,13 @@ PLAIN_TYPES = {
 SEVERAL_CORE, SEVERAL_OTHERS = "several core ops", "several ops, not all core"
 TWO_STEPS = "off by at most two steps of float16"
 DOCS = Path(__file__).parents[3] / "docs" / "onnx.md"
+
+# The release of onnx from which each of these cases is right. Before it, those of Resize expect
+# what ONNX Runtime does not give either, and those of bfloat16 hold their data as uint16.
+RIGHT_SINCE = {
+    r"test_resize_downsample_scales_(linear|cubic)_align_corners": "1.24",
+    r"test_cast(like)?_(FLOAT_to_BFLOAT16|BFLOAT16_to_FLOAT)(_expanded)?": "1.19",
+}
 
 Result = collections.namedtuple("Result", "name group is_core is_plain refusal fault")
 
@@ -73,8 +81,11 @@ def results():
     converters.load_converters()
     with warnings.catch_warnings(action="ignore"):
         cases = collect_testcases(None)
+    wrong = [name for name, release in RIGHT_SINCE.items() if not is_at_least("onnx", release)]
     found = []
     for case in cases:
+        if any(re.fullmatch(name, case.name) for name in wrong):
+            continue
         graph = case.model.graph
         if not all((node.domain, node.op_type) in converters.IMPORTERS for node in graph.node):
             continue

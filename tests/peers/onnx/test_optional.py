@@ -8,7 +8,7 @@ from onnx.reference import ReferenceEvaluator
 
 import opforge as of
 from declaring import declare, raises
-from onnx_models import assert_same, load, parse, runtime
+from onnx_models import assert_same, load, needs_inference, parse, runtime
 from opforge.formats.onnx import Backend, exporter, importer, reference_ops, register_schema
 
 X = np.float32([1, 2])
@@ -86,6 +86,7 @@ def test_a_type_that_no_input_shows_is_written(save, tmp_path):
     assert_same(of.Session(load(model, tmp_path)).run(["y"], {"x": X}), expected)
 
 
+@needs_inference
 def test_the_schema_has_optional_parameters_and_infers_past_gaps():
     op = of.register_op("Sized").attr("k: int = None").input("x: float[n]").input("b: float[n]?")
     op.input("size: int64[1]").input("c: float[3]?").output("y: float")

@@ -5,7 +5,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import opforge as of
-from onnx_models import assert_same, compare, load, one_node, parse, runtime
+from onnx_models import assert_same, compare, load, needs_onnx, one_node, parse, runtime
 from opforge.formats.onnx import Backend
 
 FLOATS = [np.float16, np.float32, np.float64]
@@ -28,6 +28,7 @@ def assert_same_bits(found, expected):
     assert [x.tobytes() for x in found] == [x.tobytes() for x in expected]
 
 
+@needs_onnx("1.18", "a reference TopK that puts ties in order")
 @pytest.mark.parametrize("dtype", FLOATS + INTEGERS)
 @pytest.mark.parametrize("largest", [0, 1])
 def test_top_k(dtype, largest):

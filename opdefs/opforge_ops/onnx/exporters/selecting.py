@@ -35,7 +35,7 @@ def slice_(onnx: Writer, x: of.Value, begin: of.Value, size: of.Value) -> Any:
 
 @exporter(ops.reverse_v2)
 def reverse(onnx: Writer, x: of.Value, axis: of.Value) -> Any:
-    axes = fixed("axis", axis)
+    axes = [i for i in fixed("axis", axis) if not _is_empty(x, i)]
     back = [-1] * len(axes)
     return onnx.Slice(x, back, [_START] * len(axes), axes, back) if axes else x
 
@@ -52,7 +52,7 @@ def strided_slice(
     for axis, part in _with_axes([part for part in key if part is not None]):
         if not isinstance(part, slice):
             picks.append((axis, _item(onnx, begin, part)))
-        elif part != slice(None, None, 1):
+        elif part != slice(None, None, 1) and not _is_empty(x, axis):
             slices.append((*_bounds(onnx, x, axis, part, begin, end), axis, part.step))
     y = onnx.Slice(x, *(_joined(onnx, row) for row in zip(*slices, strict=True))) if slices else x
     # In this order, no Gather moves an axis that a later one names.
@@ -74,6 +74,11 @@ def _item(onnx: Writer, bounds: of.Value, position: int) -> Any:
     return (
         int(values[position]) if isinstance(values, np.ndarray) else onnx.Gather(values, position)
     )
+
+
+def _is_empty(x: of.Value, axis: int) -> bool:
+    """Such an axis needs no Slice, and onnx 1.17 infers that a backward one gives an element."""
+    return x.shape.rank is not None and x.shape[axis] == 0
 
 
 def _bounds(

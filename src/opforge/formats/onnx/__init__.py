@@ -6,8 +6,10 @@ registered with `importer` and `exporter`, translate between the two sets of ops
 
 # ruff: noqa: E402 (a missing extra is reported before anything imports it)
 from opforge.errors import require
+from opforge.releases import require_supported
 
 require("onnx", "onnx")
+require_supported("onnx")
 
 from opforge.formats.onnx.backend import Backend
 from opforge.formats.onnx.converters import exporter, importer

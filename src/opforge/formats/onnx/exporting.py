@@ -22,8 +22,8 @@ from opforge.formats.onnx import custom, tensors
 from opforge.formats.onnx.converters import EXPORTERS, Exporter
 from opforge.formats.onnx.functions import MAX_DEPTH
 from opforge.formats.onnx.naming import Names
-from opforge.formats.onnx.schemas import register_schema
-from opforge.formats.onnx.writer import OPSET, Wire, Writer
+from opforge.formats.onnx.schemas import ensure_schema, onnx_infers_custom_nodes
+from opforge.formats.onnx.writer import OPSET, Draft, Wire, Writer
 from opforge.formats.ordering import needed_by
 from opforge.formats.storable import check_storable
 from opforge.graph.building import constant, placeholder
@@ -80,7 +80,7 @@ class Translator:
             for value, wire in zip_longest(node.outputs, wires):
                 if wire and wire.source and wire.stem.startswith(f"{node.name}/"):
                     wire.stem = name_of(value)
-                if wire and wire.source and value.shape.rank is not None and lacks_rank:
+                if wire and wire.source and _needs_hint(wire.source, value, lacks_rank):
                     wire.hint = value
                 writer._wires[value] = wire
         return writer
@@ -103,7 +103,7 @@ class Translator:
         if is_deploying.get():
             raise NotImplementedError("inside of.deployable(), an op whose kernels all need Python")
         attributes, metadata = custom.describe(node.op, node.binding, node.label, gives_residuals)
-        register_schema(node.op)
+        ensure_schema(node.op)
         row = node.binding.inputs.with_gaps(node.inputs)
         return writer._add(node.op.name, custom.DOMAIN, row, count, attributes, metadata)
 
@@ -157,6 +157,13 @@ class Translator:
             opset_import=opsets_for(body.nodes),
             doc_string=node.op.op_def.doc,
         )
+
+
+def _needs_hint(source: Draft, value: Value, lacks_rank: bool) -> bool:
+    """Whether ONNX might not infer what the graph knows of a value. Its checker needs each type."""
+    if source.proto.domain and not onnx_infers_custom_nodes():
+        return True
+    return lacks_rank and value.shape.rank is not None
 
 
 def _in_ops(node: Node) -> InOps | None:

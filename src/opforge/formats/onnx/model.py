@@ -14,10 +14,22 @@ from opforge.errors import FormatError
 from opforge.formats.onnx.converters import plain_domain
 from opforge.formats.onnx.functions import differs, inlined_nodes
 from opforge.formats.ordering import in_order
+from opforge.releases import installed
 from opforge.support.messages import brief, listing, printable, shorten, suggest
 
 OLDEST_OPSET = 11
 """An older model loads too, if none of its ops had changed by then."""
+
+_FIRST_RELEASES = {
+    23: "1.18",
+    24: "1.19",
+    25: "1.20",
+    26: "1.21",
+    27: "1.22",
+    28: "1.23",
+    29: "1.24",
+}
+"""Of the opsets that the oldest supported onnx has not heard of."""
 
 _DAMAGED = "the file is truncated or damaged, or is not an ONNX model"
 
@@ -91,8 +103,11 @@ class Model:
         if version is None and any(not step.domain for step in self.steps):
             raise FormatError("the model does not say which version of ONNX's ops it uses")
         if version is not None and not 0 < version <= newest:
+            release = _FIRST_RELEASES.get(version)
+            need = f", which needs onnx {release} or later" if release else ""
             raise FormatError(
-                f"the model uses opset {version}, but the installed onnx knows only 1 to {newest}"
+                f"the model uses opset {version}{need}, but onnx {installed('onnx')} is installed, "
+                f"and knows only opsets 1 to {newest}"
             )
         if version is not None and version < OLDEST_OPSET:
             used = {step.op_type for step in self.steps if not step.domain}

@@ -18,11 +18,14 @@ from opforge.defs.op_def import OpDef
 from opforge.errors import OpForgeError, RegistrationError
 from opforge.formats.gaps import GapError
 from opforge.formats.onnx import attributes, custom, tensors
+from opforge.releases import is_at_least, require_release
 from opforge.support.forks import new_lock
 from opforge.support.messages import brief
 
 _ANY = "_Any"
 """The type parameter of a list whose items may differ. No attr can have this name."""
+
+_INFERS_IN_PYTHON = "1.19"
 
 _lock = new_lock()
 _registered: dict[str, Op] = {}
@@ -31,14 +34,25 @@ _registered: dict[str, Op] = {}
 def register_schema(op: Op) -> OpSchema:
     """Give ONNX a schema and shape inference for `op`, in the domain "opforge".
 
-    `save_graph` does this for each custom node that it writes.
+    `save_graph` does this for each custom node that it writes. It needs onnx 1.19 or later.
     """
     if not isinstance(op, Op):
         raise RegistrationError(f"register_schema takes an op, not {brief(op)}")
+    require_release("onnx", _INFERS_IN_PYTHON, f"ONNX's shape inference for {op.name}")
+    return ensure_schema(op)
+
+
+def onnx_infers_custom_nodes() -> bool:
+    return is_at_least("onnx", _INFERS_IN_PYTHON)
+
+
+def ensure_schema(op: Op) -> OpSchema:
+    """Where ONNX takes no shape inference, the schema still lets it check a node's attributes."""
     with _lock:
         if _registered.get(op.name) is not op:
             schema = _schema(op.op_def)
-            schema.set_type_and_shape_inference_function(functools.partial(_infer, op))
+            if onnx_infers_custom_nodes():
+                schema.set_type_and_shape_inference_function(functools.partial(_infer, op))
             _deregister(op.name)
             onnx.defs.register_schema(schema)
             _registered[op.name] = op

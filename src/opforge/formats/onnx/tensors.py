@@ -128,12 +128,24 @@ def read_tensor(proto: TensorProto, model_path: Path | None = None) -> Array:
             strings = np.array(list(map(to_text, proto.string_data)), object)
             return arrays.snapshot(strings.reshape(proto.dims))
         else:
-            return arrays.snapshot(numpy_helper.to_array(proto))
+            return arrays.snapshot(_from_numbers(proto, dtype))
         return arrays.from_bytes(content, dtype.numpy).reshape(proto.dims)
     except FormatError:
         raise
     except (ValueError, OverflowError):
         raise FormatError(f"its data does not fit {dtype}{Shape(proto.dims)}") from None
+
+
+def _from_numbers(proto: TensorProto, dtype: DType) -> Array:
+    """Before 1.19, onnx's own reader fails on complex numbers, and gives bfloat16 as integers."""
+    if dtype.kind == "complex":
+        field = getattr(proto, helper.tensor_dtype_to_field(proto.data_type))
+        parts = np.array(field, np.finfo(dtype.numpy).dtype)
+    elif dtype.name == "bfloat16":
+        parts = np.array(proto.int32_data, np.int32).astype(np.uint16)
+    else:
+        return np.asarray(numpy_helper.to_array(proto))
+    return parts.view(dtype.numpy).reshape(proto.dims)
 
 
 def write_tensor(array: Array, name: str = "") -> TensorProto:

@@ -15,6 +15,9 @@ from opforge.data import dtypes
 from opforge.data.arrays import Array
 from opforge.data.dtypes import DType
 from opforge.data.libraries import CPU, Library
+from opforge.releases import require_supported
+
+require_supported("tensorflow")
 
 TYPES = {
     dtype: getattr(tf, dtype.name)

@@ -36,6 +36,16 @@ class OpForgeError(Exception):
             message += f"\nThe node was made at {self.made_at}"
         return message
 
+    @property
+    def args(self) -> tuple[Any, ...]:
+        """With the blame, since Keras makes a new error of `args[0]` as it leaves a layer."""
+        return super().args if self.op is None else (str(self),)
+
+    @args.setter
+    def args(self, args: tuple[Any, ...]) -> None:
+        vars(BaseException)["args"].__set__(self, args)
+        self.op = self.node = self.made_at = None  # the new message is whole
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self)!r})"  # it is all that torch.compile shows
 

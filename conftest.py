@@ -25,7 +25,7 @@ gc.set_threshold(20_000)  # tests make many short-lived graphs, which are full o
 
 # Each of these imports a framework that only tests/peers may count on.
 collect_ignore = [
-    f"src/opforge/bridges/{name}" for name in ("dask.py", "jax", "keras.py", "tensorflow", "torch")
+    f"src/opforge/bridges/{name}" for name in ("dask.py", "jax", "keras", "tensorflow", "torch")
 ]
 collect_ignore += ["src/opforge/formats/onnx"]
 # So do some of the modules that tests share, none of which has doctests.

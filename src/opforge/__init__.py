@@ -35,6 +35,7 @@ from opforge.graph.graph import Graph
 from opforge.graph.node import Node, Value
 from opforge.graph.placing import device
 from opforge.layers import Layer, Operator, create_layer
+from opforge.support.importing import when_imported as _when_imported
 
 # First, or `opforge.runtime.op` would be found in `core`, and run a second time.
 sys.meta_path.insert(0, _moved.OldNames())
@@ -42,6 +43,8 @@ sys.meta_path.insert(0, _moved.OldNames())
 # A compiled function may be the first to call an op, before any bridge is loaded.
 _trace_instances_as(Op, bridges.stand_in_for)
 _trace_instances_as(_Variant, lambda f: None if f.handler else bridges.stand_in_for(f.op, f.label))
+
+_when_imported("keras", lambda _: importlib.import_module("opforge.bridges.keras"))
 
 # The upper layers are imported at first use, which keeps `import opforge` quick.
 _DEFERRED = {

@@ -20,6 +20,7 @@ SUPPORTED = {
     "torch": Span("2.9", "2.14"),
     "jax": Span("0.6", "0.10"),
     "tensorflow": Span("2.20", "2.22"),
+    "keras": Span("3.10", "3.16"),
     "onnx": Span("1.17", "1.24"),
 }
 

@@ -12,7 +12,9 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
-@pytest.mark.parametrize("page", ["README", "docs/libraries", "docs/deploying", "docs/migrating"])
+@pytest.mark.parametrize(
+    "page", ["README", "docs/libraries", "docs/deploying", "docs/migrating", "docs/keras"]
+)
 def test_every_example(page, tmp_path):
     parser = PythonCodeBlockParser(doctest_optionflags=doctest.ELLIPSIS)
     document = Sybil([parser]).parse(ROOT / f"{page}.md")

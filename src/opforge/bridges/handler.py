@@ -13,6 +13,7 @@ from opforge.binding.binder import Binding
 from opforge.binding.inference import InputType
 from opforge.binding.signature import docstring_of
 from opforge.bridges.routes import Route
+from opforge.bridges.widening import policy_for, widened
 from opforge.core import operands, results
 from opforge.core.call import BoundCall, Call
 from opforge.core.calling import Variant
@@ -82,7 +83,11 @@ class FrameworkHandler(Handler):
         try:
             bound = super().bind(call)
         except ValidationError:
-            if (types := self.types_after_casts(call)) is None:
+            types = self.types_after_casts(call)
+            if policy := policy_for(call.inputs):
+                types = types or list(map(self.type_of, call.inputs))
+                types = widened(call, types, policy.applies_to)
+            if types is None:
                 raise
             bound = call.bind(types)
         if bound.binding.has_handles:
@@ -141,7 +146,8 @@ class FrameworkHandler(Handler):
 
     def _fitted(self, binding: Binding, position: int, tensor: Any) -> Any:
         name, dtype = binding.inputs.names[position], binding.input_types[position]
-        if (fitted := self.cast(tensor, dtype)) is None:
+        policy = policy_for([tensor])
+        if (fitted := policy.cast(tensor, dtype) if policy else self.cast(tensor, dtype)) is None:
             raise ValidationError(
                 f"input {name} is {self.dtype_of(tensor)}, but must be {dtype}. "
                 "Arrays are never cast silently"
@@ -222,7 +228,7 @@ def refuse_tickets(op: Op, compiler: str) -> None:
 
 
 def needs_python(artefact: str, name: str) -> str:
-    """For a kernel that cannot be stored. Keras drops the blame, so this has the name too."""
+    """The message for a kernel that cannot be stored."""
     return (
         f"cannot be saved: {artefact} cannot hold {name}'s Python kernel. Save the model inside "
         f"`with of.deployable():`, and {DEPLOYING} if it has neither"

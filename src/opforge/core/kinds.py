@@ -20,7 +20,8 @@ GRAPH = "opforge.graph.handler"
 TORCH = "opforge.bridges.torch.handler"
 JAX = "opforge.bridges.jax.handler"
 TENSORFLOW = "opforge.bridges.tensorflow.handler"
-KERAS = "opforge.bridges.keras"
+KERAS_VARIABLE = "opforge.bridges.keras.variables"
+KERAS_TENSOR = "opforge.bridges.keras.symbolic"
 DASK = "opforge.bridges.dask"
 
 FX = "opforge.bridges.torch.fx"
@@ -31,7 +32,8 @@ _CLASSES = {
     UNSAVED: ["opforge.core.unsaved.Unsaved"],
     WRAPPED: ["opforge.array_api.Array"],
     GRAPH: ["opforge.graph.node.Value"],
-    KERAS: ["keras.Variable", "keras.KerasTensor"],
+    KERAS_VARIABLE: ["keras.Variable"],
+    KERAS_TENSOR: ["keras.KerasTensor"],
     TORCH: ["torch.Tensor"],
     JAX: ["jax.Array", "jax.core.Tracer"],
     TENSORFLOW: ["tensorflow.Variable"],

@@ -1,12 +1,7 @@
 """Where a framework casts the inputs of its own ops, it casts those of a declared op too."""
 
-import os
-import subprocess
-import sys
-
 import jax
 import jax.numpy as jnp
-import keras
 import numpy as np
 import pytest
 import torch
@@ -124,42 +119,3 @@ def test_a_weakly_typed_scalar_acts_as_a_literal(library):
 def test_a_weak_float64_is_not_narrowed_where_it_fits():
     with jax.enable_x64():
         assert jax.jit(product())(0.1, 0.1).dtype == np.float64
-
-
-KERAS = """
-import keras, numpy as np, opforge as of
-keras.config.set_dtype_policy("mixed_bfloat16")
-Scale = of.register_op("Scale").attr("T: {bfloat16, float}")
-Scale.input("x: T[..., d]").input("w: T[d]").output("y: T[..., d]").kernel(lambda x, w: x * w)
-Scale.gradient_kernel(lambda ctx, dy: (dy * ctx.inputs[1], (dy * ctx.inputs[0]).sum(0)))
-
-def train(multiply):
-    class Layer(keras.Layer):
-        def build(self, shape):
-            self.w = self.add_weight(shape=shape[-1:], initializer="ones")
-
-        def call(self, x):
-            return multiply(x, self.w)
-
-    inputs = keras.Input([4])
-    model = keras.Model(inputs, Layer()(inputs))
-    assert model.output.shape == (None, 4)
-    model.compile(keras.optimizers.SGD(0.1), "mse", jit_compile=keras.backend.backend() == "jax")
-    x = np.arange(8, dtype="float32").reshape(2, 4) / 4
-    model.fit(x, x * 2, epochs=2, shuffle=False, verbose=0)
-    return model.get_weights()
-
-np.testing.assert_allclose(train(Scale), train(keras.ops.multiply), rtol=0.02)
-"""
-
-
-@pytest.mark.parametrize("backend", ["jax", "torch", "tensorflow"])
-def test_a_keras_layer_passes_its_weights_straight_to_an_op(backend):
-    environment = os.environ | {"KERAS_BACKEND": backend}
-    done = subprocess.run([sys.executable, "-c", KERAS], env=environment, capture_output=True)
-    assert done.returncode == 0, done.stderr.decode()
-
-
-def test_a_keras_tensor_is_sent_to_a_layer():
-    with raises(of.ValidationError, "Product", "inside a layer"):
-        product()(keras.Input([2]), 2.0)

@@ -58,7 +58,7 @@ class _JaxHandler(FrameworkHandler):
     def cast(self, tensor: Any, dtype: DType) -> Any | None:
         kinds = self.dtype_of(tensor).kind, dtype.kind
         fits = set(kinds) <= set(_KINDS) and _KINDS.index(kinds[0]) <= _KINDS.index(kinds[1])
-        return tensor.astype(dtype.numpy) if fits else None
+        return tensor.astype(dtype.numpy) if fits and _is_weak(tensor) else None
 
     def dtype_of(self, tensor: Any) -> DType:
         return library.on("cpu").dtype_of(tensor)

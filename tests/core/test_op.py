@@ -129,7 +129,7 @@ def test_eager_and_graph_agree_on_values_and_errors(x, w, attrs):
         try:
             result = np.asarray(call(SCALE, x, w, **attrs))
         except of.OpForgeError as error:
-            return type(error), error.op, error.args
+            return type(error), error.op, Exception.__str__(error)  # only a graph has a node
         return result.dtype, result.shape, result.tolist()
 
     assert outcome(eagerly) == outcome(in_graph)

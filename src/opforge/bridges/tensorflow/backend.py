@@ -74,7 +74,7 @@ class TensorFlowBackend(Backend):
         return primitives.reduce(name, x, axes, keepdims)
 
     def accumulate(self, name: str, x: Any, axis: int) -> Any:
-        return (tf.math.cumsum if name == "sum" else tf.math.cumprod)(x, axis)
+        return (tf.math.cumsum if name == "sum" else primitives.cumulative_product)(x, axis)
 
     def locate(self, name: str, x: Any, axis: int) -> Any:
         return (tf.argmax if name == "argmax" else tf.argmin)(x, axis)

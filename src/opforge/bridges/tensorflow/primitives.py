@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from opforge.releases import is_at_least
+
 _SIGNED = {2: tf.int16, 4: tf.int32, 8: tf.int64}
 
 
@@ -40,8 +42,14 @@ def _keeping_nan(choose: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]
     return function
 
 
+def _acosh(x: Any) -> Any:
+    """In TensorFlow 2.20, XLA takes the other branch for some complex numbers."""
+    y = tf.math.acosh(x)
+    return tf.where(tf.math.real(y) < 0, -y, y) if x.dtype.is_complex else y
+
+
 _SAME_NAME = (
-    *("abs", "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "ceil", "conj", "cos"),
+    *("abs", "acos", "asin", "asinh", "atan", "atan2", "atanh", "ceil", "conj", "cos"),
     *("cosh", "exp", "expm1", "floor", "imag", "log", "log1p", "logical_and", "logical_not"),
     *("logical_or", "negative", "nextafter", "real", "reciprocal", "round"),
     *("sin", "sinh", "sqrt", "square", "tan", "tanh"),
@@ -49,6 +57,7 @@ _SAME_NAME = (
 )
 ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{name: getattr(tf.math, name) for name in _SAME_NAME},
+    "acosh": _acosh,
     "add": _two(tf.raw_ops.AddV2),
     "bitwise_and": tf.bitwise.bitwise_and,
     "bitwise_left_shift": tf.bitwise.left_shift,
@@ -93,3 +102,16 @@ def reduce(name: str, x: Any, axes: Sequence[int], keepdims: bool) -> Any:
         has_nan = reduce("any", tf.math.is_nan(x), axes, keepdims)
         return tf.where(has_nan, tf.constant(math.nan, x.dtype), result)
     return result
+
+
+def cumulative_product(x: Any, axis: int) -> Any:
+    """TensorFlow 2.20 gives a zero no gradient. So there, the first one is multiplied in later."""
+    plain = tf.math.cumprod(x, axis)
+    if is_at_least("tensorflow", "2.22") or x.dtype.is_integer:
+        return plain
+    is_zero, one = tf.equal(x, 0), tf.ones_like(x)
+    zeros = tf.math.cumsum(tf.cast(is_zero, tf.int32), axis)
+    is_first = is_zero & tf.equal(zeros, 1)
+    first = tf.reduce_prod(tf.where(is_first, x, one), axis, keepdims=True)
+    product = tf.math.cumprod(tf.where(is_first, one, x), axis) * tf.where(zeros > 0, first, one)
+    return tf.where(tf.equal(product, product), product, plain)  # the rest may have overflowed

@@ -15,6 +15,7 @@ import opforge as of
 from bridged_ops import KINDS, affine, normal, positives, statistics
 from declaring import declare, raises
 from opforge.bridges import to_torch
+from opforge.releases import is_at_least
 from two_ranks import TwoRanks
 
 on_two_ranks = TwoRanks(__file__)
@@ -114,7 +115,7 @@ def test_a_mesh_of_two_axes(mesh):
 
 
 @on_two_ranks
-def test_a_second_derivative(mesh):
+def test_higher_derivatives(mesh):
     def slope(function):
         def of_inputs(x, w):
             dx, dw = torch.autograd.grad(function(x, w).square().sum(), [x, w], create_graph=True)
@@ -122,10 +123,14 @@ def test_a_second_derivative(mesh):
 
         return of_inputs
 
-    for kind in "array_api", "rule":
-        compare(
-            slope(affine(kind)), slope(built_in), mesh, (leaf(4, 3), Shard(0)), (leaf(3), WHOLE)
-        )
+    x, w = leaf(4, 2).double(), leaf(2).double()
+    if not is_at_least("torch", "2.13"):
+        with raises(ImportError, "Affine", "needs torch 2.13", torch.__version__):
+            slope(affine("rule"))(spread(x, mesh, Shard(0)), spread(w, mesh, WHOLE))
+        return
+    for kind, order in itertools.product(["array_api", "rule"], [slope, lambda f: slope(slope(f))]):
+        for of_x, of_w in (Shard(0), WHOLE), (Shard(0), Shard(0)), (Shard(1), WHOLE):
+            compare(order(affine(kind)), order(built_in), mesh, (x, of_x), (w, of_w))
 
 
 @on_two_ranks

@@ -21,6 +21,7 @@ from opforge.support.scope import contained
 
 _torch_ops: WeakValueDictionary[str, Any] = WeakValueDictionary()
 _serials = itertools.count()
+_SEQUENCES = list, tuple  # the compiler of PyTorch 2.9 cannot trace a union
 
 
 def opforge_call(name: str, /, *args: Any, **keywords: Any) -> Any:
@@ -94,7 +95,7 @@ def _call_in_graph(name: str, /, *args: Any, **keywords: Any) -> Any:
 
 
 def _has_tensor(value: Any) -> bool:
-    if isinstance(value, list | tuple):
+    if isinstance(value, _SEQUENCES):
         return any(_has_tensor(item) for item in value)
     return isinstance(value, torch.Tensor)
 
@@ -105,6 +106,6 @@ def storable(value: Any) -> Any:
         return value.name
     if isinstance(value, Shape):
         return value.dims
-    if isinstance(value, list | tuple):
+    if isinstance(value, _SEQUENCES):
         return [storable(item) for item in value]
     return value

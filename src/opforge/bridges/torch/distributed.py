@@ -16,8 +16,12 @@ from opforge.bridges.torch import fakes, private, state
 from opforge.core.call import BoundCall
 from opforge.data.shapes import Shape
 from opforge.errors import ValidationError, blaming
+from opforge.releases import is_at_least, require_release
 
 Launch = Callable[[BoundCall, list[Any]], Sequence[Any]]
+
+_TWICE_DIFFERENTIABLE = "2.13"
+"""In older releases, the step to the shards drops terms of a second derivative."""
 
 
 def run(
@@ -36,6 +40,9 @@ def run(
         splits = splits_of(call, dims) if _may_split(call, inputs, shapes) else []
         chosen = [_split_along(axis, splits, inputs) for axis in range(mesh.ndim)]
         shards = [_shard(call, position, x, chosen) for position, x in enumerate(inputs)]
+    if not is_at_least("torch", _TWICE_DIFFERENTIABLE):
+        for shard in filter(lambda x: x.requires_grad and x.grad_fn, shards):
+            shard.register_hook(lambda _: _refuse_higher_orders(call))
     outputs = launch(call, shards)
     torch.autograd.graph.increment_version([inputs[i] for i in call.binding.ref_inputs])
     if state.results_vary(call.op):
@@ -44,6 +51,12 @@ def run(
         _whole(y, mesh, shape, [_placement(x.outputs[i]) if x else Replicate() for x in chosen])
         for i, (y, shape) in enumerate(zip(outputs, shapes, strict=True))
     ]
+
+
+def _refuse_higher_orders(call: BoundCall) -> None:
+    if torch.is_grad_enabled():
+        with blaming(call.op.name):
+            require_release("torch", _TWICE_DIFFERENTIABLE, "create_graph=True on DTensors")
 
 
 def _on_mesh(name: str, tensor: torch.Tensor, mesh: Any) -> DTensor:

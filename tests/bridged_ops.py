@@ -57,7 +57,7 @@ def rms_norm(gradient="kernel", calls=None):
 KINDS = ("numpy", "torch", "array_api", "rule", "decomposition")
 
 
-def affine(kind="numpy", calls=None, batched=True):
+def affine(kind="numpy", calls=None, batched=True, saves=None):
     """`tanh(x) * w`, by each of the KINDS of kernel and gradient. `calls` gets the shape of `x`."""
     op = declare(
         name="Affine",
@@ -67,6 +67,8 @@ def affine(kind="numpy", calls=None, batched=True):
     )
     if batched:
         op.batched()
+    if saves:
+        op.saves(*saves)
     if kind == "decomposition":
         op.decomposition(lambda x, w: ops.tanh(x) * w)
         return op

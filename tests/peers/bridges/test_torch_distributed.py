@@ -10,12 +10,12 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distrib
 from torch.distributed.tensor.debug import CommDebugMode
 from torch.distributed.tensor.experimental import implicit_replication
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import opforge as of
 from bridged_ops import KINDS, affine, normal, positives, statistics
 from declaring import declare, raises
 from opforge.bridges import to_torch
-from opforge.releases import is_at_least
 from two_ranks import TwoRanks
 
 on_two_ranks = TwoRanks(__file__)
@@ -124,10 +124,6 @@ def test_higher_derivatives(mesh):
         return of_inputs
 
     x, w = leaf(4, 2).double(), leaf(2).double()
-    if not is_at_least("torch", "2.13"):
-        with raises(ImportError, "Affine", "needs torch 2.13", torch.__version__):
-            slope(affine("rule"))(spread(x, mesh, Shard(0)), spread(w, mesh, WHOLE))
-        return
     for kind, order in itertools.product(["array_api", "rule"], [slope, lambda f: slope(slope(f))]):
         for of_x, of_w in (Shard(0), WHOLE), (Shard(0), Shard(0)), (Shard(1), WHOLE):
             compare(order(affine(kind)), order(built_in), mesh, (x, of_x), (w, of_w))
@@ -140,6 +136,24 @@ def test_compiled_and_through_the_overload(mesh):
         compiled = torch.compile(lambda x, w, op=op: op(x, w), backend="aot_eager", fullgraph=True)
         for function in compiled, to_torch(op).overload:
             compare(function, built_in, mesh, (leaf(4, 3), Shard(0)), (leaf(3), WHOLE))
+
+
+@on_two_ranks
+def test_checkpoint_torch_func_and_a_change_in_place(mesh):
+    def transformed(f):
+        def in_place(x, w):
+            y = f(x, w)
+            y *= 2
+            return y
+
+        def by_func(x, w):
+            return torch.func.grad(lambda x: f(x, w).square().sum())(x)
+
+        return in_place, by_func, lambda x, w: checkpoint(f, x, w, use_reentrant=False)
+
+    op = affine("rule", saves=("x", "w"))
+    for ours, theirs in zip(transformed(op), transformed(built_in), strict=True):
+        compare(ours, theirs, mesh, (leaf(4, 3), Shard(0)), (leaf(3), WHOLE))
 
 
 @on_two_ranks

@@ -67,8 +67,7 @@ def _stand_in(torch_op: Any, name: str, for_handle: bool) -> Callable[..., Any]:
     on_plain_data = None
     if for_handle:  # without a tensor among its arguments, that gives no tensors
         never_compiled(Op._first_call)
-        function = torch_op.op.using(torch_op.label).__call__
-        on_plain_data = torch.compiler.disable(never_compiled(function))
+        on_plain_data = torch.compiler.disable(torch_op.op.using(torch_op.label).__call__)
 
     def traced(*args: Any, **keywords: Any) -> Any:
         if not _has_tensor([args, list(keywords.values())]) and on_plain_data is not None:

@@ -49,6 +49,7 @@ class TorchOp(CustomOpDef):
         self.op, self.label, self.schema = op, label, Schema(op, label)
         self.results_vary = state.results_vary(op)
         self.function = private.never_compiled(make_function(op, label, handler))
+        private.never_compiled(op.using(label).__call__)
         self.stand_ins = compiling.StandIns()
         self.definition = Definition(self)
         object.__setattr__(self, "__dict__", vars(self.definition))
@@ -82,7 +83,7 @@ class TorchOp(CustomOpDef):
         if self.results_vary:
             state.refuse_recomputation(self.op)
         call, inputs = self.schema.read(args)
-        if are_distributed(inputs):
+        if are_distributed(inputs) and not private.is_transforming():
             from opforge.bridges.torch import distributed  # it takes a second to import
 
             return self.schema.result(call, distributed.run(call, inputs, self.launch))

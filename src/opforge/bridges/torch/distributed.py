@@ -1,12 +1,15 @@
 """Runs a call on DTensors as an ordinary call on each rank's shards.
 
 Autograd follows the steps to the shards and back, so every kernel and rule sees plain tensors.
+On each axis of the mesh, a tensor has one of three *roles*. It is a `Shard`. Or every rank does the
+same work with all of it, which is `Replicate`. Or ranks do different work with all of it, which is
+`Partial`, since its gradient is then the sum of theirs.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
@@ -16,12 +19,8 @@ from opforge.bridges.torch import fakes, private, state
 from opforge.core.call import BoundCall
 from opforge.data.shapes import Shape
 from opforge.errors import ValidationError, blaming
-from opforge.releases import is_at_least, require_release
 
 Launch = Callable[[BoundCall, list[Any]], Sequence[Any]]
-
-_TWICE_DIFFERENTIABLE = "2.13"
-"""In older releases, the step to the shards drops terms of a second derivative."""
 
 
 def run(
@@ -29,47 +28,46 @@ def run(
 ) -> list[DTensor]:
     """The inputs at `guests` were made from literals or arrays, which every rank has."""
     mesh = next(x.device_mesh for x in inputs if isinstance(x, DTensor))
+    names, results_vary = call.binding.inputs.names, state.results_vary(call.op)
     with blaming(call.op.name):
-        names = call.binding.inputs.names
-        inputs = [
-            DTensor.from_local(x, mesh) if i in guests else _on_mesh(names[i], x, mesh)
-            for i, x in enumerate(inputs)
-        ]
+        inputs = [_on_mesh(names[i], x, mesh, i in guests) for i, x in enumerate(inputs)]
         dims = [tuple(x.shape) for x in inputs]
         shapes = fakes.shapes_of(call, dims)
         splits = splits_of(call, dims) if _may_split(call, inputs, shapes) else []
         chosen = [_split_along(axis, splits, inputs) for axis in range(mesh.ndim)]
-        shards = [_shard(call, position, x, chosen) for position, x in enumerate(inputs)]
-    if not is_at_least("torch", _TWICE_DIFFERENTIABLE):
-        for shard in filter(lambda x: x.requires_grad and x.grad_fn, shards):
-            shard.register_hook(lambda _: _refuse_higher_orders(call))
-    outputs = launch(call, shards)
+        unsplit = Partial() if results_vary else Replicate()
+        plans = [
+            _Plan(mesh, x.shape, tuple(_role(s.inputs[i]) if s else unsplit for s in chosen))
+            for i, x in enumerate(inputs)
+        ]
+        for position in call.binding.ref_inputs:
+            _require_in_place(names[position], inputs[position], plans[position])
+    outputs = launch(call, list(map(_ToShard.apply, inputs, plans)))
     torch.autograd.graph.increment_version([inputs[i] for i in call.binding.ref_inputs])
-    if state.results_vary(call.op):
+    if results_vary:
         return [_of_first_rank(y, mesh) for y in outputs]
-    return [
-        _whole(y, mesh, shape, [_placement(x.outputs[i]) if x else Replicate() for x in chosen])
-        for i, (y, shape) in enumerate(zip(outputs, shapes, strict=True))
+    plans = [
+        _Plan(
+            mesh,
+            torch.Size(shape) if shape.is_known else outputs[i].shape,
+            tuple(_role(s.outputs[i]) if s else unsplit for s in chosen),
+        )
+        for i, shape in enumerate(shapes)
     ]
+    return list(map(_FromShard.apply, outputs, plans))
 
 
-def _refuse_higher_orders(call: BoundCall) -> None:
-    if torch.is_grad_enabled():
-        with blaming(call.op.name):
-            require_release("torch", _TWICE_DIFFERENTIABLE, "create_graph=True on DTensors")
-
-
-def _on_mesh(name: str, tensor: torch.Tensor, mesh: Any) -> DTensor:
-    if not isinstance(tensor, DTensor):
-        if tensor.ndim and not private.replicates_implicitly(DTensor):
-            raise ValidationError(
-                f"input {name} is a plain tensor, but another is a DTensor. "
-                "Say how it is distributed, with DTensor.from_local or distribute_tensor"
-            )
-        return DTensor.from_local(tensor, mesh)
-    if tensor.device_mesh != mesh:
-        raise ValidationError(f"input {name} is on another device mesh than those before it")
-    return tensor
+def _on_mesh(name: str, tensor: torch.Tensor, mesh: Any, is_guest: bool) -> DTensor:
+    if isinstance(tensor, DTensor):
+        if tensor.device_mesh != mesh:
+            raise ValidationError(f"input {name} is on another device mesh than those before it")
+        return tensor
+    if tensor.ndim and not (is_guest or private.replicates_implicitly(DTensor)):
+        raise ValidationError(
+            f"input {name} is a plain tensor, but another is a DTensor. "
+            "Say how it is distributed, with DTensor.from_local or distribute_tensor"
+        )
+    return _FromShard.apply(tensor, _Plan.alike(mesh, tensor, Replicate()))
 
 
 def _may_split(call: BoundCall, inputs: Sequence[DTensor], shapes: Sequence[Shape]) -> bool:
@@ -80,46 +78,83 @@ def _may_split(call: BoundCall, inputs: Sequence[DTensor], shapes: Sequence[Shap
     return all(shape.is_known for shape in shapes)
 
 
-def _split_along(mesh_axis: int, splits: Sequence[Split], inputs: Sequence[DTensor]) -> Any:
+def _split_along(mesh_axis: int, splits: Sequence[Split], inputs: Sequence[DTensor]) -> Split | None:
     """One that leaves an input as it is, or None if every rank is to do all the work."""
     for position, tensor in enumerate(inputs):
+        placement = tensor.placements[mesh_axis]
         for split in splits:
-            axis, placement = split.inputs[position], tensor.placements[mesh_axis]
-            if type(placement) is Shard and placement.dim == axis:
+            if type(placement) is Shard and placement.dim == split.inputs[position]:
                 return split
     return None
 
 
-def _placement(axis: int | None) -> Any:
+def _role(axis: int | None) -> Any:
     return Partial() if axis is None else Shard(axis)
 
 
-def _shard(call: BoundCall, position: int, tensor: DTensor, chosen: Sequence[Any]) -> torch.Tensor:
-    axes = [split and split.inputs[position] for split in chosen]
-    placements = tuple(Replicate() if axis is None else Shard(axis) for axis in axes)
-    if placements != tensor.placements:
-        if position in call.binding.ref_inputs:
-            raise ValidationError(
-                f"input {call.binding.inputs.names[position]} is a Ref, so it cannot be moved "
-                f"from {tensor.placements} to {placements}. Only a .batched() op writes to shards"
-            )
-        tensor = tensor.redistribute(placements=placements)
-    # Where ranks do different work with the same input, its gradient is the sum of theirs.
-    differ = [bool(split) or state.results_vary(call.op) for split in chosen]
-    pairs = zip(axes, differ, strict=True)
-    return tensor.to_local(grad_placements=[_placement(x) if d else Replicate() for x, d in pairs])
-
-
-def _whole(shard: torch.Tensor, mesh: Any, shape: Shape, placements: Sequence[Any]) -> DTensor:
-    """Shards may differ in size, so PyTorch cannot tell the shape from one."""
-    sizes = torch.Size(shape if shape.is_known else shard.shape)
-    stride = torch.empty_permuted(sizes, shard.dim_order(), device="meta").stride()
-    return DTensor.from_local(shard, mesh, placements, shape=sizes, stride=stride)
+def _require_in_place(name: str, tensor: DTensor, plan: _Plan) -> None:
+    if tensor.placements != plan.placements:
+        raise ValidationError(
+            f"input {name} is a Ref, so it cannot be moved from {tensor.placements} to "
+            f"{plan.placements}. Only a .batched() op writes to shards"
+        )
 
 
 def _of_first_rank(result: torch.Tensor, mesh: Any) -> DTensor:
     """Replicas must be equal, and so must their gradients, although the op has state."""
     is_first = torch.tensor(not any(mesh.get_coordinate()), device=result.device)
     term = torch.where(is_first, result, torch.zeros_like(result))
-    total = DTensor.from_local(term, mesh, [Partial()] * mesh.ndim)
-    return total.redistribute(placements=[Replicate()] * mesh.ndim)
+    total = _FromShard.apply(term, _Plan.alike(mesh, result, Partial()))
+    everywhere = _Plan.alike(mesh, result, Replicate())
+    return _FromShard.apply(_ToShard.apply(total, everywhere), everywhere)
+
+
+class _Plan(NamedTuple):
+    mesh: Any
+    shape: torch.Size
+    """Of the whole tensor, which shards of unequal sizes do not tell."""
+    roles: tuple[Any, ...]
+
+    @staticmethod
+    def alike(mesh: Any, tensor: torch.Tensor, role: Any) -> _Plan:
+        return _Plan(mesh, tensor.shape, (role,) * mesh.ndim)
+
+    @property
+    def placements(self) -> tuple[Any, ...]:
+        return tuple(Replicate() if role.is_partial() else role for role in self.roles)
+
+
+# Each step is the other's gradient, so derivatives of every order are right. Those of `to_local`
+# and `redistribute` lose terms after the first.
+
+
+class _Step(torch.autograd.Function):
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, _Plan], output: Any) -> None:
+        _, ctx.plan = inputs
+
+
+class _ToShard(_Step):
+    @staticmethod
+    def forward(tensor: DTensor, plan: _Plan) -> torch.Tensor:
+        if tensor.placements != plan.placements:
+            tensor = tensor.redistribute(placements=plan.placements)
+        return tensor.to_local().detach()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        return _FromShard.apply(gradient, ctx.plan), None
+
+
+class _FromShard(_Step):
+    @staticmethod
+    def forward(shard: torch.Tensor, plan: _Plan) -> DTensor:
+        if shard.stride() != torch.empty_like(shard, device="meta").stride():
+            shard = shard.clone()  # the whole is said to be dense, which a gradient need not be
+        order = tuple(range(shard.ndim)) if shard.is_contiguous() else shard.dim_order()
+        stride = torch.empty_permuted(plan.shape, order, device="meta").stride()
+        return DTensor.from_local(shard, plan.mesh, plan.roles, shape=plan.shape, stride=stride)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: DTensor) -> Any:
+        return _ToShard.apply(gradient, ctx.plan), None

@@ -65,7 +65,7 @@ class _TorchHandler(FrameworkHandler):
             inputs[position] = from_array(inputs[position])
             if gpu and position not in call.binding.host_inputs:
                 inputs[position] = inputs[position].to(gpu)
-        if are_distributed(inputs):
+        if are_distributed(inputs) and not private.is_transforming():  # which hides some
             from opforge.bridges.torch import distributed  # it takes a second to import
 
             return distributed.run(call, inputs, self.launch, guests)

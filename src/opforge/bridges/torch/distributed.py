@@ -29,6 +29,7 @@ def run(
     """The inputs at `guests` were made from literals or arrays, which every rank has."""
     mesh = next(x.device_mesh for x in inputs if isinstance(x, DTensor))
     names, results_vary = call.binding.inputs.names, state.results_vary(call.op)
+    guests = [*guests, *call.binding.value_inputs, *call.binding.host_inputs]  # axes and sizes
     with blaming(call.op.name):
         inputs = [_on_mesh(names[i], x, mesh, i in guests) for i, x in enumerate(inputs)]
         dims = [tuple(x.shape) for x in inputs]

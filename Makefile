@@ -1,7 +1,8 @@
 # Each target sets up the virtual environment that it needs.
 PYTHON ?= python3
+CONDA ?= micromamba
 
-.PHONY: demo test lint test-peers test-gpu docs benchmark benchmark-gpu clean
+.PHONY: demo test lint test-peers test-oldest test-gpu docs benchmark benchmark-gpu clean
 
 demo: .venv-demo/ready
 	@.venv-demo/bin/python examples/my_op.py
@@ -22,6 +23,11 @@ lint: .venv/ready
 test-peers: .venv-peers/ready
 	.venv-peers/bin/python -m pytest tests/peers
 
+# The bridges, on the oldest releases that the extras admit.
+test-oldest: .venv-oldest/ready
+	.venv-oldest/bin/python -m pytest -rfEs tests/peers/bridges tests/peers/onnx \
+	    tests/peers/test_release.py --ignore-glob='*pretrained*'
+
 # On an NVIDIA GPU. Without one, those tests skip and say why.
 test-gpu: .venv-gpu/ready
 	.venv-gpu/bin/python -m pytest -rs tests/gpu
@@ -37,7 +43,14 @@ docs: .venv/ready
 	.venv/bin/python scripts/api_reference.py
 
 clean:
-	rm -rf .venv .venv-demo .venv-peers .venv-gpu dist
+	rm -rf .venv .venv-demo .venv-peers .venv-oldest .venv-gpu dist
+
+# PyTorch comes from conda-forge, since PyPI's build for Linux brings gigabytes of CUDA.
+.venv-oldest/ready: pyproject.toml
+	$(CONDA) create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge \
+	    python=3.11 pip pytorch-cpu=2.9.1
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[test,oldest]"
+	@touch $@
 
 .venv-demo/ready: TARGET = .
 .venv/ready: TARGET = .[test,lint]

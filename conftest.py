@@ -17,6 +17,7 @@ import opforge as of
 import programs
 from opforge.core.registry import DEFAULT
 from opforge.data import libraries as devices
+from opforge.releases import is_at_least
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -38,7 +39,11 @@ def pytest_addoption(parser):
 
 def pytest_runtest_setup(item):
     for mark in item.iter_markers("needs"):
-        programs.require(**mark.kwargs)
+        for name, wanted in mark.kwargs.items():
+            if name == "program":
+                programs.require(wanted)
+            elif not is_at_least(name, wanted):
+                pytest.skip(f"needs {name} {wanted} or later")
 
 
 @pytest.hookimpl(wrapper=True)

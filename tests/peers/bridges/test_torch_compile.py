@@ -73,11 +73,13 @@ def test_a_dynamic_shape_that_does_not_fit_is_described_in_numbers():
         torch_compile(rms_norm(), dynamic=True)(tensor(3, 4), tensor(5))
 
 
+@capturing_data_sizes
 def test_a_size_that_depends_on_data():
     positives, exp, x = bridged_ops.positives(), bridged_ops.exp(), tensor(9)
     assert_close(torch_compile(lambda x: exp(positives(x)) * 2)(x), x[x > 0].exp() * 2)
 
 
+@capturing_data_sizes
 def test_an_output_of_unknown_rank_cannot_be_compiled():
     op = declare(inputs=["x: float"], outputs=["y: float"])
     with raises(Exception, "the rank of output y is unknown", "write T[...] in place of T on both"):
@@ -142,6 +144,7 @@ def test_a_compiled_function_tells_ops_apart():
         assert_close(compiled(op, x), op(x))
 
 
+@pytest.mark.needs(torch="2.13")
 def test_a_handle_can_be_given_to_a_transform_that_is_compiled():
     op, x = bridged_ops.exp(), tensor(3)
     for function in (op, to_torch(op)):

@@ -30,8 +30,6 @@ from opforge.data.arrays import Array, read_only
 from opforge.data.dtypes import DType
 from opforge.errors import ValidationError
 
-private.require_all()
-
 
 class _TorchHandler(FrameworkHandler):
     title = "PyTorch's tensors"

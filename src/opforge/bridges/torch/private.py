@@ -50,8 +50,18 @@ _NAMES = {
     # No public setting has a tracer refuse a size or a number that depends on the data.
     "fake_mode_of": "torch._guards:detect_fake_mode",
     # `torch.compiler.disable` imports the compiler, and costs more per call than a small op.
-    "eval_frame": "torch._C._dynamo:eval_frame",
+    "set_strategy": "torch._C._dynamo:eval_frame.set_code_exec_strategy",
+    "strategy": "torch._C._dynamo:eval_frame._FrameExecStrategy",
+    "skip": "torch._C._dynamo:eval_frame._FrameAction.SKIP",
 }
+_USED_BELOW = (
+    "torch.autograd.forward_ad:_current_level",
+    "torch.autograd.profiler:_is_profiler_enabled",
+    "torch.utils.checkpoint:_recomputation_hook",
+    "torch.utils.checkpoint:CheckpointFunction",
+    "torch.library:CustomOpDef._register_to_dispatcher",
+    "torch.library:Library._destroy",
+)
 
 
 @functools.cache
@@ -68,15 +78,14 @@ def __getattr__(name: str) -> Any:
 
 def require_all() -> None:
     """So that a release which lacks a name fails at once, and not in some rare call."""
-    for name in _NAMES:
-        _get(name)
+    with private_hooks("torch"):
+        for path in (*_NAMES.values(), *_USED_BELOW):
+            pkgutil.resolve_name(path)
 
 
 def never_compiled(function: F) -> F:
     """After a graph break, the compiler would rewrite a NumPy kernel in terms of PyTorch."""
-    frames = _get("eval_frame")
-    skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    _get("set_strategy")(function.__code__, _get("strategy")(_get("skip"), _get("skip")))
     return function
 
 
@@ -107,8 +116,11 @@ is_profiling = operator.attrgetter("_is_profiler_enabled")
 """Of `torch.autograd.profiler`. It also holds while a profiler follows all threads."""
 
 
-replicates_implicitly = operator.attrgetter("_op_dispatcher._allow_implicit_replication")
-"""Of `DTensor`: whether the call is inside `implicit_replication`."""
+
+def replicates_implicitly(dtensor: Any) -> bool:
+    """Whether the call is inside `implicit_replication`."""
+    with private_hooks("torch"):
+        return bool(dtensor._op_dispatcher._allow_implicit_replication)
 
 
 def is_recomputing() -> bool:
@@ -127,8 +139,10 @@ def without_data_sizes(tensors: Sequence[Any]) -> Iterator[None]:
     if mode is None or mode.shape_env is None:
         yield
         return
-    before = mode.shape_env.settings, mode.allow_scalar_outputs
     refusing = {"allow_scalar_outputs": False, "allow_dynamic_output_shape_ops": False}
+    with private_hooks("torch"):
+        before = mode.shape_env.settings, mode.allow_scalar_outputs
+        operator.attrgetter(*refusing)(before[0])
     mode.shape_env.settings = dataclasses.replace(before[0], **refusing)
     mode.allow_scalar_outputs = False
     try:
@@ -166,10 +180,13 @@ def define(definition: Any, initialise: Callable[[], None], autograd: Callable[.
         del library.impl, definition._register_to_dispatcher
 
     definition._register_to_dispatcher = register
-    initialise()
     with private_hooks("torch"):
+        initialise()
         if not replaced:
             raise AttributeError("CustomOpDef registers its autograd kernel in another way")
+        if f"{definition._namespace}/{definition._name}/Autograd" not in _get("python_kernels"):
+            raise AttributeError("torch.library lists its kernels in another way")
+        operator.attrgetter("_backend_fns", "_opoverload._op", "_opoverload._schema")(definition)
         return definition._lib
 
 

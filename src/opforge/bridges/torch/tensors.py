@@ -19,6 +19,8 @@ from opforge.errors import ValidationError
 from opforge.support.caching import ByType
 from opforge.support.classes import derives_from
 
+private.require_all()  # every way into the bridge comes by here
+
 _NUMPY_KINDS = ("bool", "int", "float", "complex")
 _FROM_ML_DTYPES = 2  # what NumPy calls a user-defined dtype
 ALIGNMENT = 16  # what compiled code assumes of an op's outputs

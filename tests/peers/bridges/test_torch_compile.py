@@ -15,11 +15,16 @@ from bridged_ops import pointwise, rms_norm
 from declaring import declare, raises
 from framework_modes import torch_compile
 from opforge.bridges import to_torch
+from opforge.releases import is_at_least
 from torch_models import Norm, reference, tensor
 
 # PyTorch's own modules use torch.jit as they are imported.
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script:DeprecationWarning")
 either_gradient = pytest.mark.parametrize("gradient", ["kernel", "ops"])
+# As for `nonzero`, `fullgraph=True` does not imply this in old releases.
+capturing_data_sizes = torch._dynamo.config.patch(
+    capture_dynamic_output_shape_ops=not is_at_least("torch", "2.13")
+)
 
 
 @either_gradient
@@ -175,6 +180,7 @@ def test_a_compiled_function_may_call_an_op_on_plain_data():
 
 
 @pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.filterwarnings("ignore:The given buffer is not writable")  # 2.9 loads weights so
 def test_export(strict):
     op = rms_norm()
     model, batch = Norm(op), {0: torch.export.Dim("batch")}

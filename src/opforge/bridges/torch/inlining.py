@@ -47,8 +47,8 @@ def below_autograd(call: BoundCall, inputs: Sequence[torch.Tensor]) -> list[Any]
 
     An exported program keeps the op itself, since its gradient could not be stored.
     """
-    compiler = torch.compiler
-    if not compiler.is_compiling() or compiler.is_exporting() or private.is_transforming():
+    is_compiling = private.current_compilation() is not None
+    if not is_compiling or torch.compiler.is_exporting() or private.is_transforming():
         return None
     route = route_of(call, inputs)
     if route.obstacle or not are_traced(inputs):

@@ -47,6 +47,8 @@ _NAMES = {
     "saving_hooks": "torch._C._autograd:_top_saved_tensors_default_hooks",
     # Nor whether a tensor is a compiler's stand-in, perhaps inside a wrapper.
     "is_fake": "torch._subclasses.fake_tensor:is_fake",
+    # In 2.9, `torch.compiler.is_compiling` holds only for the first of the compiler's passes.
+    "current_compilation": "torch._guards:CompileContext.try_get",
     # No public setting has a tracer refuse a size or a number that depends on the data.
     "fake_mode_of": "torch._guards:detect_fake_mode",
     # `torch.compiler.disable` imports the compiler, and costs more per call than a small op.
@@ -173,6 +175,8 @@ def define(definition: Any, initialise: Callable[[], None], autograd: Callable[.
             if key == "Autograd":
                 kernel, options = autograd, {"with_keyset": True}
                 replaced.append(key)
+            elif key == "ADInplaceOrView":
+                kernel = _with_all_arguments(kernel, len(definition._opoverload._schema.arguments))
             type(library).impl(library, name, kernel, key, **options)
 
         library.impl = impl
@@ -188,6 +192,11 @@ def define(definition: Any, initialise: Callable[[], None], autograd: Callable[.
             raise AttributeError("torch.library lists its kernels in another way")
         operator.attrgetter("_backend_fns", "_opoverload._op", "_opoverload._schema")(definition)
         return definition._lib
+
+
+def _with_all_arguments(kernel: Any, count: int) -> Callable[..., Any]:
+    """The dispatcher drops each None at the end, and in 2.9 this kernel looks for a Ref there."""
+    return lambda keys, *args: kernel(keys, *args, *[None] * (count - len(args)))
 
 
 def order_calls(definition: Any) -> None:

@@ -1,7 +1,7 @@
 import pytest
 
 import opforge as of
-from opforge.bridges.sharding import Split, splits_of
+from opforge.bridges.sharding import Split, mapped_splits, splits_of
 from opforge.core import derived_ops
 from opforge.core.call import Call
 from opforge.data.dtypes import as_dtype
@@ -83,3 +83,11 @@ def test_a_surrogate_gradient_is_not_split():
 )
 def test_a_call_that_must_see_the_whole_batch_is_not_split(op):
     assert splits_of(bind(op), [(2, 4), (4,)]) == []
+
+
+def test_a_map_adds_a_split_and_moves_the_axes_after_its_own():
+    assert mapped_splits(bind(scale()), [(2, 3, 4), (4,)], [1, 0]) == [
+        Split((1, 0), (0,)),
+        Split((0, None), (1,)),
+        Split((2, None), (2,)),
+    ]

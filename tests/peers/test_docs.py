@@ -13,7 +13,8 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 @pytest.mark.parametrize(
-    "page", ["README", "docs/libraries", "docs/deploying", "docs/migrating", "docs/keras"]
+    "page",
+    ["README", "docs/libraries", "docs/deploying", "docs/migrating", "docs/keras", "docs/jax"],
 )
 def test_every_example(page, tmp_path):
     parser = PythonCodeBlockParser(doctest_optionflags=doctest.ELLIPSIS)

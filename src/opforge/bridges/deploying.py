@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import importlib
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import Any
 
 from opforge.bridges.routes import is_deploying
+from opforge.errors import ReleaseError
 from opforge.support.scope import setting
 
 
@@ -18,8 +19,15 @@ def deployable() -> Iterator[None]:
     That is a kernel which the framework can trace, or else the op's decomposition. Tracing an op
     that has neither is a DispatchError. Save or export a model inside this block.
     """
-    # JAX would reuse what it traced outside the block.
-    has_jax = sys.modules.get("jax")
-    retracing = importlib.import_module("opforge.bridges.jax.library").mode if has_jax else None
-    with setting(is_deploying, True), retracing("deployable") if retracing else nullcontext():
+    with setting(is_deploying, True), _retracing():
         yield
+
+
+def _retracing() -> AbstractContextManager[Any]:
+    """JAX would reuse what it traced outside the block."""
+    if sys.modules.get("jax"):
+        with suppress(ReleaseError):  # TensorFlow imports any JAX, even one that takes no ops
+            from opforge.bridges.jax import private
+
+            return private.traced_apart("deployable")
+    return nullcontext()

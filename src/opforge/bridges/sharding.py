@@ -42,6 +42,20 @@ def splits_of(call: BoundCall, dims: Sequence[tuple[Any, ...]]) -> list[Split]:
     return splits
 
 
+def mapped_splits(
+    call: BoundCall, dims: Sequence[tuple[Any, ...]], axes: Sequence[int | None]
+) -> list[Split]:
+    """For a map along these `axes` over calls on inputs of these shapes, with stacked outputs."""
+    first = (0,) * call.binding.outputs.count
+
+    def moved(found: Sequence[int | None], mapped: Sequence[int | None]) -> tuple[int | None, ...]:
+        pairs = zip(found, mapped, strict=True)
+        return tuple(i if i is None or axis is None or i < axis else i + 1 for i, axis in pairs)
+
+    inner = [Split(moved(x.inputs, axes), moved(x.outputs, first)) for x in splits_of(call, dims)]
+    return [Split(tuple(axes), first), *inner]
+
+
 def _axis_at(index: int, batch: range, shape: tuple[Any, ...]) -> int | None:
     """None if the input is broadcast along it."""
     return batch[index] if -index <= len(batch) and shape[batch[index]] != 1 else None

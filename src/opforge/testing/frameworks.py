@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import sys
 from collections.abc import Callable, Sequence
@@ -14,7 +15,7 @@ from opforge.core import handlers, kinds
 from opforge.core.call import Call
 from opforge.data.arrays import Array
 from opforge.data.libraries import CPU
-from opforge.errors import DispatchError, ValidationError, require
+from opforge.errors import DispatchError, ReleaseError, ValidationError, require
 from opforge.support.messages import shorten
 from opforge.testing.point import Point
 from opforge.testing.report import Fault
@@ -42,9 +43,20 @@ def check_frameworks(trial: Trial) -> None:
     is_plain = trial.route.device is CPU and trial.route.is_chosen
     if names and is_plain and trial.is_repeatable and not trial.case.binding.ref_inputs:
         point, expected = _gradients(trial)
-        for framework in names:
+        for framework in filter(functools.partial(_is_supported, trial), names):
             with _with_64_bits(framework, trial):
                 _compare(trial, framework, point, expected)
+
+
+def _is_supported(trial: Trial, framework: str) -> bool:
+    """Another package may have imported a release that opforge cannot use."""
+    require(framework, framework)
+    try:
+        handlers.load(_FRAMEWORKS[framework][0])
+    except ReleaseError as error:
+        trial.note(f"calls were not compared in {framework}: {error}")
+        return False
+    return True
 
 
 def _gradients(trial: Trial) -> tuple[Point | None, list[Array]]:
@@ -86,8 +98,9 @@ def _compare(trial: Trial, framework: str, point: Point | None, expected: list[A
 def _with_64_bits(framework: str, trial: Trial) -> AbstractContextManager[Any]:
     binding = trial.case.binding
     names = [dtype.name for dtype in (*binding.input_types, *binding.output_types)]
-    is_needed = framework == "jax" and not _WIDE.isdisjoint(names)
-    return require("jax", "jax").enable_x64() if is_needed else nullcontext()
+    if framework != "jax" or _WIDE.isdisjoint(names):
+        return nullcontext()
+    return require("opforge.bridges.jax.private", "jax").enable_x64()  # type: ignore[no-any-return]
 
 
 def _in_torch(

@@ -14,6 +14,7 @@ from array_api_ops import bare_pointwise, bare_rms_norm, cube_with_rule, pointwi
 from bridged_ops import counter, normal, rms, rms_gradients
 from declaring import declare, raises
 from framework_modes import MODES, TensorFlow, torch_compile
+from jax_releases import shard_map
 
 ALL_MODES = {**MODES, "tf.xla": TensorFlow(lambda f: tf.function(f, jit_compile=True))}
 every_mode = pytest.mark.parametrize("mode", ALL_MODES.values(), ids=ALL_MODES)
@@ -380,9 +381,9 @@ def test_torch_compile_traces_with_autograd_off(context):
 
 @every_rule
 def test_inside_shard_map(kind):
-    mesh, op = jax.make_mesh((2,), ("i",), (jax.sharding.AxisType.Auto,)), cube_with_rule(kind)
+    mesh, op = jax.sharding.Mesh(jax.devices()[:2], "i"), cube_with_rule(kind)
     spec = jax.sharding.PartitionSpec("i")
-    sharded = jax.shard_map(op, mesh=mesh, in_specs=spec, out_specs=spec)
+    sharded = shard_map(op, mesh=mesh, in_specs=spec, out_specs=spec)
     close(jax.jit(sharded)(X), X**3)
     close(jax.jit(jax.grad(lambda x: sharded(x).sum()))(jnp.asarray(X)), 7 * X)
 

@@ -5,6 +5,7 @@ import sys
 import textwrap
 
 import jax
+import jax.export
 import numpy as np
 import pytest
 import torch
@@ -14,6 +15,7 @@ import opforge as of
 from bridged_ops import pointwise
 from declaring import declare, raises
 from framework_modes import MODES, torch_compile
+from jax_releases import enable_x64
 
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script:DeprecationWarning")
 
@@ -150,7 +152,7 @@ def test_a_shared_size_is_one_symbol():
 @pytest.mark.parametrize("name", ["jax", "tf.function"])
 def test_a_shared_size_in_the_other_frameworks(name):
     op = select()
-    with jax.enable_x64():
+    with enable_x64():
         found = MODES[name].run(op, np.float32([1, -1, 3]))
     np.testing.assert_equal(tuple(found), ([1, 3], [0, 2]))
 

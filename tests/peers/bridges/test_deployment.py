@@ -5,6 +5,7 @@ import sys
 import textwrap
 
 import jax
+import jax.export
 import keras
 import numpy as np
 import pytest
@@ -116,7 +117,7 @@ def test_a_jax_artefact_with_a_symbolic_batch_size(tmp_path):
     with of.deployable():
         save_in_jax(model(), tmp_path)
     code = """
-        import jax, pathlib
+        import jax.export, pathlib
         served = jax.export.deserialize(pathlib.Path("model.jax").read_bytes()).call
     """
     run_without_opforge(tmp_path, code)

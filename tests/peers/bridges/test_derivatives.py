@@ -5,6 +5,7 @@ import weakref
 
 import dask.array
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ import opforge as of
 from declaring import declare, raises
 from derivative_ops import RULES, bilinear_op, cubic, cubic_op
 from framework_modes import MODES, torch_compile
+from jax_releases import set_mesh, shard_map
 
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script:DeprecationWarning")
 X, W, V = np.float32([1, 2, -1]), np.float32([3, 0.5, 2]), np.float32([1, -2, 4])
@@ -325,12 +327,14 @@ def softplus(axes):
 
 
 def sharded(f):
+    def gradient(x):
+        y, pull_back = jax.vjp(f, x)
+        return pull_back(0 * y + 1)[0]
+
     mesh, spec = jax.make_mesh((1,), ("i",)), jax.sharding.PartitionSpec("i")
-    with jax.set_mesh(mesh):
+    with set_mesh(mesh):
         x = jax.device_put(ROWS, jax.sharding.NamedSharding(mesh, spec))
-        return jax.jit(
-            jax.shard_map(jax.grad(lambda x: f(x).sum()), in_specs=spec, out_specs=spec)
-        )(x)
+        return jax.jit(shard_map(gradient, mesh=mesh, in_specs=spec, out_specs=spec))(x)
 
 
 def inductor(f):

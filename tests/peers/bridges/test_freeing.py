@@ -10,6 +10,7 @@ import pytest
 import tensorflow as tf
 
 import opforge as of
+from jax_releases import needs_jax
 
 X = np.ones(2, np.float32)
 
@@ -60,5 +61,6 @@ def test_only_the_last_declaration_keeps_its_kernels(use):
     assert survivors(USES[use]) == [False, False, False, True]
 
 
+@needs_jax("0.7.1", "freeing a callback inside a loop")
 def test_jax_keeps_the_compiled_loops_of_the_last_two():
     assert survivors(lambda op: jax.vmap(op)(X)) == [False, False, True, True]

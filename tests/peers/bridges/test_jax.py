@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +9,7 @@ import bridged_ops
 import opforge as of
 from bridged_ops import normal, pointwise, rms_norm
 from declaring import declare, raises
+from jax_releases import enable_x64
 from opforge.bridges import to_jax
 
 either_gradient = pytest.mark.parametrize("gradient", ["kernel", "ops"])
@@ -86,7 +84,7 @@ def test_forward_mode_is_right_if_the_gradient_is_made_of_ops(wrap):
 
 
 def test_every_order_of_modes():
-    with jax.enable_x64():
+    with enable_x64():
         check_grads(bridged_ops.exp(), (jnp.array([0.3, -1.0]),), order=3)
 
 
@@ -143,7 +141,7 @@ def test_64_bits_are_refused_and_not_narrowed(call):
     x = array(3)
     with raises(of.ValidationError, "JAX would narrow", "jax_enable_x64"):
         call(x)
-    with jax.enable_x64():
+    with enable_x64():
         assert call(x).dtype.itemsize == 8
 
 
@@ -172,24 +170,6 @@ def test_a_size_that_depends_on_data_cannot_be_traced():
 def test_a_large_array_under_jit():
     x = jnp.ones((4000, 2000))
     assert jit(lambda x: bridged_ops.exp()(x - 1).sum())(x) == x.size
-
-
-SHARDED = """
-import jax, numpy as np, opforge as of
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
-
-jax.config.update("jax_num_cpu_devices", 2)
-mesh, rows = Mesh(jax.devices("cpu"), "rows"), PartitionSpec("rows")
-x = jax.device_put(np.arange(4, dtype=np.float32), NamedSharding(mesh, rows))
-total = lambda x: of.ops.cumsum(x, 0)
-print(total(x), jax.jit(total)(x))
-print(jax.jit(jax.shard_map(total, mesh=mesh, in_specs=rows, out_specs=rows))(x))
-"""
-
-
-def test_arrays_on_several_devices():
-    result = subprocess.run([sys.executable, "-c", SHARDED], capture_output=True, text=True)
-    assert result.stdout == "[0. 1. 3. 6.] [0. 1. 3. 6.]\n[0. 1. 2. 5.]\n", result.stderr
 
 
 def test_jaxs_dtypes_are_attr_values():

@@ -15,6 +15,7 @@ import bridged_ops
 import opforge as of
 from bridged_ops import normal, rms_norm
 from declaring import declare, raises
+from jax_releases import needs_jax, shard_map
 from opforge.bridges import to_jax
 
 X, W = jnp.asarray(normal(4, 4)), jnp.asarray(normal(4))
@@ -24,7 +25,7 @@ eager_and_jitted = pytest.mark.parametrize("wrap", [lambda f: f, jit], ids=["eag
 
 def sharded(function, in_specs=(P("i"), P()), out_specs=P("i"), **options):  # noqa: B008
     mesh = Mesh(np.reshape(jax.devices("cpu"), (2, 2)), ("i", "j"))
-    return jax.shard_map(function, mesh=mesh, in_specs=in_specs, out_specs=out_specs, **options)
+    return shard_map(function, mesh=mesh, in_specs=in_specs, out_specs=out_specs, **options)
 
 
 def assert_close(actual, expected):
@@ -84,7 +85,8 @@ KINDS = {
 def test_a_replicated_weight_gets_every_shards_gradient(kind, check_vma):
     def both(function):
         def inside(x, w):
-            return gradients(function)(x, w)[1][None]
+            y, pull_back = jax.vjp(function, x, w)
+            return pull_back(jnp.cos(y))[1][None]
 
         outside = gradients(sharded(function, check_vma=check_vma))
         return jit(lambda *args: (outside(*args), sharded(inside, check_vma=check_vma)(*args)))
@@ -93,8 +95,11 @@ def test_a_replicated_weight_gets_every_shards_gradient(kind, check_vma):
     assert_close(both(ours)(X, W), both(theirs)(X, W))
 
 
+needs_empty_results = needs_jax("0.9.1", "an empty result of an eager shard_map", lost_in="0.7")
+
+
 @checked_or_not
-@pytest.mark.parametrize("kind", ["kernel", "standard"])
+@pytest.mark.parametrize("kind", ["kernel", pytest.param("standard", marks=needs_empty_results)])
 def test_without_jit(kind, check_vma):
     ours, theirs = KINDS[kind]()
     assert_close(sharded(ours, check_vma=check_vma)(X, W), theirs(X, W))
@@ -107,7 +112,9 @@ def test_each_input_varies_along_its_own_axis(kind):
     assert_close(jit(gradients(ours))(X, normal(8)), jit(gradients(theirs))(X, normal(8)))
 
 
-@checked_or_not
+@pytest.mark.parametrize(
+    "check_vma", [pytest.param(True, marks=needs_jax("0.6.2", "a hessian with check_vma")), False]
+)
 @pytest.mark.parametrize("kind", MADE_OF_OPS)
 def test_forward_mode_and_second_derivatives(kind, check_vma):
     def derivatives(function):
@@ -130,8 +137,11 @@ def test_forward_mode_and_second_derivatives(kind, check_vma):
         lambda f: sharded(lambda x, w: lax.scan(lambda x, _: (f(x, w), None), x, length=2)[0]),
         lambda f: sharded(lambda x, w: lax.cond(x.sum() > 0, f, jnp.multiply, x, w)),
         lambda f: sharded(jax.checkpoint(jit(f))),
-        lambda f: (
-            lambda x, w: vmap(sharded(f), (0, None), spmd_axis_name="j")(x[:, :, None] * x, w)
+        pytest.param(
+            lambda f: (
+                lambda x, w: vmap(sharded(f), (0, None), spmd_axis_name="j")(x[:, :, None] * x, w)
+            ),
+            marks=needs_jax("0.10", "jnp.mean under spmd_axis_name"),
         ),
     ],
     ids=["vmap", "vmap that loops", "scan", "cond", "checkpoint", "vmap outside"],
@@ -149,6 +159,16 @@ def test_pmap(kind):
         return inside(X, W), gradients(jax.pmap(function, in_axes=(0, None)))(X, W)
 
     assert_close(*map(both, KINDS[kind]()))
+
+
+def test_an_op_that_mixes_rows_sees_a_shard_only_inside_shard_map():
+    def total(x, w):
+        return of.ops.cumsum(x, 0)
+
+    mesh = Mesh(jax.devices("cpu")[:2], "i")
+    x = jax.device_put(np.arange(4, dtype=np.float32), jax.NamedSharding(mesh, P("i")))
+    assert total(x, W).tolist() == jit(total)(x, W).tolist() == [0, 1, 3, 6]
+    assert jit(sharded(total))(np.asarray(x), W).tolist() == [0, 1, 2, 5]
 
 
 def test_a_result_is_replicated_only_if_its_inputs_are():
@@ -200,6 +220,7 @@ def test_an_op_with_no_inputs_and_one_with_no_outputs(wrap):
     assert_close(np.sort(seen), np.sort(2 * [X[:2].sum(), X[2:].sum()]))
 
 
+@needs_jax("0.8.2", "jax.lax.pcast")
 def test_a_reduced_input_is_taken_and_an_unreduced_one_is_refused():
     def reduced(f):
         return sharded(lambda x, w: f(x, lax.pcast(w, "i", to="reduced")))

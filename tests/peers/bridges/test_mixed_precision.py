@@ -10,6 +10,7 @@ import opforge as of
 from bridged_ops import normal
 from declaring import declare, raises
 from framework_modes import torch_compile
+from jax_releases import enable_x64
 from opforge.bridges import to_torch
 
 every_library = pytest.mark.parametrize("library", ["numpy", "array_api", "torch"])
@@ -117,5 +118,5 @@ def test_a_weakly_typed_scalar_acts_as_a_literal(library):
 
 
 def test_a_weak_float64_is_not_narrowed_where_it_fits():
-    with jax.enable_x64():
+    with enable_x64():
         assert jax.jit(product())(0.1, 0.1).dtype == np.float64

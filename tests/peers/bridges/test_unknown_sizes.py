@@ -1,6 +1,7 @@
 """Traced kernels, decompositions and rules where a compiler does not know every size."""
 
 import jax
+import jax.export
 import numpy as np
 import pytest
 import tensorflow as tf

@@ -1,6 +1,7 @@
 """What the declarations of the standard ops allow in PyTorch and JAX."""
 
 import jax
+import jax.export
 import numpy as np
 import pytest
 import torch

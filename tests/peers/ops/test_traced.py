@@ -7,6 +7,7 @@ import functools
 import itertools
 
 import jax
+import jax.export
 import numpy as np
 import pytest
 import tensorflow as tf

@@ -8,12 +8,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
-from jax.interpreters import ad, batching, mlir
-from jax.sharding import PartitionSpec
 
+from opforge.bridges.jax import private
+from opforge.bridges.jax.explicit_axes import automatically, sharding_of
+from opforge.bridges.jax.kernel import Kernel
+from opforge.bridges.jax.loops import jvp_of_varying
 from opforge.bridges.jax.manual_axes import vary_like, zeros_of
-from opforge.bridges.jax.mapping import jvp_of_varying
-from opforge.bridges.jax.primitive import Kernel, call_p, infer, new_primitive
+from opforge.bridges.jax.primitive import call_p, infer
 from opforge.core import forward_mode, linear, unsaved
 from opforge.core.handlers import constant_value
 
@@ -22,7 +23,7 @@ def _differentiate(inputs: Sequence[Any], tangents: Sequence[Any], *, kernel: Ke
     outputs, call = call_p.bind(*inputs, kernel=kernel), kernel.call
     binding, derivative = call.binding, call.op.derivative
     flows = zip(tangents, binding.differentiable_inputs, strict=True)
-    needs = tuple(flow and type(tangent) is not ad.Zero for tangent, flow in flows)
+    needs = tuple(flow and type(tangent) is not private.Zero for tangent, flow in flows)
     varies = [any(needs) and flow for flow in binding.differentiable_outputs]
     results: Any = iter(())
     if any(varies):
@@ -37,27 +38,30 @@ def _differentiate(inputs: Sequence[Any], tangents: Sequence[Any], *, kernel: Ke
         )
         results = iter(tangent_p.bind(*values, kernel=kernel, needs=needs, whole=whole))
     return outputs, [
-        next(results) if is_varying else ad.Zero(jax.typeof(y).to_tangent_aval())
+        next(results) if is_varying else private.Zero(jax.typeof(y).to_tangent_aval())
         for y, is_varying in zip(outputs, varies, strict=True)
     ]
 
 
 def _transpose(seeds: Sequence[Any], *inputs: Any, kernel: Kernel) -> list[Any]:
-    needs = list(map(ad.is_undefined_primal, inputs))
+    needs = list(map(private.is_undefined_primal, inputs))
     at = _arrays(zeros_of(x.aval) if need else x for x, need in zip(inputs, needs, strict=True))
-    zeros = [zeros_of(y) for y in infer(*map(jax.typeof, at), kernel=kernel)[0]]
-    found = linear.transposed(kernel.call, at, zeros, _seeds(seeds), needs)
-    return _gradients(found, zeros[0])
+
+    def transposed(at: Any, seeds: Any) -> list[Any]:
+        zeros = [zeros_of(y) for y in infer(*map(jax.typeof, at), kernel=kernel)[0]]
+        return _gradients(linear.transposed(kernel.call, at, zeros, seeds, needs), zeros[0])
+
+    return automatically(transposed, [at, _seeds(seeds)], lambda _: map(_gradient_sharding, inputs))
 
 
-ad.primitive_jvps[call_p] = _differentiate
-ad.primitive_transposes[call_p] = _transpose
+private.primitive_jvps[call_p] = _differentiate
+private.primitive_transposes[call_p] = _transpose
 
 # From a call's inputs, its outputs and the tangents that it `needs`, to those of its differentiable
 # outputs. A value that is not saved comes as its outline, unless it is among the `whole` inputs.
 # Reverse mode only ever transposes it, which gives the op's own gradient. Inside shard_map, all
 # that goes in or out varies along the same axes.
-tangent_p = new_primitive("opforge_tangent")
+tangent_p = private.new_primitive("opforge_tangent")
 
 
 def _point(values: Sequence[Any], kernel: Kernel, whole: Sequence[int]) -> tuple[Any, Any, Any]:
@@ -80,11 +84,15 @@ def _arrays(values: Iterable[Any]) -> list[Any]:
 
 def _seeds(seeds: Iterable[Any]) -> list[Any]:
     """JAX's gradient of a complex value is the conjugate of ours."""
-    return [None if type(x) is ad.Zero else _conjugate(jax.numpy.asarray(x)) for x in seeds]
+    return [None if type(x) is private.Zero else _conjugate(jax.numpy.asarray(x)) for x in seeds]
 
 
 def _gradients(found: Iterable[Any], model: Any) -> list[Any]:
     return [None if x is None else _conjugate(_result(x, model)) for x in found]
+
+
+def _gradient_sharding(value: Any) -> Any:
+    return (value.aval if private.is_undefined_primal(value) else jax.typeof(value)).sharding
 
 
 def _conjugate(value: Any) -> Any:
@@ -102,12 +110,18 @@ def _tangent_types(*values: Any, kernel: Kernel, needs: Any, whole: Any) -> list
 
 
 def _outlined_by(outline: Any) -> Any:
-    sharding = outline.sharding.update(spec=PartitionSpec(*outline.sharding.spec[:-1]))
-    return outline.update(shape=outline.shape[:-1], sharding=sharding)
+    return outline.update(shape=outline.shape[:-1], sharding=sharding_of(outline, -1))
 
 
 @tangent_p.def_impl
-def _push_forward(*values: Any, kernel: Kernel, needs: Any, whole: Any) -> list[Any]:
+def _push_forward(*values: Any, **params: Any) -> list[Any]:
+    def shardings(mesh: Any) -> list[Any]:
+        return [y.sharding for y in _tangent_types(*map(jax.typeof, values), **params)]
+
+    return automatically(functools.partial(_jvp, **params), values, shardings)
+
+
+def _jvp(*values: Any, kernel: Kernel, needs: Any, whole: Any) -> list[Any]:
     inputs, outputs, given = _point(values, kernel, whole)
     remaining = iter(_arrays(given))
     tangents = [next(remaining) if need else None for need in needs]
@@ -116,13 +130,18 @@ def _push_forward(*values: Any, kernel: Kernel, needs: Any, whole: Any) -> list[
 
 
 def _pull_back(seeds: Sequence[Any], *values: Any, kernel: Kernel, needs: Any, whole: Any) -> Any:
-    inputs, outputs, tangents = _point(values, kernel, whole)
-    call, remaining = kernel.call, iter(_seeds(seeds))
-    seeds = [next(remaining) if varies else None for varies in call.binding.differentiable_outputs]
-    found = call.op.derivative.vjp(call, inputs, outputs, seeds, needs)
-    pairs = zip(_gradients(itertools.compress(found, needs), values[0]), tangents, strict=True)
-    gradients = [dx if ad.is_undefined_primal(t) else None for dx, t in pairs]
-    return [None] * (len(inputs) + len(outputs)) + gradients
+    call, count = kernel.call, len(values) - sum(needs)
+    point, tangents = values[:count], values[count:]
+
+    def vjp(point: Any, given: Any) -> list[Any]:
+        (inputs, outputs, _), remaining = _point(point, kernel, whole), iter(given)
+        seeds = [next(remaining) if flow else None for flow in call.binding.differentiable_outputs]
+        found = call.op.derivative.vjp(call, inputs, outputs, seeds, needs)
+        return _gradients(itertools.compress(found, needs), point[0])
+
+    found = automatically(vjp, [point, _seeds(seeds)], lambda _: map(_gradient_sharding, tangents))
+    pairs = zip(found, tangents, strict=True)
+    return [None] * count + [dx if private.is_undefined_primal(t) else None for dx, t in pairs]
 
 
 def _map_tangent(values: Sequence[Any], axes: Sequence[int | None], **params: Any) -> Any:
@@ -134,7 +153,7 @@ def _differentiate_tangent(values: Sequence[Any], tangents: Sequence[Any], **par
     return jvp_of_varying(functools.partial(_push_forward, **params), values, tangents)
 
 
-mlir.register_lowering(tangent_p, mlir.lower_fun(_push_forward), cacheable=False)
-batching.primitive_batchers[tangent_p] = _map_tangent
-ad.primitive_jvps[tangent_p] = _differentiate_tangent
-ad.primitive_transposes[tangent_p] = _pull_back
+private.set_lowering(tangent_p, private.lower_fun(_push_forward))
+private.primitive_batchers[tangent_p] = _map_tangent
+private.primitive_jvps[tangent_p] = _differentiate_tangent
+private.primitive_transposes[tangent_p] = _pull_back

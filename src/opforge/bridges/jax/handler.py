@@ -11,9 +11,11 @@ import numpy as np
 from opforge.binding.binder import Dims
 from opforge.binding.inference import InputType, Untyped
 from opforge.bridges.handler import FrameworkHandler
-from opforge.bridges.jax import derivatives, library  # noqa: F401 (the first registers its rules)
+from opforge.bridges.jax import derivatives, library, mapping, private  # noqa: F401 (for their rules)
+from opforge.bridges.jax.explicit_axes import run_automatically
+from opforge.bridges.jax.kernel import Kernel, run_on_arrays
 from opforge.bridges.jax.manual_axes import zeros_of
-from opforge.bridges.jax.primitive import Kernel, call_p, run_on_arrays
+from opforge.bridges.jax.primitive import call_p
 from opforge.bridges.routes import Route
 from opforge.core.call import BoundCall, Call
 from opforge.core.handlers import Blank, KeyFunction
@@ -32,7 +34,7 @@ class _JaxHandler(FrameworkHandler):
 
     def launch(self, call: BoundCall, inputs: list[Any]) -> Sequence[Any]:
         if (route := self.route_of(call, inputs)).is_followed:
-            return run_on_arrays(route, inputs)
+            return run_automatically(run_on_arrays, route, inputs)
         for position in call.binding.value_inputs:
             if type(inputs[position]) is np.ndarray and inputs[position].dtype == np.int64:
                 # JAX may narrow it, and the kernel gets it widened again. Nothing may be lost.
@@ -71,7 +73,7 @@ class _JaxHandler(FrameworkHandler):
         return lambda change: zeros_of(type_, change)
 
     def constant_value(self, tensor: Any) -> Array | None:
-        return None if isinstance(tensor, jax.core.Tracer) else np.asarray(tensor)
+        return None if isinstance(tensor, private.Tracer) else np.asarray(tensor)
 
     def plain_value(self, value: Any) -> Any:
         if is_jaxs(value):

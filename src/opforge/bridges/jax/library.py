@@ -11,16 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from opforge.bridges.jax import private
 from opforge.data import dtypes
 from opforge.data.dtypes import DType
 from opforge.data.frameworks import Framework
 from opforge.data.libraries import CPU, Library
 from opforge.errors import ValidationError
 from opforge.support.classes import amended
-
-mode = jax.make_user_context()
-"""JAX keeps apart what it traces under different values of this."""
-
 
 # At their kinks, JAX's own functions have other derivatives than the standard ops.
 
@@ -78,7 +75,7 @@ class _Jax(Framework):
     def for_guests(self, types: Sequence[DType]) -> Iterator[None]:
         numeric = [t.numpy for t in types if t.kind in ("int", "float", "complex")]
         is_narrowed = any(jax.dtypes.canonicalize_dtype(dtype) != dtype for dtype in numeric)
-        with jax.enable_x64() if is_narrowed else nullcontext(), jax.core.eval_context():
+        with private.enable_x64() if is_narrowed else nullcontext(), private.eval_context():
             yield
 
 
@@ -100,7 +97,7 @@ def on(device: str) -> Framework:
 
 def library_of(inputs: Sequence[Any] = ()) -> Framework:
     """A tracer is on no device yet, and counts as being on the default one."""
-    arrays = (x for x in inputs if isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer))
+    arrays = (x for x in inputs if isinstance(x, jax.Array) and not isinstance(x, private.Tracer))
     array = next(arrays, None)
     platform = jax.default_backend() if array is None else next(iter(array.devices())).platform
     return on("cuda" if platform == "gpu" else platform)

@@ -7,6 +7,8 @@ from typing import Any
 
 import jax
 
+from opforge.bridges.jax import private
+from opforge.bridges.jax.explicit_axes import is_explicit, sharding_of
 from opforge.core.call import BoundCall
 from opforge.core.handlers import outlined
 from opforge.errors import ValidationError
@@ -15,7 +17,7 @@ from opforge.errors import ValidationError
 def varying_axes(call: BoundCall, inputs: Sequence[Any], mesh: Any) -> frozenset[Any]:
     """The axes of the mesh along which the outputs may differ from one device to the next."""
     for name, x in zip(call.binding.inputs.names, inputs, strict=True):
-        if x.manual_axis_type.unreduced:
+        if private.manual_axes(x).unreduced:
             raise ValidationError(
                 f"input {name} is unreduced, so each device has only a term of it. "
                 "Add the terms up with jax.lax.psum first"
@@ -23,23 +25,26 @@ def varying_axes(call: BoundCall, inputs: Sequence[Any], mesh: Any) -> frozenset
     if call.has_effects:
         # Each device makes a call of its own. Only a trace tells whether check_vma is on.
         inputs = jax.make_jaxpr(lambda: vary(0, mesh.manual_axes))().out_avals
-    states = [x.manual_axis_type for x in inputs]
+    states = [private.manual_axes(x) for x in inputs]
     return frozenset(axis for state in states for axis in state.varying | state.reduced)
 
 
 def vary(value: Any, axes: Iterable[Any]) -> Any:
     """The value, typed as varying along these axes too. JAX sums its gradient over new ones."""
     for axis in sorted(axes, key=str):  # every process must compile the same program
-        if axis not in jax.typeof(value).manual_axis_type.varying:
-            value = jax.lax.pcast(value, (axis,), to="varying")
+        if axis not in private.manual_axes(jax.typeof(value)).varying:
+            value = private.vary(value, axis)
     return value
 
 
 def vary_like(model: Any, values: Iterable[Any]) -> list[Any]:
-    axes = jax.typeof(model).manual_axis_type.varying
+    axes = private.manual_axes(jax.typeof(model)).varying
     return [vary(value, axes) for value in values]
 
 
 def zeros_of(type_: Any, change: int = 0) -> Any:
-    zeros = jax.numpy.zeros(outlined(type_.shape, change), type_.dtype)
-    return vary(zeros, type_.manual_axis_type.varying)
+    placed = (
+        {"out_sharding": sharding_of(type_, change)} if is_explicit(type_.sharding.mesh) else {}
+    )
+    zeros = jax.numpy.zeros(outlined(type_.shape, change), type_.dtype, **placed)
+    return vary(zeros, private.manual_axes(type_).varying)

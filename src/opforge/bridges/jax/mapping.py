@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
-from jax.custom_derivatives import SymbolicZero
-from jax.interpreters import ad, batching
 
 from opforge.bridges.batching import element_dims, fold, maps_in_one_call
+from opforge.bridges.jax import private
+from opforge.bridges.jax.explicit_axes import automatically, result_shardings
+from opforge.bridges.jax.kernel import Kernel
 from opforge.bridges.jax.library import library_of
-from opforge.bridges.jax.primitive import Kernel, call_p
+from opforge.bridges.jax.loops import Axes, compiled_loop, jvp_of_varying, loop_p
+from opforge.bridges.jax.primitive import call_p
 from opforge.bridges.routes import Route
-from opforge.core.op import Op
-from opforge.support.caching import remember
+from opforge.bridges.sharding import mapped_splits
 
 
 def _map(inputs: Sequence[Any], axes: Sequence[int | None], *, kernel: Kernel) -> Any:
@@ -23,16 +24,27 @@ def _map(inputs: Sequence[Any], axes: Sequence[int | None], *, kernel: Kernel) -
         folded, out_axes = fold(kernel.call, inputs, axes, jax.numpy.moveaxis)
         return call_p.bind(*folded, kernel=kernel), out_axes
     kernel.result_types(element_dims(inputs, axes))
-    loop = _compiled_loop(kernel, tuple(axes))
-    if Route.of(kernel.call, library_of(inputs), is_tracing=True).obstacle:
-        outputs = loop(*inputs)
+    if kernel.call.has_effects:
+        function = compiled_loop(kernel, tuple(axes))
+    elif Route.of(kernel.call, library_of(inputs), is_tracing=True).obstacle:
+        function = functools.partial(loop_p.bind, kernel=kernel, axes=tuple(axes))
     else:
-        outputs = _vectorised(kernel, tuple(axes), loop)(*inputs)
+        function = _vectorised(kernel, tuple(axes))
+    outputs = automatically(function, inputs, functools.partial(_shardings, kernel, inputs, axes))
     return outputs, [0] * len(outputs)
 
 
-def _vectorised(kernel: Kernel, axes: tuple[int | None, ...], loop: Any) -> Any:
+def _shardings(
+    kernel: Kernel, inputs: Sequence[Any], axes: Sequence[int | None], mesh: Any
+) -> list[Any]:
+    call, types = kernel.call, list(map(jax.typeof, inputs))
+    splits = mapped_splits(call, element_dims(inputs, axes), axes)
+    return result_shardings(splits, types, len(call.binding.output_types), mesh)
+
+
+def _vectorised(kernel: Kernel, axes: Axes) -> Any:
     """JAX maps a kernel that it can trace. The op's derivative, which it cannot, needs the loop."""
+    loop = compiled_loop(kernel, axes)
 
     @jax.custom_jvp
     def function(*inputs: Any) -> Any:
@@ -42,38 +54,4 @@ def _vectorised(kernel: Kernel, axes: tuple[int | None, ...], loop: Any) -> Any:
     return function
 
 
-def jvp_of_varying(function: Any, values: Sequence[Any], tangents: Sequence[Any]) -> Any:
-    """Only by what varies, since an op may have no derivative by the rest."""
-    varying = {i: dx for i, dx in enumerate(tangents) if not isinstance(dx, ad.Zero | SymbolicZero)}
-
-    def of_varying(chosen: dict[int, Any]) -> Any:
-        return function(*[chosen.get(i, x) for i, x in enumerate(values)])
-
-    return jax.jvp(of_varying, [{i: values[i] for i in varying}], [varying])
-
-
-def _compiled_loop(kernel: Kernel, axes: tuple[int | None, ...]) -> Any:
-    """Not one jitted function for all, since JAX would hold on to its static arguments."""
-    op, key = kernel.call.op, (kernel, axes)
-    loops = _loops_by_op(op.name)(op)
-    return loops.get(key) or remember(loops, key, jax.jit(functools.partial(_loop, *key)))
-
-
-@functools.lru_cache(maxsize=512)
-def _loops_by_op(name: str) -> Callable[[Op], dict[object, Any]]:
-    """For the last two ops of a name. Kept on the op, a loop would tie it to JAX's own caches."""
-    return functools.lru_cache(maxsize=2)(lambda op: {})
-
-
-def _loop(kernel: Kernel, axes: Sequence[int | None], *inputs: Any) -> Any:
-    pairs = list(zip(inputs, axes, strict=True))
-
-    def step(rows: list[Any]) -> Any:
-        chosen = (x if row is None else row for x, row in zip(inputs, rows, strict=True))
-        return call_p.bind(*chosen, kernel=kernel)
-
-    stacks = [None if axis is None else jax.numpy.moveaxis(x, axis, 0) for x, axis in pairs]
-    return jax.lax.map(step, stacks)
-
-
-batching.primitive_batchers[call_p] = _map
+private.primitive_batchers[call_p] = _map

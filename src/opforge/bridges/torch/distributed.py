@@ -79,7 +79,9 @@ def _may_split(call: BoundCall, inputs: Sequence[DTensor], shapes: Sequence[Shap
     return all(shape.is_known for shape in shapes)
 
 
-def _split_along(mesh_axis: int, splits: Sequence[Split], inputs: Sequence[DTensor]) -> Split | None:
+def _split_along(
+    mesh_axis: int, splits: Sequence[Split], inputs: Sequence[DTensor]
+) -> Split | None:
     """One that leaves an input as it is, or None if every rank is to do all the work."""
     for position, tensor in enumerate(inputs):
         placement = tensor.placements[mesh_axis]

@@ -118,7 +118,6 @@ is_profiling = operator.attrgetter("_is_profiler_enabled")
 """Of `torch.autograd.profiler`. It also holds while a profiler follows all threads."""
 
 
-
 def replicates_implicitly(dtensor: Any) -> bool:
     """Whether the call is inside `implicit_replication`."""
     with private_hooks("torch"):

@@ -1,6 +1,7 @@
 """DDP, FSDP and DTensor on two ranks, against built-in ops on whole tensors."""
 
 import itertools
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ import opforge as of
 from bridged_ops import KINDS, affine, normal, positives, statistics
 from declaring import declare, raises
 from opforge.bridges import to_torch
+from opforge.releases import is_at_least
 from two_ranks import TwoRanks
 
 on_two_ranks = TwoRanks(__file__)
@@ -139,21 +141,24 @@ def test_compiled_and_through_the_overload(mesh):
 
 
 @on_two_ranks
-def test_checkpoint_torch_func_and_a_change_in_place(mesh):
+def test_a_checkpoint_and_a_change_in_place(mesh):
     def transformed(f):
-        def in_place(x, w):
-            y = f(x, w)
-            y *= 2
-            return y
-
-        def by_func(x, w):
-            return torch.func.grad(lambda x: f(x, w).square().sum())(x)
-
-        return in_place, by_func, lambda x, w: checkpoint(f, x, w, use_reentrant=False)
+        return lambda x, w: f(x, w).mul_(2), lambda x, w: checkpoint(f, x, w, use_reentrant=False)
 
     op = affine("rule", saves=("x", "w"))
     for ours, theirs in zip(transformed(op), transformed(built_in), strict=True):
         compare(ours, theirs, mesh, (leaf(4, 3), Shard(0)), (leaf(3), WHOLE))
+
+
+@on_two_ranks
+def test_torch_func(mesh):
+    def slope(f):
+        return lambda x, w: torch.func.grad(lambda x: f(x, w).square().sum())(x)
+
+    too_old = raises(of.OpForgeError, "Affine", "needs torch 2.13", torch.__version__)
+    with nullcontext() if is_at_least("torch", "2.13") else too_old:
+        inputs = (leaf(4, 3), Shard(0)), (leaf(3), WHOLE)
+        compare(slope(affine("rule")), slope(built_in), mesh, *inputs)
 
 
 @on_two_ranks

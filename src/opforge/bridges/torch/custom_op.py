@@ -36,7 +36,8 @@ from opforge.core.calling import make_function
 from opforge.core.handlers import Handler
 from opforge.core.op import Op
 from opforge.data.libraries import CPU
-from opforge.errors import ValidationError
+from opforge.errors import ValidationError, blaming
+from opforge.releases import require_release
 
 
 class TorchOp(CustomOpDef):
@@ -83,7 +84,11 @@ class TorchOp(CustomOpDef):
         if self.results_vary:
             state.refuse_recomputation(self.op)
         call, inputs = self.schema.read(args)
-        if are_distributed(inputs) and not private.is_transforming():
+        if private.is_transforming():  # DTensors come by here again once they are unwrapped
+            if are_distributed(map(torch.func.debug_unwrap, inputs)):
+                with blaming(self.op.name):
+                    require_release("torch", "2.13", "torch.func on DTensors")
+        elif are_distributed(inputs):
             from opforge.bridges.torch import distributed  # it takes a second to import
 
             return self.schema.result(call, distributed.run(call, inputs, self.launch))

@@ -17,7 +17,7 @@ from opforge.bridges.handler import refuse_tickets
 from opforge.bridges.routes import tentatively
 from opforge.bridges.torch import inlining, private
 from opforge.bridges.torch.modes import may_be_in_forward_mode
-from opforge.bridges.torch.private import is_transforming
+from opforge.bridges.torch.private import FunctionAtOneLevel, is_transforming
 from opforge.bridges.torch.tensors import are_traced, from_array
 from opforge.core.call import BoundCall
 from opforge.core.handlers import constant_value
@@ -80,7 +80,7 @@ def _check_refs(call: BoundCall, varying: Sequence[int]) -> None:
             ).blame(call.op.name)
 
 
-class _Record(torch.autograd.Function):
+class _Record(FunctionAtOneLevel):
     """Attaches outputs that have been computed already to their inputs."""
 
     @staticmethod
@@ -150,7 +150,8 @@ def _saved(ctx: Any) -> Sequence[Any]:
 @functools.lru_cache(maxsize=1024)
 def _attacher(op_name: str) -> Callable[..., Any]:
     """PyTorch names a `grad_fn` after its class."""
-    return private.apply_at_one_level(type(op_name, (_Record,), {}))
+    function: Any = type(op_name, (_Record,), {})
+    return function.apply  # type: ignore[no-any-return]
 
 
 def _as_tensor(value: Any, like: Any) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.library import CustomOpDef
@@ -32,7 +32,7 @@ from opforge.bridges.torch.tensors import (
     with_strides,
 )
 from opforge.core.call import BoundCall
-from opforge.core.calling import make_function
+from opforge.core.calling import Variant, make_function
 from opforge.core.handlers import Handler
 from opforge.core.op import Op
 from opforge.data.libraries import CPU
@@ -50,7 +50,7 @@ class TorchOp(CustomOpDef):
         self.op, self.label, self.schema = op, label, Schema(op, label)
         self.results_vary = state.results_vary(op)
         self.function = private.never_compiled(make_function(op, label, handler))
-        private.never_compiled(op.using(label).__call__)
+        private.never_compiled(cast(Variant, op.using(label)).__call__)
         self.stand_ins = compiling.StandIns()
         self.definition = Definition(self)
         object.__setattr__(self, "__dict__", vars(self.definition))

@@ -22,6 +22,7 @@ _NAMES = {
     # fails under `torch.func.grad`, and drops forward-mode tangents.
     "after_autograd": "torch._C:_after_autograd_keyset",
     "below_autograd": "torch._C:_AutoDispatchBelowAutograd",
+    "FunctionAtOneLevel": "torch.autograd.function:_SingleLevelFunction",
     "at_one_level": "torch._functorch.utils:enable_single_level_autograd_function",
     # Forward mode is off inside a `jvp` rule, and an outer `jvp` would then get zeros.
     "set_forward_mode": "torch.autograd.forward_ad:_set_fwd_grad_enabled",
@@ -150,11 +151,6 @@ def without_data_sizes(tensors: Sequence[Any]) -> Iterator[None]:
         yield
     finally:
         mode.shape_env.settings, mode.allow_scalar_outputs = before
-
-
-def apply_at_one_level(function: Any) -> Callable[..., Any]:
-    """The `apply` of an `autograd.Function` that leaves outer levels of `torch.func` alone."""
-    return super(pkgutil.resolve_name("torch.autograd:Function"), function).apply  # type: ignore[no-any-return]
 
 
 # The functions below work on a CustomOpDef, which is what `opcheck` and `register_kernel` take.

@@ -15,7 +15,6 @@ from declaring import declare
 from framework_modes import torch_compile
 from opforge.bridges import to_torch
 
-pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script:DeprecationWarning")
 X, Y = normal(2, 3), normal(2, 3, seed=1)
 
 

@@ -151,7 +151,6 @@ KINKS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
 @pytest.mark.parametrize("name", KINKS)
 def test_the_derivative_at_a_kink_is_the_same_in_every_framework(name):
     op, x = pointwise(KINKS[name]), np.float32([-1, 0, 0.5, 1, 2, 2])
@@ -290,7 +289,6 @@ def test_jax_maps_a_traced_kernel_with_no_loop():
     assert "while" not in mapped.lower(X).as_text()
 
 
-@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
 def test_forward_mode_uses_a_jvp_kernel_and_reverse_mode_the_formula():
     op = pointwise(lambda x: x * x)
     op.jvp_kernel(lambda ctx, dx: dx * 5, library="array_api")

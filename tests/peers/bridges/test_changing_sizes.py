@@ -17,8 +17,6 @@ from declaring import declare, raises
 from framework_modes import MODES, torch_compile
 from jax_releases import enable_x64
 
-pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script:DeprecationWarning")
-
 
 def counting(function, backend="aot_eager"):
     counter = CompileCounterWithBackend(backend)

@@ -20,7 +20,6 @@ from derivative_ops import RULES, bilinear_op, cubic, cubic_op
 from framework_modes import MODES, torch_compile
 from jax_releases import set_mesh, shard_map
 
-pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script:DeprecationWarning")
 X, W, V = np.float32([1, 2, -1]), np.float32([3, 0.5, 2]), np.float32([1, -2, 4])
 
 

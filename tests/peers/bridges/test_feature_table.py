@@ -20,9 +20,6 @@ from framework_modes import MODES, Jax, Mode, Torch, torch_compile
 from opforge.releases import is_at_least
 from opforge.support import trees
 
-# PyTorch's own modules use torch.jit as they are imported.
-pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script:DeprecationWarning")
-
 HERE = Path(__file__).parent
 X = normal(3, 4)
 

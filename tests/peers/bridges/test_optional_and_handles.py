@@ -14,7 +14,6 @@ from declaring import declare, raises
 from framework_modes import MODES, torch_compile
 from opforge.bridges import to_torch
 
-pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script:DeprecationWarning")
 X, W = normal(3, 4), normal(4)
 GRADIENTS = ["gradient", "gradient_kernel", "decomposition"]
 CALLS = {

@@ -18,8 +18,6 @@ from opforge.bridges import to_torch
 from opforge.releases import is_at_least
 from torch_models import Norm, reference, tensor
 
-# PyTorch's own modules use torch.jit as they are imported.
-pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script:DeprecationWarning")
 either_gradient = pytest.mark.parametrize("gradient", ["kernel", "ops"])
 # As for `nonzero`, `fullgraph=True` does not imply this in old releases.
 capturing_data_sizes = torch._dynamo.config.patch(

@@ -12,10 +12,7 @@ from declaring import raises
 from opforge.bridges import to_torch
 from opforge.bridges.torch.custom_op import TorchOp
 
-pytestmark = [
-    pytest.mark.filterwarnings("ignore:`torch.jit:DeprecationWarning"),
-    pytest.mark.filterwarnings("ignore:Warning only once for all operators"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore:Warning only once for all operators")
 ONE = torch.ones(1)
 
 

@@ -77,7 +77,6 @@ def test_the_fake_kernel_agrees_whatever_layout_the_kernel_gives(options, layout
 
 
 @pytest.mark.parametrize("kind", ["numpy", "torch", "rule"])
-@pytest.mark.filterwarnings("ignore:`torch.jit.script_method` is deprecated")
 def test_channels_last_passes_through_compiled_code_and_its_gradient(kind):
     op, x, w = affine(kind), image("channels_last").requires_grad_(), torch.tensor(normal(5))
 

@@ -16,10 +16,7 @@ from declaring import declare, raises, run_module
 from framework_modes import torch_compile
 from opforge.bridges import to_torch
 
-pytestmark = [
-    pytest.mark.filterwarnings("ignore:`torch.jit.script:DeprecationWarning"),
-    pytest.mark.filterwarnings("ignore:The given buffer is not writable"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore:The given buffer is not writable")
 ONE = torch.ones(1)
 CELL = """
 op = of.register_op({name!r}, registry={registry}).input("x: float[n]").output("y: float[n]")

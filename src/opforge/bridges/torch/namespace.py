@@ -12,11 +12,13 @@ from array_api_compat import torch as standard
 
 from opforge.bridges.torch.modes import may_be_in_forward_mode
 from opforge.bridges.torch.tensors import from_array
+from opforge.releases import is_at_least
 from opforge.support import trees
 from opforge.support.classes import amended
 
 _CREATING = ("arange", "empty", "eye", "full", "linspace", "ones", "zeros")
 _SYMBOLS = torch.SymInt, torch.SymFloat
+_CLAMP_SPLITS_TIES = is_at_least("torch", "2.14")
 
 
 def namespace_on(place: torch.device) -> ModuleType:
@@ -42,21 +44,28 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | 
     return standard.asarray(obj, dtype=dtype, device=device, copy=copy)
 
 
-# At a tie, the derivative is that of the first operand. `clamp` has it so only in reverse mode.
+# At a tie, the derivative is that of the first operand.
+
+
+def _may_clamp(*tensors: torch.Tensor) -> bool:
+    """`clamp` is quickest, but has that derivative only in reverse mode, and only before 2.14."""
+    is_recorded = _CLAMP_SPLITS_TIES and any(x.requires_grad for x in tensors)
+    return not (is_recorded or may_be_in_forward_mode())
 
 
 def maximum(x1: Any, x2: Any, /) -> Any:
     x1, x2 = _as_tensors(x1, x2)
-    return _first_if(x1 >= x2, x1, x2) if may_be_in_forward_mode() else torch.clamp(x1, min=x2)
+    return torch.clamp(x1, min=x2) if _may_clamp(x1, x2) else _first_if(x1 >= x2, x1, x2)
 
 
 def minimum(x1: Any, x2: Any, /) -> Any:
     x1, x2 = _as_tensors(x1, x2)
-    return _first_if(x1 <= x2, x1, x2) if may_be_in_forward_mode() else torch.clamp(x1, max=x2)
+    return torch.clamp(x1, max=x2) if _may_clamp(x1, x2) else _first_if(x1 <= x2, x1, x2)
 
 
 def clip(x: Any, /, min: Any = None, max: Any = None) -> Any:
-    if not any(isinstance(bound, torch.Tensor) for bound in (min, max)):
+    are_numbers = not any(isinstance(bound, torch.Tensor) for bound in (min, max))
+    if are_numbers and (_may_clamp(x) or not x.is_floating_point()):
         return standard.clip(x, min, max)
     clipped = x if min is None else maximum(x, min)
     return (clipped if max is None else minimum(clipped, max)).to(x.dtype)

@@ -290,6 +290,14 @@ def test_an_op_with_state_runs_once(mesh):
     assert seen == [X.shape]
 
 
+def test_an_op_with_no_outputs_runs_once(mesh):
+    seen, note = [], declare(inputs=["x: float[...]"])
+    note.kernel(lambda x: seen.append(x.shape))
+    jit(lambda x: (note(x), x))(put(mesh, X, "i"))
+    jax.effects_barrier()
+    assert seen == [X.shape]
+
+
 FAULTY = """
 import jax, numpy as np, opforge as of
 

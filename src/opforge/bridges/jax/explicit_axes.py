@@ -93,9 +93,15 @@ def automatically(
 def run_automatically(
     run: Callable[[Route, Sequence[Any]], list[Any]], route: Route, inputs: Sequence[Any]
 ) -> list[Any]:
-    """That for a call, whose results are then sharded alike whichever kernel gives them."""
+    """`run(route, inputs)`, with results that are sharded alike whichever kernel gives them."""
 
     def shardings(mesh: Any) -> list[Any]:
         return call_shardings(route.call, list(map(jax.typeof, inputs)), mesh)
 
+    if not any(map(_may_be_on_a_mesh, inputs)):  # types would add a tenth to a small eager call
+        return run(route, inputs)
     return automatically(lambda *x: run(route, x), inputs, shardings)
+
+
+def _may_be_on_a_mesh(x: Any) -> bool:
+    return isinstance(x, private.Tracer) or type(getattr(x, "sharding", None)) is NamedSharding

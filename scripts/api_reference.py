@@ -38,6 +38,7 @@ TASKS = [
         "OpKernel KernelContext Handle register_device register_operator",
     ),
     Task("Tensors and dtypes", "tensor", "Tensor DType as_dtype dtype_of shape_of constant_value"),
+    Task("Compiled kernels", "compiled", "cpp"),
     Task("Layers", "tensor", "Operator Layer create_layer"),
     Task("Gradients", "gradients", "grad value_and_grad jvp gradients GradientContext"),
     Task(

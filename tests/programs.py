@@ -9,6 +9,7 @@ import shutil
 import pytest
 
 PURPOSES = {
+    "c++": "it compiles kernels in C++",
     "dot": "it comes with Graphviz, and renders drawings",
     "g++": "it compiles CUDA sources for the host",
     "nvcc": "it comes with the CUDA toolkit, and compiles CUDA sources",

@@ -53,11 +53,13 @@ _DEFERRED = {
     "Session": "session.session",
     "breaking_changes": "publishing.compatibility",
     "check_op": "testing",
+    "cpp": "native.cpp",
 }
 
 if TYPE_CHECKING:
     from opforge.autodiff import grad, gradients, jvp, value_and_grad
     from opforge.formats import load_graph, load_op_list, save_graph
+    from opforge.native.cpp import cpp
     from opforge.publishing.compatibility import breaking_changes
     from opforge.session.session import Session
     from opforge.testing import check_op
@@ -107,6 +109,7 @@ __all__ = [
     "constant",
     "constant_value",
     "control_dependencies",
+    "cpp",
     "create_layer",
     "deployable",
     "device",

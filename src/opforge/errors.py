@@ -100,6 +100,10 @@ class NotCoveredError(ValidationError, AttributeError):
     """A namespace lacks this part of the standard. It is an AttributeError for `hasattr`."""
 
 
+class CompileError(KernelError):
+    """A kernel's code cannot be compiled or loaded."""
+
+
 class MissingExtraError(OpForgeError, ImportError):
     """A feature needs a package that is not installed."""
 

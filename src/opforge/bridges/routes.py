@@ -12,7 +12,7 @@ from opforge.data.frameworks import TITLES, Framework, get_framework
 from opforge.data.libraries import CPU, NUMPY, Library
 from opforge.data.shapes import Shape
 from opforge.dispatch.kernel import Kernel
-from opforge.dispatch.options import ARRAY_API, OPS
+from opforge.dispatch.options import ARRAY_API, COMPILED, OPS
 from opforge.dispatch.selection import Demand
 from opforge.errors import DispatchError, blaming
 from opforge.plugins import is_standard
@@ -184,7 +184,7 @@ def _obstacle(
     """`unknown` is None where nothing is being traced."""
     binding, options = call.binding, kernel.options
     if options.library not in (library.framework, ARRAY_API, OPS):
-        return f"it is written in {TITLES.get(options.library, 'NumPy')}"
+        return f"it is written in {(TITLES | COMPILED).get(options.library, 'NumPy')}"
     if options.device not in (None, library.name):
         return f"it needs the data on {options.device}"
     if options.library == ARRAY_API:

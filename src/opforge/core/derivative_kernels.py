@@ -15,7 +15,7 @@ from opforge.core.derived_ops import DerivedKernel, Mode, Unpacked, redeemed
 from opforge.core.gradient_rules import GradientContext, GradientRule, may_be_broadcast
 from opforge.core.handlers import filled, handler_of, is_data, shape_of
 from opforge.core.tape import Row
-from opforge.core.unsaved import Unsaved
+from opforge.core.unsaved import Unsaved, is_saved
 from opforge.data.libraries import CPU, library_of
 from opforge.defs.arg_def import ArgDef
 from opforge.defs.layout import Layout
@@ -23,6 +23,7 @@ from opforge.defs.op_def import OpDef
 from opforge.dispatch.adapters import require_filled
 from opforge.dispatch.dialects import PLAIN, Dialect
 from opforge.dispatch.options import ARRAY_API, Form
+from opforge.native.signature import Origins
 from opforge.support import trees
 from opforge.support.codegen import Function
 from opforge.support.location import Origin
@@ -54,6 +55,11 @@ def rule_for(
     residuals = names[len(names) - len(parent.residuals) :]
     takes_none = (*op_def.not_differentiable, *residuals)
     return evolve(rule, may_omit=(*names[len(parent.inputs) :], *takes_none), must_omit=takes_none)
+
+
+def origins_of(parent: OpDef, mode: Mode) -> Origins:
+    saved = tuple(is_saved(parent, arg.name) for arg in (*parent.inputs, *parent.results))
+    return Origins(parent, mode is Mode.FORWARD, saved)
 
 
 class GradientKernel(DerivedKernel):

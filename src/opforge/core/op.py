@@ -16,24 +16,25 @@ from opforge.core.calling import Variant
 from opforge.core.declaring import Builder, lock
 from opforge.core.decomposition import Decomposition
 from opforge.core.derivative import Derivative
-from opforge.core.derivative_kernels import GradientKernel, rule_for
+from opforge.core.derivative_kernels import GradientKernel, origins_of, rule_for
 from opforge.core.derived_ops import DerivedShapes, Mode, derived_def
 from opforge.core.gradient_rules import GradientRule
 from opforge.core.registry import DEFAULT, Registry, note_change
 from opforge.data.libraries import Library
 from opforge.defs.op_def import OpDef
-from opforge.dispatch.kernel import Kernel
+from opforge.dispatch.kernel import Derived, Kernel, is_compiled
 from opforge.dispatch.launcher import Launcher
 from opforge.dispatch.options import USUAL_DEVICE, KernelOptions, form_of
 from opforge.dispatch.selection import Demand
 from opforge.dispatch.table import KernelTable
 from opforge.errors import RegistrationError, blaming, check_replaceable
+from opforge.native.code import Code
 from opforge.plugins import load_plugins
 from opforge.support.caching import remember
 from opforge.support.location import Origin, user_origin
 from opforge.support.messages import brief
 
-F = TypeVar("F", bound=Callable[..., Any])
+F = TypeVar("F", bound=Callable[..., Any] | Code)
 
 _live: WeakValueDictionary[int, Op] = WeakValueDictionary()
 
@@ -117,7 +118,7 @@ class Op(Builder):
         replace: bool = False,
         **constraints: Any,
     ) -> Any:
-        """Register a function or an OpKernel class, as a decorator with or without options.
+        """Register a function, an OpKernel class or `of.cpp(...)`. It is also a decorator.
 
         `where` gives the values that attrs must have, and `T=...` is short for `{"T": ...}`.
         With `host_outputs`, a kernel for another device than the CPU returns ndarrays.
@@ -309,8 +310,12 @@ class Op(Builder):
         if options.get("label"):
             raise RegistrationError("a gradient kernel takes no label; it serves them all")
         form = form_of(self.op_def, options)
-        rule = rule_for(self, function, user_origin(), mode, form)
-        derived.kernel(GradientKernel(self.op_def, rule, mode, form.fills_outputs), **options)
+        if is_compiled(function, form.library):
+            kernel: Any = Derived(function, origins_of(self.op_def, mode))
+        else:
+            rule = rule_for(self, function, user_origin(), mode, form)
+            kernel = GradientKernel(self.op_def, rule, mode, form.fills_outputs)
+        derived.kernel(kernel, **options)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pickling.reduce(self)

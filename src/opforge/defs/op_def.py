@@ -127,6 +127,7 @@ class OpDef(Record):
 
     @property
     def has_refs(self) -> bool:
+        """Whether any input is a Ref."""
         return any(arg.is_ref for arg in self.inputs)
 
     def may_vary(self, arg: ArgDef) -> bool:

@@ -6,29 +6,39 @@ import functools
 import inspect
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from opforge.binding import functions
 from opforge.binding.binder import Binding
 from opforge.data import frameworks
-from opforge.data.libraries import NUMPY, Library
+from opforge.data.libraries import CPU, NUMPY, Library
 from opforge.defs.naming import parameter_name
 from opforge.defs.op_def import OpDef
 from opforge.dispatch import adapters, class_kernels
 from opforge.dispatch.class_kernels import OpKernel
 from opforge.dispatch.dialects import PLAIN, Dialect, Interpreter
-from opforge.dispatch.options import ARRAY_API, OPS
+from opforge.dispatch.options import ARRAY_API, COMPILED, OPS
 from opforge.dispatch.options import KernelOptions as KernelOptions  # pickles name it here
 from opforge.errors import RegistrationError
+from opforge.native.calling import on_arrays
+from opforge.native.code import Code, Compiled
+from opforge.native.signature import Origins, Signature
 from opforge.support.location import Origin
+
+
+class Derived(NamedTuple):
+    """Code that is to be compiled as a gradient kernel or a jvp kernel."""
+
+    code: Any
+    origins: Origins
 
 
 @frozen(eq=False)
 class Kernel:
     implementation: Any
-    """A function, or a subclass of OpKernel."""
+    """A function, a subclass of OpKernel, or something Compiled."""
     keywords: tuple[str, ...]
     options: KernelOptions
     origin: Origin
@@ -36,6 +46,11 @@ class Kernel:
     @staticmethod
     def of(op_def: OpDef, implementation: Any, options: KernelOptions, origin: Origin) -> Kernel:
         keywords: tuple[str, ...] = ()
+        code, origins = (
+            implementation if type(implementation) is Derived else (implementation, None)
+        )
+        if is_compiled(code, options.library):
+            return Kernel.compiled(Signature.of(op_def, origins), code, options, origin)
         if isinstance(implementation, Interpreter):
             keywords = tuple(functions.attr_keywords(op_def))
         elif options.library in frameworks.TITLES and _is_foreign(implementation):
@@ -53,6 +68,25 @@ class Kernel:
             option = "fills_outputs" if options.fills_outputs else "library='array_api'"
             raise RegistrationError(f"a kernel with {option} is a function, and not a class")
         return Kernel(implementation, keywords, options, origin)
+
+    @staticmethod
+    def compiled(signature: Signature, code: Any, options: KernelOptions, origin: Origin) -> Kernel:
+        if not isinstance(code, Code):
+            raise RegistrationError("a kernel in C++ comes from of.cpp(path, function)")
+        if options.library not in (NUMPY, code.library):
+            raise RegistrationError(f"{code!r} cannot have library={options.library!r}")
+        if options.device != CPU.name:
+            raise RegistrationError(f"a compiled kernel runs on the CPU, not on {options.device}")
+        # It always fills its outputs and gets dense inputs. Only a Ref needs an adapter for that.
+        has_refs = signature.op_def.has_refs
+        options = evolve(options, library=code.library, fills_outputs=False, contiguous=has_refs)
+        keywords = tuple(parameter_name(attr.name) for attr in signature.attrs)
+        compiled = Compiled(code, signature, options.constraints.choices)
+        return Kernel(compiled, keywords, options, origin)
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.options.library in COMPILED
 
     @property
     def name(self) -> str:
@@ -78,6 +112,9 @@ class Kernel:
         options = self.options
         if self.is_class:
             function = class_kernels.construct(self.implementation, binding, library)
+        elif self.is_compiled:
+            keywords = PLAIN.keywords(binding.attrs, self.keywords)
+            function = _with_keywords(on_arrays(self.implementation, binding), keywords)
         else:
             function = self.in_dialect(binding, self.dialect(library))
         if options.fills_outputs and not isinstance(self.implementation, Interpreter):
@@ -115,6 +152,10 @@ class Kernel:
 class _Forgetful(Kernel):
     def instantiate(self, binding: Binding, library: Library) -> Callable[..., Any]:
         return lambda *inputs: Kernel.instantiate(self, binding, library)(*inputs)
+
+
+def is_compiled(implementation: Any, library: str) -> bool:
+    return isinstance(implementation, Code) or library in COMPILED
 
 
 def _is_foreign(implementation: Any) -> bool:

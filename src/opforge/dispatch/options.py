@@ -18,7 +18,8 @@ from opforge.support.messages import brief, listing, suggest
 from opforge.support.records import Record
 
 ARRAY_API = "array_api"
-LIBRARIES = (ARRAY_API, NUMPY, *frameworks.TITLES)
+COMPILED = {"cpp": "C++"}
+LIBRARIES = (*COMPILED, ARRAY_API, NUMPY, *frameworks.TITLES)
 """In the order that settles a tie between kernels in different ones."""
 OPS = "ops"
 """The library of a decomposition that stands in for a kernel."""
@@ -82,7 +83,7 @@ class KernelOptions(Record):
         for keyword, value in keywords.items():
             if keyword in attrs or keyword not in Form._fields:
                 where[attrs.get(keyword, keyword)] = value
-        serves_all = isinstance(device, _Unstated) and form.library != NUMPY
+        serves_all = isinstance(device, _Unstated) and form.library not in (NUMPY, *COMPILED)
         place = None if serves_all else device_name(device)
         constraints = Constraints.read(op_def, where)
         return KernelOptions(

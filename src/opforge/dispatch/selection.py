@@ -47,15 +47,17 @@ class Demand(NamedTuple):
                 return f"the data cannot reach {frameworks.TITLES[options.library]}"
             if not frameworks.is_installed(options.library):
                 return f"{options.library} is not installed"
-        return ""
+        return kernel.implementation.obstacle(attrs) if kernel.is_compiled else ""
 
     def distance(self, kernel: Kernel) -> int:
         """How far a kernel's library is from the caller's."""
         library = kernel.options.library
+        if kernel.is_compiled:
+            return 1
         if library == self.framework:
-            return 0
+            return 2 if library == NUMPY else 0
         is_ndarray = (self.framework, self.device) == (NUMPY, "cpu")
-        return 1 if library == ARRAY_API and not is_ndarray else 2
+        return 3 if library == ARRAY_API and not is_ndarray else 4
 
 
 class Selection:

@@ -21,6 +21,7 @@ from opforge.errors import DispatchError, KernelError, MissingExtraError, Valida
 from opforge.plugins import is_standard
 from opforge.testing.handles import from_device, is_boxed, to_device
 from opforge.testing.inputs import Recipe
+from opforge.testing.memory import Guards
 from opforge.testing.report import CRASH, OUTPUTS, WRITES, Fault
 
 
@@ -147,16 +148,20 @@ class Route(NamedTuple):
         self, case: Case, copies: Sequence[Array], *, residuals: bool = False
     ) -> list[Array]:
         """Like `run`, on copies of the case's inputs that the caller has laid out."""
-        device, refs = self.device, case.binding.ref_inputs
+        device, refs, guards = self.device, case.binding.ref_inputs, Guards()
         places = input_devices(case.binding, device)
         placed = [to_device(place, array) for place, array in zip(places, copies, strict=True)]
         try:
             launcher = case.op.kernel_table.launcher(self.kernel, case.binding, device)
-            outputs = launcher.run(placed)
+            outputs = guards.around(launcher.run, placed)
         except KernelError as error:
             cause = error.__cause__
             kind = OUTPUTS if cause is None else WRITES if "read-only" in str(cause) else CRASH
             raise Fault(kind, str(error), self.kernel) from error
+        if breach := guards.breach():
+            position, side = breach
+            message = f"{self} wrote {side} of output {case.binding.outputs.names[position]}"
+            raise Fault(WRITES, message, self.kernel)
         after = [from_device(place, array) for place, array in zip(places, placed, strict=True)]
         for position, array in enumerate(case.inputs):
             if position not in refs and not _is_unchanged(array, after[position]):
@@ -207,6 +212,8 @@ def _device_for(kernel: Kernel, case: Case) -> Library | None:
         t for t in (*case.binding.input_types, *case.binding.output_types) if t.kind != "opaque"
     ]
     name = kernel.options.library
+    if kernel.is_compiled and kernel.implementation.obstacle(case.binding.attrs):
+        return None
     if is_standard(kernel.origin) and name in TITLES and name not in sys.modules:
         return None  # importing a framework takes seconds
     try:

@@ -1,4 +1,4 @@
-"""Lays arrays out in unusual ways, and decides what uninitialised memory holds."""
+"""Lays arrays out in unusual ways, decides what uninitialised memory holds, and guards it."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from opforge.data.arrays import Array
+from opforge.native.calling import allocator
 from opforge.support.forks import new_lock
+from opforge.support.scope import contained
 
 T = TypeVar("T")
 
@@ -58,6 +60,36 @@ def in_dirty_memory(byte: int, like: Sequence[Array], run: Callable[[], T], libr
         finally:
             for module, name, allocate in originals:
                 setattr(module, name, allocate)
+
+
+class Guards:
+    """Puts each output of a compiled kernel between two bands, which it must leave alone."""
+
+    _BYTE, _BAND = 0xA5, 1 << 16
+
+    def __init__(self) -> None:
+        self._blocks: list[Array] = []
+
+    @contained
+    def around(self, function: Callable[..., T], *args: Any) -> T:
+        allocator.set(self._allocate)
+        return function(*args)
+
+    def breach(self) -> tuple[int, str] | None:
+        """The position of an output beside which the kernel wrote, and on which side."""
+        for position, block in enumerate(self._blocks):
+            bands = {"before the start": block[: self._BAND], "past the end": block[-self._BAND :]}
+            for side, band in bands.items():
+                if (band != self._BYTE).any():
+                    return position, side
+        return None
+
+    def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        array = np.empty(shape, dtype)
+        self._blocks.append(block := np.full(array.nbytes + 2 * self._BAND, self._BYTE, np.uint8))
+        inner = block[self._BAND : -self._BAND].view(dtype).reshape(shape)
+        inner[...] = array  # whatever a new array holds
+        return inner
 
 
 def _filling(allocate: Callable[..., Any], byte: int) -> Callable[..., Any]:

@@ -10,7 +10,8 @@ import warnings
 from collections.abc import Hashable
 from typing import TypeAlias
 
-from opforge_kernels.fast.native import cache, compiler_process, llvm_guard, threads
+from opforge.native import cache
+from opforge_kernels.fast.native import compiler_process, llvm_guard, threads
 
 _Key: TypeAlias = tuple[str, tuple[Hashable, ...]]
 
@@ -55,11 +56,10 @@ def _load(loop: str, variant: tuple[Hashable, ...]) -> int:
 
     digest = hashlib.sha256(target.BUILD + repr(variant).encode()).hexdigest()
     symbol = f"{loop.replace('.', '_')}_{digest[:32]}"
-    code = cache.read(symbol)
-    if code is None:
-        request = compiler_process.Request(loop, variant, symbol, target.BUILD)
-        code = compiler_process.machine_code(request, target.CPU, target.FEATURES)
-        cache.write(symbol, code)
+    request = compiler_process.Request(loop, variant, symbol, target.BUILD)
+    code = cache.fetch(
+        symbol, lambda: compiler_process.machine_code(request, target.CPU, target.FEATURES)
+    )
     return target.link(code, symbol)
 
 

@@ -3,9 +3,17 @@
 import contextlib
 import hashlib
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+def fetch(name: str, make: Callable[[], bytes]) -> bytes:
+    """Processes that race make it once each, and none ever reads half a file."""
+    if (code := read(name)) is None:
+        write(name, code := make())
+    return code
 
 
 def read(name: str) -> bytes | None:

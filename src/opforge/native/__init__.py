@@ -1,0 +1,1 @@
+"""Kernels that are compiled to machine code, and the libraries that carry them."""

@@ -1,0 +1,93 @@
+"""A compiled kernel: its code, and the entry that this has for each choice of dtypes."""
+
+from __future__ import annotations
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from opforge.data.dtypes import DType
+from opforge.defs.attr_def import AttrDef
+from opforge.native.signature import ELEMENTS, Signature
+from opforge.support.caching import cached_property
+
+
+class Code(ABC):
+    """A function in some language."""
+
+    library: str
+    __name__: str
+    link_flags: Sequence[str] = ()
+
+    @property
+    @abstractmethod
+    def unit(self) -> Hashable:
+        """Entries of equal units go into one object file. Its repr is the same in any process."""
+
+    @abstractmethod
+    def obstacle(self, types: Sequence[DType]) -> str:
+        """Why it cannot be compiled here for these values of the type attrs, or nothing."""
+
+    @abstractmethod
+    def compile(self, entries: Sequence[Entry]) -> bytes:
+        """An object file, with each entry of this unit as an `opforge_entry` under its symbol."""
+
+    @abstractmethod
+    def load(self, entry: Entry) -> int:
+        """The entry's address in this process, for good."""
+
+
+class Compiled:
+    """The implementation of a kernel: code that is held to an op's signature."""
+
+    def __init__(self, code: Code, signature: Signature, choices: Mapping[str, Any]) -> None:
+        """`choices` has the values of each attr that the kernel is registered for."""
+        self.code, self.signature, self._choices = code, signature, choices
+        self.__name__ = code.__name__
+        self._entries: dict[tuple[DType, ...], Entry] = {}
+
+    def registered_types(self, attr: AttrDef) -> list[DType]:
+        return [
+            x for x in self._choices.get(attr.name) or attr.allowed or ELEMENTS if x in ELEMENTS
+        ]
+
+    def obstacle(self, attrs: Mapping[str, Any]) -> str:
+        """Why it cannot serve a call, or nothing."""
+        types = self._types(attrs)
+        lacking = [dtype for dtype in types if dtype not in ELEMENTS]
+        return f"compiled code has no {lacking[0]}" if lacking else self.code.obstacle(types)
+
+    def entry(self, attrs: Mapping[str, Any]) -> Entry:
+        types = self._types(attrs)
+        return self._entries.setdefault(types, Entry(self.code, self.signature, types))
+
+    def _types(self, attrs: Mapping[str, Any]) -> tuple[DType, ...]:
+        """Any type serves for an input that is absent."""
+        return tuple(
+            attrs[attr.name] or next(iter(self.registered_types(attr)), None)  # type: ignore[misc]
+            for attr in self.signature.type_attrs
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, (self.code, self.signature, self._choices)
+
+
+class Entry:
+    """It is compiled when it is first asked for its object file or its address."""
+
+    def __init__(self, code: Code, signature: Signature, types: tuple[DType, ...]) -> None:
+        self.code, self.signature, self.types = code, signature, types
+
+    @cached_property
+    def symbol(self) -> str:
+        facts = self.code.unit, self.code.__name__, self.signature.op_def.name, self.types
+        return f"opforge_{hashlib.sha256(ascii(facts).encode()).hexdigest()[:24]}"
+
+    @cached_property
+    def object_file(self) -> bytes:
+        return self.code.compile([self])
+
+    @cached_property
+    def address(self) -> int:
+        return self.code.load(self)

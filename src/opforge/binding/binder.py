@@ -140,7 +140,7 @@ class Binder:
     """Binds the calls of one op."""
 
     def __init__(self, op_def: OpDef, rules: Sequence[Rule]) -> None:
-        self.op_def = op_def
+        self.op_def, self.rules = op_def, tuple(rules)
         self.attr_checks = [rule for rule in rules if rule.is_attr_check]
         # Checks come first, so that a shape function may rely on them.
         self._shape_rules = sorted(

@@ -8,6 +8,7 @@ import click
 
 import opforge
 from opforge.cli.browse import list_ops, show
+from opforge.cli.build import build
 from opforge.cli.check import check
 from opforge.cli.graph_files import draw, inspect
 from opforge.cli.publish import compat, docs, snapshot, stubs
@@ -34,7 +35,7 @@ def _print_version(ctx: click.Context, option: click.Parameter, is_given: bool) 
 
 @click.group(
     cls=_Commands,
-    commands=[list_ops, show, check, docs, stubs, snapshot, compat, run, inspect, draw],
+    commands=[list_ops, show, check, docs, stubs, snapshot, compat, build, run, inspect, draw],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.option(

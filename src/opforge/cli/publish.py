@@ -17,7 +17,7 @@ from opforge.publishing.stubs import module_stub
 from opforge.support.messages import plural
 
 
-def _check_output(ctx: click.Context, option: click.Parameter, path: Path | None) -> object:
+def check_output(ctx: click.Context, option: click.Parameter, path: Path | None) -> object:
     if path and path.suffix == ".py":
         raise click.BadParameter(f"{str(path)!r} is the name of a Python source file")
     if path and path.exists() and not path.is_file():
@@ -30,7 +30,7 @@ output_option = click.option(
     "-o",
     "--output",
     type=click.Path(dir_okay=False, path_type=Path),
-    callback=_check_output,
+    callback=check_output,
     help="Write to this file instead of standard output.",
 )
 

@@ -72,8 +72,8 @@ class Cpp(Code):
     def compile(self, entries: Sequence[Entry]) -> bytes:
         source = "".join(map(_entry_source, entries))
         headers = "#include <complex>\n" * ("std::complex" in source) + '#include "entry.h"\n'
-        # As a flag, the path needs no quoting.
-        flags = [*self.flags, "-include", str(self.path)]
+        # As a flag, the path needs no quoting. Optimising at link time would undo `isolated`.
+        flags = [*self.flags, "-fno-lto", "-include", str(self.path)]
         try:
             return toolchain.object_file(headers + source, flags, self.path.parent)
         except CompileError as error:

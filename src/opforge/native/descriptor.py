@@ -25,7 +25,7 @@ _FORMS |= {"min": "least", "max": "greatest"}
 
 class Instance(NamedTuple):
     when: Mapping[str, Any]
-    """The values of the attrs that choose this entry. All of an op's instances name the same."""
+    """The values of the attrs that choose this entry. The first instance that fits a call wins."""
     entry: Entry
 
 

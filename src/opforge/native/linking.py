@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from opforge.native import descriptor, toolchain
 from opforge.native.code import Entry
 from opforge.native.descriptor import Described
+from opforge.native.isolation import isolated
 
 
 def library(ops: Sequence[Described], adapter: str, link_flags: Sequence[str] = ()) -> bytes:
@@ -19,7 +20,8 @@ def library(ops: Sequence[Described], adapter: str, link_flags: Sequence[str] = 
         *map(runtime_object, ("op.cc", adapter)),
     ]
     flags = [flag for x in {e.code.unit: e for e in entries}.values() for flag in x.code.link_flags]
-    return toolchain.library(objects, [*flags, *link_flags])
+    # Bound to its own definitions, whatever another library in the process has.
+    return toolchain.library(objects, [*flags, *link_flags, "-Wl,-Bsymbolic"])
 
 
 def runtime_object(name: str) -> bytes:
@@ -31,5 +33,8 @@ def kernel_objects(entries: Iterable[Entry]) -> list[bytes]:
     units: defaultdict[Hashable, dict[str, Entry]] = defaultdict(dict)
     for entry in entries:
         units[entry.code.unit][entry.symbol] = entry
-    groups = [list(unit.values()) for unit in units.values()]
-    return [x[0].object_file if len(x) == 1 else x[0].code.compile(x) for x in groups]
+    return [isolated(_compile(*x.values()), x, f"unit{i}") for i, x in enumerate(units.values())]
+
+
+def _compile(first: Entry, *rest: Entry) -> bytes:
+    return first.code.compile([first, *rest]) if rest else first.object_file

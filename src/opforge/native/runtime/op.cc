@@ -229,7 +229,7 @@ const Instance &Call::choose() const {
   const auto holds = [&](const std::pair<int, Value> &condition) {
     const auto &[attr, wanted] = condition;
     if (op_.attrs[attr].kind == Kind::type) {
-      return types_[attr] == DType::none || (wanted.is_set && types_[attr] == DType(wanted.integers[0]));
+      return types_[attr] == (wanted.is_set ? DType(wanted.integers[0]) : DType::none);
     }
     const Value &value = attrs_.values_[attr];
     return value.is_set == wanted.is_set && value.integers == wanted.integers && value.text == wanted.text;

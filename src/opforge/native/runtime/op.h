@@ -86,7 +86,7 @@ struct Arg {
   int derivative_of;   // the input whose shape it has, or -1
 };
 
-// A kernel, for the calls whose attrs have these values. An unset type fits any.
+// A kernel, for the calls whose attrs have these values. The first that fits is chosen.
 struct Instance {
   std::vector<std::pair<int, Value>> when;
   const char *kernel;

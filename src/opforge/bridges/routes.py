@@ -1,8 +1,9 @@
-"""Decides whether a call's kernel gets the framework's own tensors, or is called back on arrays."""
+"""Decides whether a call's kernel gets the framework's tensors, is native, or is called back."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,8 +14,9 @@ from opforge.data.libraries import CPU, NUMPY, Library
 from opforge.data.shapes import Shape
 from opforge.dispatch.kernel import Kernel
 from opforge.dispatch.options import ARRAY_API, COMPILED, OPS
-from opforge.dispatch.selection import Demand
-from opforge.errors import DispatchError, blaming
+from opforge.dispatch.selection import NEEDS_PYTHON, Demand
+from opforge.errors import CompileError, DispatchError, blaming
+from opforge.native import toolchain
 from opforge.plugins import is_standard
 from opforge.support.caching import remember
 from opforge.support.messages import listing
@@ -26,6 +28,7 @@ DYNAMIC = "dynamic"
 """The label of a standard op's kernel for sizes that only the running program knows."""
 
 is_deploying = ContextVar("is_deploying", default=False)
+may_deploy_compiled = ContextVar("may_deploy_compiled", default=True)
 
 
 class Route(NamedTuple):
@@ -35,6 +38,8 @@ class Route(NamedTuple):
     kernel: Kernel | None
     obstacle: str
     """Why the kernel cannot have the framework's tensors. It is empty if it can."""
+    is_native: bool = False
+    """Whether the framework calls its compiled code directly, despite that."""
 
     @staticmethod
     def of(call: BoundCall, library: Framework, *, is_tracing: bool) -> Route:
@@ -44,12 +49,18 @@ class Route(NamedTuple):
                 return route
         known, unknown = call.op.kernel_table.memo, _unknown_inputs(call) if is_tracing else None
         is_deployed = is_tracing and is_deploying.get()
-        key = Route, call.binding, call.label, library, is_deployed, unknown
+        scope = is_deployed and (is_deployed, may_deploy_compiled.get())
+        key = Route, call.binding, call.label, library, scope, unknown
         if (found := known.get(key)) is None:
             demand = _demand(call, library, is_deployed=is_deployed)
             kernel = call.op.find(call.binding, demand)
             obstacle = _obstacle(call, library, kernel, unknown) if kernel else "no kernel fits"
-            found = demand, kernel, obstacle
+            is_native = False
+            if kernel and kernel.is_compiled:
+                against = _linking_obstacle(call, library, is_saved=False)
+                obstacle += f", and {against}" * (against not in ("", NEEDS_PYTHON))
+                is_native = not against
+            found = demand, kernel, obstacle, is_native
             if call.binding.is_shared:
                 remember(known, key, found)
         return Route(call, library, *found)
@@ -84,7 +95,24 @@ class Route(NamedTuple):
         kernel = self.call.op.kernel_table.find(
             self.call.binding, self.demand._replace(label=DYNAMIC)
         )
-        return self._replace(kernel=kernel, obstacle="") if kernel else self
+        return self._replace(kernel=kernel, obstacle="", is_native=False) if kernel else self
+
+    def without_compiled(self) -> Route | None:
+        """That of a kernel which can be traced, for a compiler that takes no native op."""
+        call, demand = self.call, Demand(self.library.framework, self.library.name, self.call.label)
+        kernel = call.op.find(call.binding, demand := demand._replace(deployable=True))
+        if kernel is None or _obstacle(call, self.library, kernel, _unknown_inputs(call)):
+            return None
+        return Route(call, self.library, demand, kernel, "")
+
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        """For the block that makes a native op, whose errors then name the op and its kernel."""
+        with blaming(self.call.op.name):
+            try:
+                yield
+            except CompileError as error:
+                raise CompileError(f"{self.kernel} does not compile. {error}") from None
 
     def run(self, inputs: Sequence[Any], shapes: Sequence[Shape] | None = None) -> list[Any]:
         """The kernel's outputs, which carry whatever derivatives the op declares that they have."""
@@ -117,10 +145,11 @@ class Route(NamedTuple):
         return function(*args) if is_asked_for else tentatively(function, *args)
 
     def require_no_python(self) -> None:
-        """Inside `deployable`, raise unless the kernel can be traced."""
+        """Inside `deployable`, raise unless the kernel can be traced or is native."""
         if is_deploying.get():
-            kernel = self.call.op.choose(self.call.binding, self.demand._replace(deployable=True))
-            if self.obstacle:
+            demand = _deployable(self.call, self.library, self.demand)
+            kernel = self.call.op.choose(self.call.binding, demand)
+            if self.obstacle and not self.is_native:
                 problem = f"cannot be traced inside of.deployable(), although it has {kernel}"
                 raise DispatchError(f"{problem}: {self.obstacle}").blame(self.call.op.name)
 
@@ -131,7 +160,9 @@ class Route(NamedTuple):
             return self.demand, ", as one opaque op" if is_opaque else ", which a compiler traces"
         demand = self.demand._replace(framework=NUMPY) if self.caller is CPU else self.demand
         if is_deploying.get():
-            demand = demand._replace(deployable=True)
+            demand = _deployable(self.call, self.library, demand)
+        if self.is_native:
+            return demand, ", which a compiler calls as a native op"
         return demand, f", which a compiler calls back: {self.obstacle}"
 
 
@@ -158,7 +189,7 @@ def with_constants(call: BoundCall, inputs: Sequence[Any], library: Library) -> 
 
 def _demand(call: BoundCall, library: Framework, *, is_deployed: bool) -> Demand:
     op, binding, demand = call.op, call.binding, Demand(library.framework, library.name, call.label)
-    if is_deployed and op.find(binding, deployable := demand._replace(deployable=True)):
+    if is_deployed and op.find(binding, deployable := _deployable(call, library, demand)):
         return deployable
     if library.name == CPU.name:
         return demand
@@ -166,6 +197,23 @@ def _demand(call: BoundCall, library: Framework, *, is_deployed: bool) -> Demand
     kernel = op.kernel_table.find(binding, demand)
     stays = kernel and (library.framework == "torch" or demand.can_trace(kernel))
     return demand if stays else demand._replace(device=CPU.name)
+
+
+def _deployable(call: BoundCall, library: Framework, demand: Demand) -> Demand:
+    against = _linking_obstacle(call, library, is_saved=True)
+    if not (against or may_deploy_compiled.get()):
+        against = "is left out by compiled=False"
+    return demand._replace(deployable=True, against_compiled=against)
+
+
+def _linking_obstacle(call: BoundCall, library: Framework, *, is_saved: bool) -> str:
+    if not any(kernel.is_compiled for kernel in call.op.kernel_table.kernels):
+        return NEEDS_PYTHON
+    if library.name != CPU.name:
+        return f"is native only on the CPU, not on {library.name}"
+    if against := library.linking_obstacle(call, is_saved=is_saved):
+        return against
+    return (absence := toolchain.absence()) and f"has {absence} for the framework's adapter"
 
 
 def _unknown_inputs(call: BoundCall) -> tuple[str, ...]:

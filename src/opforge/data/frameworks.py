@@ -35,6 +35,10 @@ class Framework(Library, ABC):
         """Whether its array API has arithmetic in a type that it can hold."""
         return dtype.kind in ("bool", "int", "float", "complex") and dtype in _ESTABLISHED
 
+    def linking_obstacle(self, call: Any, *, is_saved: bool) -> str:
+        """Why a compiled kernel of this BoundCall cannot be a native op, or nothing if it can."""
+        return "needs Python at run time"
+
     def contiguous(self, array: Any) -> Any:
         return array
 

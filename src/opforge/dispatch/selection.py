@@ -15,6 +15,7 @@ from opforge.errors import DispatchError
 from opforge.support.messages import shorten
 
 DEPLOYING = "give the op a kernel with library='array_api' or a decomposition"
+NEEDS_PYTHON = "needs Python at run time"
 
 
 class Demand(NamedTuple):
@@ -25,6 +26,8 @@ class Demand(NamedTuple):
     device: str
     label: str = ""
     deployable: bool = False
+    against_compiled: str = NEEDS_PYTHON
+    """Why a compiled kernel does not count as deployable. It is empty if it does."""
 
     def can_trace(self, kernel: Kernel) -> bool:
         """PyTorch's own kernels are opaque, so that they may launch anything."""
@@ -40,8 +43,9 @@ class Demand(NamedTuple):
             return "another label"
         if unmet := options.constraints.unmet(attrs):
             return ", ".join(f"{name} does not match" for name in unmet)
-        if self.deployable and not self.can_trace(kernel):
-            return "needs Python at run time"
+        against = self.against_compiled if kernel.is_compiled else NEEDS_PYTHON
+        if self.deployable and against and not self.can_trace(kernel):
+            return against
         if options.library in frameworks.TITLES and options.library != self.framework:
             if self.device not in frameworks.SHARED_DEVICES:
                 return f"the data cannot reach {frameworks.TITLES[options.library]}"

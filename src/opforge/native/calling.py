@@ -71,7 +71,7 @@ def on_arrays(compiled: Compiled, binding: Binding) -> Function:
 
     def infer(key: Any, args: Sequence[Any]) -> Any:
         if signature.origins:
-            _check_derived(signature.origins, binding, args)
+            check_derived(signature.origins, binding, args)
         dims = _output_dims(binding, args)
         return dims if binding.value_inputs else remember(known, key, dims)
 
@@ -121,7 +121,7 @@ def _output_dims(binding: Binding, args: Sequence[Any]) -> list[Any]:
     return [shape.dims for shape in shapes]
 
 
-def _check_derived(origins: Origins, binding: Binding, args: Sequence[Any]) -> None:
+def check_derived(origins: Origins, binding: Binding, args: Sequence[Any]) -> None:
     """A derived op declares no patterns, but its kernel trusts those of the parent."""
     parent, count = origins.parent, len(origins.parent.inputs)
     pairs = zip(args, origins.saved, strict=False)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from opforge.bridges.jax import private
+from opforge.core.call import BoundCall
 from opforge.data import dtypes
 from opforge.data.dtypes import DType
 from opforge.data.frameworks import Framework
@@ -64,6 +65,15 @@ class _Jax(Framework):
 
     def stop_gradient(self, tensor: Any) -> Any:
         return jax.lax.stop_gradient(tensor)
+
+    def linking_obstacle(self, call: BoundCall, *, is_saved: bool) -> str:
+        if is_saved:
+            return "cannot be held by an artefact of jax.export"
+        if call.has_effects:
+            return "has effects, which JAX keeps in order only for a callback"
+        if any(constant is None for constant in call.constants):
+            return "has a shape function or a check that reads a traced input"
+        return ""
 
     def borrow(self, array: Any, owner: Library) -> Any:
         self.native(owner.dtype_of(array))

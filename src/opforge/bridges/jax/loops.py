@@ -14,7 +14,8 @@ from opforge.bridges.jax import private
 from opforge.bridges.jax.callbacks import Callback
 from opforge.bridges.jax.kernel import Kernel
 from opforge.bridges.jax.manual_axes import zeros_of
-from opforge.bridges.jax.partitioning import can_partition, lower_partitioned
+from opforge.bridges.jax.native import custom_call, is_native
+from opforge.bridges.jax.partitioning import can_partition, lower_on_shards, lower_partitioned
 from opforge.bridges.jax.primitive import call_p
 from opforge.bridges.sharding import mapped_splits
 from opforge.core.op import Op
@@ -28,7 +29,8 @@ def compiled_loop(kernel: Kernel, axes: Axes) -> Any:
     """Not one jitted function for all, since JAX would hold on to its static arguments."""
     op, key = kernel.call.op, (kernel, axes)
     loops = _loops_by_op(op.name)(op)
-    return loops.get(key) or remember(loops, key, jax.jit(functools.partial(_loop, *key)))
+    loop = functools.partial(_loop, functools.partial(call_p.bind, kernel=kernel), axes)
+    return loops.get(key) or remember(loops, key, jax.jit(loop))
 
 
 @functools.lru_cache(maxsize=512)
@@ -37,12 +39,12 @@ def _loops_by_op(name: str) -> Callable[[Op], dict[object, Any]]:
     return functools.lru_cache(maxsize=2)(lambda op: {})
 
 
-def _loop(kernel: Kernel, axes: Axes, *inputs: Any) -> Any:
+def _loop(call: Callable[..., Any], axes: Axes, *inputs: Any) -> Any:
     pairs = list(zip(inputs, axes, strict=True))
 
     def step(rows: list[Any]) -> Any:
         chosen = (x if row is None else row for x, row in zip(inputs, rows, strict=True))
-        return call_p.bind(*chosen, kernel=kernel)
+        return call(*chosen)
 
     stacks = [None if axis is None else jax.numpy.moveaxis(x, axis, 0) for x, axis in pairs]
     return jax.lax.map(step, stacks)
@@ -59,8 +61,8 @@ def jvp_of_varying(function: Any, values: Sequence[Any], tangents: Sequence[Any]
     return jax.jvp(of_varying, [{i: values[i] for i in varying}], [varying])
 
 
-# That loop over a kernel which is called back and has no state. XLA would give every device all
-# the steps of the loop itself, so on several devices it is lowered as a loop on the host.
+# That loop over a kernel which is not traced and has no state. XLA would give every device all
+# the steps of the loop itself, so on several devices it is lowered as a loop over each shard.
 loop_p = private.new_primitive("opforge_loop")
 
 
@@ -77,8 +79,11 @@ def _infer(*inputs: Any, kernel: Kernel, axes: Axes) -> Any:
 def _lower(context: Any, *inputs: Any, kernel: Kernel, axes: Axes) -> Any:
     if not can_partition(context):
         return private.lower_fun(compiled_loop(kernel, axes))(context, *inputs)
-    callback = Callback.for_compiler(kernel, context)
     splits = mapped_splits(kernel.call, element_dims(context.avals_in, axes), axes)
+    if is_native(kernel, context):
+        on_shard = functools.partial(_loop, functools.partial(custom_call, kernel), axes)
+        return lower_on_shards(context, inputs, splits, on_shard)
+    callback = Callback.for_compiler(kernel, context)
     on_host = functools.partial(_loop_on_host, callback, axes)
     types = functools.partial(_stacked_types, kernel, axes)
     return lower_partitioned(context, inputs, splits, on_host, types)

@@ -1,4 +1,4 @@
-"""Has XLA call a kernel back on each device's shard, wherever its compiler puts the shards."""
+"""Has XLA call a kernel on each device's shard, wherever its compiler puts the shards."""
 
 from __future__ import annotations
 
@@ -146,6 +146,12 @@ def lower_partitioned(
     # XLA compiles the code for a shard later and apart, and would drop a callback made there.
     slot = private.reserve_callback(context, callback)
     run = functools.partial(_shard_p.bind, slot=slot, result_types=result_types)
+    return lower_on_shards(context, operands, splits, run)
+
+
+def lower_on_shards(
+    context: Any, operands: Sequence[Any], splits: Sequence[Split], run: Callable[..., list[Any]]
+) -> Any:
     context, devices = private.with_devices(context)
     partitioner = _Partitioner(splits, devices, run)
     function = private.custom_partitioning(lambda *inputs: run(*inputs))

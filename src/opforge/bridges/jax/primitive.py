@@ -22,6 +22,7 @@ from opforge.bridges.jax.explicit_axes import (
 from opforge.bridges.jax.kernel import Kernel, run_as_declared
 from opforge.bridges.jax.library import library_of
 from opforge.bridges.jax.manual_axes import varying_axes
+from opforge.bridges.jax.native import is_native, lower_native
 from opforge.bridges.routes import Route, with_constants
 from opforge.core.call import BoundCall
 from opforge.data.arrays import Array
@@ -86,7 +87,7 @@ def _ordered_effects() -> Any:
 
 def _lower(context: Any, *inputs: Any, kernel: Kernel) -> Any:
     def run(*values: Any) -> Any:
-        return kernel(*values) or _callback_p.bind(*values, kernel=kernel)
+        return kernel(*values) or _opaque_p.bind(*values, kernel=kernel)
 
     def shardings(mesh: Any) -> list[Any]:
         return [y.sharding for y in context.avals_out]
@@ -94,9 +95,14 @@ def _lower(context: Any, *inputs: Any, kernel: Kernel) -> Any:
     return private.lower_fun(lambda *x: automatically(run, x, shardings))(context, *inputs)
 
 
+def _lower_opaque(context: Any, *inputs: Any, kernel: Kernel) -> Any:
+    lower = lower_native if is_native(kernel, context) else lower_callback
+    return lower(context, *inputs, kernel=kernel)
+
+
 private.set_lowering(call_p, _lower)
 
-# A call whose kernel has turned out to need Python.
-_callback_p = private.new_primitive("opforge_callback")
-_callback_p.def_effectful_abstract_eval(infer)
-private.set_lowering(_callback_p, lower_callback)
+# A call whose kernel has turned out not to be traceable.
+_opaque_p = private.new_primitive("opforge_opaque")
+_opaque_p.def_effectful_abstract_eval(infer)
+private.set_lowering(_opaque_p, _lower_opaque)

@@ -96,6 +96,11 @@ def count_devices(context: Any) -> int:
 
 
 @private_hooks("jax")
+def platforms_of(context: Any) -> tuple[str, ...]:
+    return tuple(context.module_context.platforms)
+
+
+@private_hooks("jax")
 def is_for_export(context: Any) -> bool:
     return bool(context.module_context.lowering_parameters.for_export)
 

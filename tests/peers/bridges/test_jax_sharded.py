@@ -112,9 +112,13 @@ def test_each_input_varies_along_its_own_axis(kind):
     assert_close(jit(gradients(ours))(X, normal(8)), jit(gradients(theirs))(X, normal(8)))
 
 
-@pytest.mark.parametrize(
-    "check_vma", [pytest.param(True, marks=needs_jax("0.6.2", "a hessian with check_vma")), False]
-)
+needs_checked_hessian = [
+    needs_jax("0.6.2", "a hessian with check_vma"),
+    needs_jax("0.9", "a hessian with check_vma", lost_in="0.8.1"),
+]
+
+
+@pytest.mark.parametrize("check_vma", [pytest.param(True, marks=needs_checked_hessian), False])
 @pytest.mark.parametrize("kind", MADE_OF_OPS)
 def test_forward_mode_and_second_derivatives(kind, check_vma):
     def derivatives(function):

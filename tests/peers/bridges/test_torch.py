@@ -37,11 +37,6 @@ def test_the_schema_follows_the_declaration():
     assert to_torch(op).overload is torch.ops.opforge.Ns_Schema.default
 
 
-# From 2.14, opcheck itself reads it, for any op.
-reading_grad = pytest.mark.filterwarnings("ignore:The .grad attribute")
-
-
-@reading_grad
 @either_gradient
 def test_opcheck(gradient):
     args = tensor(3, 4, requires_grad=True), tensor(4, requires_grad=True)
@@ -59,7 +54,6 @@ def test_opcheck(gradient):
         (pointwise(lambda x: x + x), (tensor(0, 3),)),
     ],
 )
-@reading_grad
 def test_opcheck_on_other_kinds_of_op(op, args):
     assert set(torch.library.opcheck(to_torch(op), args).values()) == {"SUCCESS"}
 

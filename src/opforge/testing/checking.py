@@ -37,6 +37,8 @@ from opforge.testing.magnitudes import check_rescaled, with_rescaled
 from opforge.testing.omissions import omitted_in
 from opforge.testing.precision import check_dtypes_agree
 from opforge.testing.reference import Reference
+from opforge.native.calling import allocator
+from opforge.testing.memory import padded
 from opforge.testing.report import CRASH, CheckError, Failure, Fault, Report, raised_at
 from opforge.testing.samples import cases_from, read_samples
 from opforge.testing.saving import Saving
@@ -132,6 +134,7 @@ class _Examination:
 
     @contained
     def run(self, samples: Any) -> Report:
+        allocator.set(padded)
         active_scope.set(None)
         # Edge cases make NumPy warn, and a test suite may turn warnings into errors.
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):

@@ -18,6 +18,8 @@ T = TypeVar("T")
 _CACHED_BLOCKS = 8
 """More than NumPy, or the C library, keeps of one size to hand out again."""
 
+_BAND, _BAND_BYTE = 1 << 16, 0xA5
+
 _patching = new_lock()
 
 
@@ -62,13 +64,20 @@ def in_dirty_memory(byte: int, like: Sequence[Array], run: Callable[[], T], libr
                 setattr(module, name, allocate)
 
 
-class Guards:
-    """Puts each output of a compiled kernel between two bands, which it must leave alone."""
+def padded(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """An output for a compiled kernel, between two bands in which a stray write does no harm."""
+    array = np.empty(shape, dtype)
+    block = np.full(array.nbytes + 2 * _BAND, _BAND_BYTE, np.uint8)
+    inner = np.ndarray(shape, dtype, block, _BAND)
+    inner[...] = array  # whatever a new array holds
+    return inner
 
-    _BYTE, _BAND = 0xA5, 1 << 16
+
+class Guards:
+    """Finds such writes."""
 
     def __init__(self) -> None:
-        self._blocks: list[Array] = []
+        self._blocks: list[Any] = []
 
     @contained
     def around(self, function: Callable[..., T], *args: Any) -> T:
@@ -78,18 +87,14 @@ class Guards:
     def breach(self) -> tuple[int, str] | None:
         """The position of an output beside which the kernel wrote, and on which side."""
         for position, block in enumerate(self._blocks):
-            bands = {"before the start": block[: self._BAND], "past the end": block[-self._BAND :]}
-            for side, band in bands.items():
-                if (band != self._BYTE).any():
+            for side, band in ("before the start", block[:_BAND]), ("past the end", block[-_BAND:]):
+                if (band != _BAND_BYTE).any():
                     return position, side
         return None
 
     def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        array = np.empty(shape, dtype)
-        self._blocks.append(block := np.full(array.nbytes + 2 * self._BAND, self._BYTE, np.uint8))
-        inner = block[self._BAND : -self._BAND].view(dtype).reshape(shape)
-        inner[...] = array  # whatever a new array holds
-        return inner
+        self._blocks.append((array := padded(shape, dtype)).base)
+        return array
 
 
 def _filling(allocate: Callable[..., Any], byte: int) -> Callable[..., Any]:

@@ -64,7 +64,9 @@ class _TorchHandler(FrameworkHandler):
             if gpu and position not in call.binding.host_inputs:
                 inputs[position] = inputs[position].to(gpu)
             elif position in call.binding.host_inputs and torch.compiler.is_exporting():
-                inputs[position] = inputs[position].clone()  # 2.9 fails on a constant that is unused
+                inputs[position] = inputs[
+                    position
+                ].clone()  # 2.9 fails on a constant that is unused
         if are_distributed(inputs) and not private.is_transforming():  # which hides some
             from opforge.bridges.torch import distributed  # it takes a second to import
 

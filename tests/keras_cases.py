@@ -101,10 +101,19 @@ def test_a_model_fits_and_predicts_as_with_built_in_functions(policy, library, t
 
 def test_only_a_mixed_layer_widens_its_input():
     op, x = times(types="float"), keras.ops.ones(2, "bfloat16")
-    assert keras.ops.dtype(Activation(op, dtype="mixed_bfloat16")(x)) == "float32"
+    assert keras.ops.dtype(Activation(op, dtype="mixed_bfloat16")(x)) == "bfloat16"
     for function in op, Activation(op, dtype="bfloat16"):
         with raises(of.ValidationError, "Times", "bfloat16"):
             function(x)
+
+
+def test_a_widened_op_serves_as_the_activation_of_a_recurrent_cell():
+    x = np.ones((1, 2, 3), "float32")
+    ours, theirs = (
+        keras.layers.SimpleRNN(2, f, False, "ones", "identity", dtype="mixed_bfloat16")(x)
+        for f in (times(2, types="float"), lambda x: x * 2)
+    )
+    assert (ours.dtype, keras.ops.all(ours == theirs)) == (theirs.dtype, True)
 
 
 def saved(model, path):

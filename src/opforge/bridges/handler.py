@@ -5,15 +5,15 @@ from __future__ import annotations
 import functools
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from opforge.binding.binder import Binding
 from opforge.binding.inference import InputType
 from opforge.binding.signature import docstring_of
+from opforge.bridges.casting import POLICIES, Policy, restored_types
 from opforge.bridges.routes import Route
-from opforge.bridges.widening import policy_for, widened
 from opforge.core import operands, results
 from opforge.core.call import BoundCall, Call
 from opforge.core.calling import Variant
@@ -37,6 +37,8 @@ class FrameworkHandler(Handler):
     precedence = 1
     title: str
     """The framework's tensors, in messages."""
+    policy: Policy | None = None
+    """The casts that the framework itself makes."""
 
     @abstractmethod
     def launch(self, call: BoundCall, inputs: list[Any]) -> Sequence[Any]:
@@ -47,14 +49,6 @@ class FrameworkHandler(Handler):
 
     def check_type(self, dtype: DType) -> None:
         """Raise if tensors of this type cannot cross."""
-
-    def types_after_casts(self, call: Call) -> list[InputType] | None:
-        """For a call whose dtypes do not fit: those that the framework's own ops would cast to."""
-        return None
-
-    def cast(self, tensor: Any, dtype: DType) -> Any | None:
-        """One of those casts, or None if the framework would not make it now."""
-        return None
 
     def check_refs(self, binding: Binding, inputs: Sequence[Any]) -> None:
         name = binding.inputs.names[binding.ref_inputs[0]]
@@ -83,12 +77,11 @@ class FrameworkHandler(Handler):
         try:
             bound = super().bind(call)
         except ValidationError:
-            types = self.types_after_casts(call)
-            if policy := policy_for(call.inputs):
-                types = types or list(map(self.type_of, call.inputs))
-                types = widened(call, types, policy.applies_to)
-            if types is None:
+            if not (policies := self._policies_for(call.inputs)):
                 raise
+            types = list(map(self.type_of, call.inputs))
+            for policy in policies:
+                types = policy.types(call, types)
             bound = call.bind(types)
         if bound.binding.has_handles:
             self._refuse_handles(bound.binding)
@@ -116,6 +109,8 @@ class FrameworkHandler(Handler):
         }.union(binding.output_types)
 
         casts = self.misfits(binding, inputs)
+        given = {i: self.dtype_of(x) for i, x in enumerate(inputs) if i not in guests}
+        restored = restored_types(binding, given) if casts else {}
         package, count = results.packager(binding), len(binding.inputs.args)
         plain_attr = functools.partial(self._plain_attr, binding.op_def)
 
@@ -127,15 +122,20 @@ class FrameworkHandler(Handler):
                 self.check_type(dtype)
             if binding.ref_inputs:
                 self.check_refs(binding, inputs)
-            for position in casts:
-                inputs[position] = self._fitted(binding, position, inputs[position])
+            restorer = self._fit(made, inputs, casts) if casts else None
             for position in guests:
                 data = trees.map_leaves(self.plain_value, inputs[position])
                 # A copy, since a gradient or a lazy framework reads it later.
                 inputs[position] = np.array(operands.read(binding, position, data)[0])
             if binding.value_inputs:
                 made = self._with_constants(made, inputs)
-            return package(self.launch(made, inputs))
+            outputs = self.launch(made, inputs)
+            if restorer:
+                outputs = [
+                    restorer.cast(y, restored[i]) if i in restored else y
+                    for i, y in enumerate(outputs)
+                ]
+            return package(outputs)
 
         return process
 
@@ -144,15 +144,29 @@ class FrameworkHandler(Handler):
         pairs = enumerate(zip(inputs, binding.input_types, strict=True))
         return [i for i, (x, dtype) in pairs if not is_data(x) and self.dtype_of(x) is not dtype]
 
-    def _fitted(self, binding: Binding, position: int, tensor: Any) -> Any:
-        name, dtype = binding.inputs.names[position], binding.input_types[position]
-        policy = policy_for([tensor])
-        if (fitted := policy.cast(tensor, dtype) if policy else self.cast(tensor, dtype)) is None:
-            raise ValidationError(
-                f"input {name} is {self.dtype_of(tensor)}, but must be {dtype}. "
-                "Arrays are never cast silently"
-            )
-        return fitted
+    def _policies_for(self, inputs: Sequence[Any]) -> list[Policy]:
+        policies = filter(None, (self.policy, *POLICIES))
+        return [policy for policy in policies if any(map(policy.applies_to, inputs))]
+
+    def _fit(self, call: BoundCall, inputs: list[Any], positions: Sequence[int]) -> Policy | None:
+        """Cast these inputs. Gives the policy that is to cast the results back, if one is."""
+        binding, given = call.binding, list(inputs)
+        for position in positions:
+            tensor, dtype = given[position], binding.input_types[position]
+            policy = next(reversed(self._policies_for([tensor])), None)
+            inputs[position] = policy.cast(tensor, dtype) if policy else None
+            if inputs[position] is None:
+                self._refuse_cast(call, given, position)
+        return policy if policy and policy.restores_results else None
+
+    def _refuse_cast(self, call: BoundCall, inputs: Sequence[Any], position: int) -> NoReturn:
+        """With the binder's own message, unless a type attr was given."""
+        binding = call.binding
+        Handler.bind(self, call.unbound(inputs))
+        raise ValidationError(
+            f"input {binding.inputs.names[position]} is {self.dtype_of(inputs[position])}, "
+            f"but must be {binding.input_types[position]}. Arrays are never cast silently"
+        )
 
     def foresee(self, call: BoundCall, inputs: Sequence[Any]) -> tuple[Demand, str]:
         route = self.route_of(self._with_constants(call, inputs), inputs)

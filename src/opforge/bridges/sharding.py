@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 from opforge.bridges.batching import batch_axes, is_separable
@@ -10,6 +11,7 @@ from opforge.core import unsaved
 from opforge.core.call import BoundCall
 from opforge.core.derived_ops import Mode
 from opforge.defs.arg_def import ArgDef
+from opforge.defs.patterns import BATCH, plain_names_in
 
 
 class Split(NamedTuple):
@@ -40,6 +42,35 @@ def splits_of(call: BoundCall, dims: Sequence[tuple[Any, ...]]) -> list[Split]:
         if any(axis is not None for axis in inputs) and not is_race:
             splits.append(Split(inputs, _output_axes(call, inputs, rank + index)))
     return splits
+
+
+def alignments_of(call: BoundCall, dims: Sequence[tuple[Any, ...]]) -> list[Split]:
+    """Each axis that the patterns carry from inputs to outputs, separable or not."""
+    if call.op.parent:
+        return splits_of(call, dims)
+    args = [[arg for _, arg in row.slots] for row in (call.binding.inputs, call.binding.outputs)]
+    batches = [batch_axes(arg, len(shape)) for arg, shape in zip(args[0], dims, strict=True)]
+    rank = max(map(len, batches), default=0)
+    found = [
+        Split(
+            tuple(_axis_at(index, *pair) for pair in zip(batches, dims, strict=True)),
+            tuple(batch_axes(y, 0).start + rank + index if y.has_batch else None for y in args[1]),
+        )
+        for index in range(-rank, 0)
+    ]
+    for name in dict.fromkeys(plain_names_in(*(dim for y in args[1] for dim in y.pattern or ()))):
+        if name != BATCH:
+            inputs = tuple(map(_axis_named, args[0], map(len, batches), repeat(name)))
+            found.append(Split(inputs, tuple(_axis_named(y, rank, name) for y in args[1])))
+    return [split for split in found if any(axis is not None for axis in split.outputs)]
+
+
+def _axis_named(arg: ArgDef, batch_rank: int, name: str) -> int | None:
+    pattern = arg.pattern or ()
+    if name not in pattern:
+        return None
+    position = pattern.index(name)
+    return position + (batch_rank - 1) * (BATCH in pattern[:position])
 
 
 def mapped_splits(

@@ -58,6 +58,13 @@ class BoundCall(NamedTuple):
         op, binding, label, constants, name = self
         return BoundCall(op, op.binder.with_numbers(binding, values), label, constants, name)
 
+    def unbound(self, inputs: Sequence[Any]) -> Call:
+        """The call again, with these inputs to decide its types."""
+        binding = self.binding
+        shown = {name for _, arg in binding.inputs.slots for name in arg.attr_names}
+        attrs = {name: value for name, value in binding.attrs.items() if name not in shown}
+        return Call(self.op, inputs, binding.inputs.lengths, attrs, self.name, self.label)
+
     def given(self, args: Sequence[Any]) -> tuple[BoundCall, list[Any]]:
         """From the arguments of a prepared function, the call to make and its flat inputs."""
         layout = self.binding.inputs

@@ -51,6 +51,8 @@ class Library:
     """If not, `from_numpy` and `to_numpy` may give views."""
     framework: str = NUMPY
     """The `library=` of the kernels that take these arrays."""
+    signals: tuple[type[Exception], ...] = ()
+    """The exceptions that its own code is waiting for, which are no fault of a kernel's."""
     _dtypes: dict[Any, DType] = field(factory=dict, init=False)
 
     @property

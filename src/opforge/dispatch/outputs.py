@@ -35,7 +35,9 @@ class Contract:
     input_devices: tuple[Library, ...]
     output_device: Library
 
-    def failure(self, error: Exception) -> KernelError:
+    def failure(self, error: Exception) -> Exception:
+        if isinstance(error, self.output_device.signals):
+            return error
         detail = shorten(str(error), 600)
         if "read-only" in detail:
             detail += ". A kernel may write only to inputs declared as Ref(T)"

@@ -14,6 +14,7 @@ from opforge.core.registry import get_op
 from opforge.data.shapes import is_integer
 from opforge.defs.printing import format_value
 from opforge.errors import ValidationError
+from opforge.native.calling import allocator
 from opforge.plugins import load_plugins
 from opforge.support.messages import brief, listing
 from opforge.support.scope import active_scope, contained
@@ -34,11 +35,10 @@ from opforge.testing.kernels import check_kernels_agree, check_layouts, start_tr
 from opforge.testing.laws import check_batched, check_commutative
 from opforge.testing.linearity import check_linear
 from opforge.testing.magnitudes import check_rescaled, with_rescaled
+from opforge.testing.memory import padded
 from opforge.testing.omissions import omitted_in
 from opforge.testing.precision import check_dtypes_agree
 from opforge.testing.reference import Reference
-from opforge.native.calling import allocator
-from opforge.testing.memory import padded
 from opforge.testing.report import CRASH, CheckError, Failure, Fault, Report, raised_at
 from opforge.testing.samples import cases_from, read_samples
 from opforge.testing.saving import Saving

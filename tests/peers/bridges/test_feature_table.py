@@ -12,6 +12,7 @@ import pytest
 import tensorflow as tf
 import torch
 from jax.experimental.sparse import BCOO
+from torch.utils.checkpoint import checkpoint
 
 import opforge as of
 from bridged_ops import accumulate, counter, exp, normal, pointwise, positives, statistics
@@ -145,6 +146,15 @@ def mapping(mode):
     same(mode.run(vmap(lambda row: op([row]).total), X), X.sum(1))
 
 
+def checkpointing(mode):
+    def in_torch(function):
+        return lambda x: checkpoint(function, x, use_reentrant=False)
+
+    again = {Torch: in_torch, Jax: jax.checkpoint}.get(type(mode), tf.recompute_grad)
+    op = exp()
+    same(mode.gradients(again(lambda x: x + op(x)), X), 1 + np.exp(X))
+
+
 KERAS = "keras::a_fresh_process_loads_a_file_and_passes_the_cases"
 NOT_SAVED = "deployment::outside_the_block_the_error_names_it"
 AUTOCAST = "mixed_precision::an_op_trains_after_a_linear_under_autocast"
@@ -167,6 +177,7 @@ ROWS = {
     "Forward mode": forward_mode,
     "Second derivatives": second_derivatives,
     "`vmap`, `vectorized_map`": mapping,
+    "Activation checkpointing": checkpointing,
     "Running shard by shard": [
         "torch_distributed::a_batched_op_runs_on_shards_and_nothing_is_sent",
         "torch_distributed::compiled_and_through_the_overload",
@@ -187,7 +198,7 @@ ROWS = {
         "torch_fx::a_call_is_one_node_that_does_all_that_the_call_does",
         "torch_fx::a_traced_module_can_be_copied_pickled_traced_again_and_compiled",
     ],
-    "Keras: weights, shapes and saving": [KERAS] * 5,
+    "Keras: weights, shapes, mixed precision and saving": [KERAS] * 5,
     "Saving the traced program": ["torch_compile::export", NOT_SAVED, NOT_SAVED],
     "The same, with a kernel that is traced": [
         "deployment::a_torch_program",

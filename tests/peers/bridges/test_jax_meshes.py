@@ -178,6 +178,23 @@ def test_an_axis_that_the_kernel_needs_whole_is_gathered(mesh, gradient):
     assert set(seen) == {(2, 6, 8)}
 
 
+@needs_explicit_axes
+@pytest.mark.parametrize("library", ["numpy", "array_api"])
+def test_a_result_has_the_types_of_the_axes_that_its_pattern_shares(library):
+    op = declare(inputs=["x: float[..., m, k]", "w: float[k, n]"], outputs=["y: float[..., m, n]"])
+    op.kernel(lambda x, w: x @ w, library=library)
+
+    def loop(x, w):
+        return jax.lax.scan(lambda h, _: (op(h, w), None), x, length=2)[0]
+
+    with set_mesh(EXPLICIT):
+        w = normal(8, 8)
+        assert_close(jit(loop)(put(EXPLICIT, X, "i", "j"), w), X @ w @ w)
+        assert jax.typeof(jit(op)(X, put(EXPLICIT, w, "i", "j"))).sharding.spec == P(
+            None, None, "j"
+        )
+
+
 def test_a_traced_kernel_needs_no_out_sharding(mesh):
     op = declare(inputs=["x: float[..., d]", "w: float[d]"], outputs=["y: float[...]"]).batched()
     op.kernel(lambda x, w, xp: xp.cumulative_sum(x, axis=-1) @ w, library="array_api")

@@ -5,9 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 import opforge as of
-from bridged_ops import normal
+from bridged_ops import KINDS, affine, normal
 from declaring import declare, raises
 from framework_modes import torch_compile
 from jax_releases import enable_x64
@@ -102,6 +103,40 @@ def test_a_rule_may_narrow_to_the_only_type_that_the_op_takes():
         assert op(*ones(SINGLE, HALF)).dtype == BF16
         with raises(of.ValidationError, "Product", "float64"):
             op(*ones(DOUBLE, DOUBLE))  # as PyTorch, it leaves those alone
+
+
+def test_a_rule_holds_for_the_overload_and_inside_deployable_and_must_fit():
+    op = product("bfloat16, float", "array_api")
+    with raises(of.RegistrationError, "Product", "a dtype that an input may have"):
+        to_torch(op).register_autocast("cpu", HALF)
+    to_torch(op).register_autocast("cpu", BF16)
+    with torch.autocast("cpu"), of.deployable():
+        for function in op, to_torch(op).overload:
+            assert function(*ones(SINGLE, SINGLE)).dtype == BF16
+    assert op(*ones(SINGLE, SINGLE)).dtype == SINGLE
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_an_exported_program_runs_under_autocast(mode):
+    class Model(torch.nn.Linear):
+        def forward(self, x):
+            return op(super().forward(x), x)
+
+    op, model, x = product(), Model(2, 2), torch.ones(2)
+    exported = torch.export.export(model, (x,)).module()
+    with mode(), torch.autocast("cpu"):
+        torch.testing.assert_close(exported(x), model(x))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoint_that_ends_with_the_op(kind, reentrant):
+    def gradient(function):
+        x, w = torch.tensor(normal(3, 4), requires_grad=True), torch.tensor(normal(4))
+        checkpoint(lambda x: x + function(x, w), x, use_reentrant=reentrant).sum().backward()
+        return x.grad
+
+    torch.testing.assert_close(gradient(affine(kind)), gradient(lambda x, w: x.tanh() * w))
 
 
 @every_library

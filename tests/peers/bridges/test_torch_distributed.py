@@ -14,7 +14,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import opforge as of
-from bridged_ops import KINDS, affine, normal, positives, statistics
+from bridged_ops import KINDS, affine, exp, normal, positives, statistics
 from declaring import declare, raises
 from opforge.bridges import to_torch
 from opforge.releases import is_at_least
@@ -151,6 +151,21 @@ def test_a_checkpoint_and_a_change_in_place(mesh):
 
 
 @on_two_ranks
+def test_a_change_in_place_to_a_saved_value_gives_no_wrong_gradient(mesh):
+    traced = declare(inputs=["x: float[...]"], outputs=["y: float[...]"]).batched()
+    traced.kernel(lambda x, xp: xp.exp(x), library="array_api")
+    for op in exp(), traced:
+        inputs = leaf(4), Shard(0)
+        compare(lambda x, op=op: op(x).add_(1), lambda x: x.exp() + 1, mesh, inputs)
+    for kind in "numpy", "array_api":
+        x, w = spread(leaf(4, 3).detach(), mesh, Shard(0)), spread(leaf(3), mesh, WHOLE)
+        y = affine(kind)(x, w)
+        x += 1
+        with raises(RuntimeError, "modified by an inplace operation"):
+            y.sum().backward()
+
+
+@on_two_ranks
 def test_torch_func(mesh):
     def slope(f):
         return lambda x, w: torch.func.grad(lambda x: f(x, w).square().sum())(x)
@@ -233,7 +248,8 @@ def test_a_batched_op_writes_to_the_shards_of_a_ref(mesh):
         step(batched=True)(shards, spread(g, mesh, WHOLE), 0.5)
         with raises(of.ValidationError, "My", "input w is a Ref", ".batched()"):
             step(batched=False)(shards, spread(g, mesh, WHOLE), 0.5)
-    assert_close(shards.full_tensor(), w - 0.5 * g)
+        step(batched=True)(whole := spread(w.clone(), mesh, WHOLE), spread(g, mesh, Shard(0)), 0.5)
+    assert_close([shards.full_tensor(), whole.full_tensor()], [w - 0.5 * g] * 2)
     with raises(RuntimeError, "modified by an inplace operation"):
         stale.backward()
 

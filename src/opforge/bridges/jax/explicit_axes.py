@@ -10,7 +10,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from opforge.bridges.jax import private
 from opforge.bridges.routes import Route
-from opforge.bridges.sharding import Split, splits_of
+from opforge.bridges.sharding import Split, alignments_of
 from opforge.core.call import BoundCall
 from opforge.releases import require_release
 
@@ -30,7 +30,7 @@ def is_explicit(mesh: Any) -> bool:
 
 
 def call_shardings(call: BoundCall, inputs: Sequence[Any], mesh: Any) -> list[Any]:
-    splits = splits_of(call, [x.shape for x in inputs])
+    splits = alignments_of(call, [x.shape for x in inputs])
     return result_shardings(splits, inputs, len(call.binding.output_types), mesh)
 
 

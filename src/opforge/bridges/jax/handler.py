@@ -10,6 +10,7 @@ import numpy as np
 
 from opforge.binding.binder import Dims
 from opforge.binding.inference import InputType, Untyped
+from opforge.bridges.casting import Policy
 from opforge.bridges.handler import FrameworkHandler
 from opforge.bridges.jax import derivatives, library, mapping, private  # noqa: F401 (for their rules)
 from opforge.bridges.jax.explicit_axes import run_automatically
@@ -29,8 +30,24 @@ _KINDS = ("int", "float", "complex")
 """A number fits the types of its own kind, and of later ones."""
 
 
+class _WeakTypes(Policy):
+    """Under `jit`, a Python number is a weakly typed array."""
+
+    def applies_to(self, value: Any) -> bool:
+        return _is_weak(value)
+
+    def types(self, call: Call, types: Sequence[InputType]) -> list[InputType]:
+        pairs = zip(call.inputs, types, strict=True)
+        return [Untyped(type_.kind) if _is_weak(x) else type_ for x, type_ in pairs]
+
+    def cast(self, tensor: Any, dtype: DType) -> Any | None:
+        kinds = HANDLER.dtype_of(tensor).kind, dtype.kind
+        fits = set(kinds) <= set(_KINDS) and _KINDS.index(kinds[0]) <= _KINDS.index(kinds[1])
+        return tensor.astype(dtype.numpy) if fits else None
+
+
 class _JaxHandler(FrameworkHandler):
-    title = "JAX's arrays"
+    title, policy = "JAX's arrays", _WeakTypes()
 
     def launch(self, call: BoundCall, inputs: list[Any]) -> Sequence[Any]:
         if (route := self.route_of(call, inputs)).is_followed:
@@ -48,19 +65,6 @@ class _JaxHandler(FrameworkHandler):
 
     def key_function(self, cls: type) -> KeyFunction:
         return lambda array: (cls, self.dtype_of(array), _is_weak(array))
-
-    def types_after_casts(self, call: Call) -> list[InputType] | None:
-        """Under `jit`, a Python number is a weakly typed array."""
-        if not any(map(_is_weak, call.inputs)):
-            return None
-        return [
-            Untyped(self.dtype_of(x).kind) if _is_weak(x) else self.type_of(x) for x in call.inputs
-        ]
-
-    def cast(self, tensor: Any, dtype: DType) -> Any | None:
-        kinds = self.dtype_of(tensor).kind, dtype.kind
-        fits = set(kinds) <= set(_KINDS) and _KINDS.index(kinds[0]) <= _KINDS.index(kinds[1])
-        return tensor.astype(dtype.numpy) if fits and _is_weak(tensor) else None
 
     def dtype_of(self, tensor: Any) -> DType:
         return library.on("cpu").dtype_of(tensor)

@@ -6,8 +6,8 @@ It is imported along with Keras, which may be asked to load a model before any o
 import keras
 
 if hasattr(keras, "KerasTensor"):  # Keras 2 has none of this
-    from opforge.bridges import widening
+    from opforge.bridges import casting
     from opforge.bridges.keras import precision, saving
 
-    widening.POLICIES.add(precision.POLICY)
+    casting.POLICIES.append(precision.MixedPolicy())
     saving.make_serializable()

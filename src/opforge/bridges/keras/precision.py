@@ -6,20 +6,24 @@ from typing import Any
 
 import keras
 
+from opforge.bridges.casting import Policy
 from opforge.bridges.keras import private
-from opforge.bridges.widening import Policy
 from opforge.core.handlers import dtype_of, is_data
+from opforge.data.dtypes import DType
 
 _HALVES = "float16", "bfloat16"
 
 
-def _applies_to(value: Any) -> bool:
-    if isinstance(value, keras.KerasTensor):  # no layer is running
-        policy = keras.config.dtype_policy()
-        return value.dtype in _HALVES and bool(policy.compute_dtype != policy.variable_dtype)
-    if is_data(value) or not keras.ops.is_tensor(value):
-        return False
-    return dtype_of(value).name in _HALVES and private.autocast_dtype() in _HALVES
+class MixedPolicy(Policy):
+    restores_results = True  # a recurrent cell or a residual sum counts on the compute dtype
 
+    def applies_to(self, value: Any) -> bool:
+        if isinstance(value, keras.KerasTensor):  # no layer is running
+            policy = keras.config.dtype_policy()
+            return value.dtype in _HALVES and bool(policy.compute_dtype != policy.variable_dtype)
+        if is_data(value) or not keras.ops.is_tensor(value):
+            return False
+        return dtype_of(value).name in _HALVES and private.autocast_dtype() in _HALVES
 
-POLICY = Policy(_applies_to, lambda tensor, dtype: keras.ops.cast(tensor, dtype.name))
+    def cast(self, tensor: Any, dtype: DType) -> Any:
+        return keras.ops.cast(tensor, dtype.name)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
@@ -12,6 +14,7 @@ from opforge.binding.signature import docstring_of, signature_of
 from opforge.bridges import batching, to_torch
 from opforge.bridges.routes import Route, is_deploying
 from opforge.bridges.torch import (
+    autocast,
     autograd,
     compiling,
     cuda,
@@ -38,6 +41,12 @@ from opforge.core.op import Op
 from opforge.data.libraries import CPU
 from opforge.errors import ValidationError, blaming
 from opforge.releases import require_release
+from opforge.support import trees
+
+_AUTOCAST = functools.reduce(
+    operator.or_,
+    (torch.DispatchKeySet(getattr(torch.DispatchKey, x)) for x in autocast.KEYS.values()),
+)
 
 
 class TorchOp(CustomOpDef):
@@ -58,7 +67,9 @@ class TorchOp(CustomOpDef):
         self.definition.__signature__ = signature_of(op.op_def)
 
     register_autograd = Definition.register_autograd
-    register_autocast = Definition.register_autocast
+
+    def register_autocast(self, device_type: str, cast_inputs: torch.dtype) -> None:
+        self.definition.register_autocast(device_type, cast_inputs)
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         return self.function(*args, **keywords)
@@ -79,6 +90,14 @@ class TorchOp(CustomOpDef):
 
     def launch(self, call: BoundCall, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         return call.binding.outputs.unpack(self.overload(*self.schema.write(call, inputs)))
+
+    def autocast(self, *args: Any) -> Any:
+        """For a call that does not come by the handle, as one in an exported program does not."""
+        if self.definition.autocast_rules or not self.schema.admits(args):
+            casts = iter(autocast.POLICY.cast_inputs(self.schema.unbound(args)))
+            args = trees.map_leaves(lambda x: next(casts) if torch.is_tensor(x) else x, args)
+        with torch.ExcludeDispatchKeyGuard(_AUTOCAST):
+            return self.overload(*args)
 
     def record(self, keys: Any, *args: Any) -> Any:
         if self.results_vary:

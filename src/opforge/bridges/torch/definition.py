@@ -11,8 +11,9 @@ from typing import Any, NoReturn
 import torch
 from torch.library import CustomOpDef
 
-from opforge.bridges.torch import cuda, names, private, state
+from opforge.bridges.torch import autocast, cuda, names, private, state
 from opforge.bridges.torch.private import has_kernel, python_kernels
+from opforge.bridges.torch.tensors import own_type
 from opforge.errors import OpLookupError, RegistrationError
 from opforge.support.forks import new_lock
 
@@ -76,11 +77,17 @@ class Definition(CustomOpDef):
             "everywhere. Use @op.gradient or @op.gradient_kernel"
         ).blame(self._op_name)
 
-    def register_autocast(self, device_type: str, cast_inputs: torch.dtype) -> Any:
-        """The handle must know the rule, since it checks dtypes before PyTorch would apply it."""
-        kernel = CustomOpDef.register_autocast(self, device_type, cast_inputs)
+    def register_autocast(self, device_type: str, cast_inputs: torch.dtype) -> None:
+        """The op's own kernels for autocast apply the rule, as does the handle."""
+        op_def, dtype = self.target().op.op_def, own_type(cast_inputs)
+        declared = [arg.type for arg in op_def.inputs]
+        allowed = [op_def.attr(x).allowed or [dtype] if type(x) is str else [x] for x in declared]
+        if device_type not in autocast.KEYS or not any(dtype in choices for choices in allowed):
+            raise RegistrationError(
+                f"a rule for autocast needs 'cpu' or 'cuda', and a dtype that an input may have, "
+                f"not {device_type!r} and {dtype}"
+            ).blame(self._op_name)
         self.autocast_rules[device_type] = cast_inputs
-        return kernel
 
     def has_other_kernels(self, backend: str = "CPU") -> bool:
         """Whether anybody has registered a kernel that a call on plain tensors would reach."""
@@ -104,8 +111,6 @@ class Definition(CustomOpDef):
         self._define(names.temporary_name(self._op_name))
         for device, kernel in kernels:
             self.register_kernel(device, kernel)
-        for device, dtype in self.autocast_rules.items():
-            CustomOpDef.register_autocast(self, device, dtype)
         private.redirect(overload, self.overload)
         private.redirect(packet, self.overload.overloadpacket)
 
@@ -116,6 +121,8 @@ class Definition(CustomOpDef):
         initialise = functools.partial(super().__init__, *parts)
         library = private.define(self, initialise, self._kernel("record"))
         library.impl(name, compute, "CompositeExplicitAutograd")
+        for key in autocast.KEYS.values():
+            library.impl(name, self._kernel("autocast"), key)
         self.register_fake(self._kernel("infer"))
         self.register_vmap(self._kernel("map"))
         if self._has_effects:

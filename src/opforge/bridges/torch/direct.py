@@ -95,10 +95,10 @@ def prepare(
                 or is_profiling(profiler)
                 or is_profiling_thread()
                 or is_deploying.get()
-                or definition.has_other_kernels()  # an autocast rule is one too
+                or definition.has_other_kernels()
                 or True in map(is_functional, tensors_in(args))
                 or (has_models and False in map(_is_contiguous, tensors_in(args)))
-                or (keeps_tensors and is_autocasting())
+                or ((keeps_tensors or definition.autocast_rules) and is_autocasting())
             )
         if not is_awaited:
             try:

@@ -9,6 +9,7 @@ same work with all of it, which is `Replicate`. Or ranks do different work with 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import torch
@@ -17,7 +18,9 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from opforge.bridges.sharding import Split, splits_of
 from opforge.bridges.torch import fakes, private, state
 from opforge.core.call import BoundCall
+from opforge.core.unsaved import is_saved
 from opforge.data.shapes import Shape
+from opforge.defs.arg_def import ArgDef
 from opforge.errors import ValidationError, blaming
 
 Launch = Callable[[BoundCall, list[Any]], Sequence[Any]]
@@ -35,7 +38,8 @@ def run(
         dims = [tuple(x.shape) for x in inputs]
         shapes = fakes.shapes_of(call, dims)
         splits = splits_of(call, dims) if _may_split(call, inputs, shapes) else []
-        chosen = [_split_along(axis, splits, inputs) for axis in range(mesh.ndim)]
+        deciding = [(i, inputs[i]) for i in call.binding.ref_inputs or range(len(inputs))]
+        chosen = [_split_along(axis, splits, deciding) for axis in range(mesh.ndim)]
         unsplit = Partial() if results_vary else Replicate()
         plans = [
             _Plan(mesh, x.shape, tuple(_role(s.inputs[i]) if s else unsplit for s in chosen))
@@ -43,7 +47,7 @@ def run(
         ]
         for position in call.binding.ref_inputs:
             _require_in_place(names[position], inputs[position], plans[position])
-    outputs = launch(call, list(map(_ToShard.apply, inputs, plans)))
+    outputs = _shielded(call, inputs, launch(call, list(map(_ToShard.apply, inputs, plans))))
     torch.autograd.graph.increment_version([inputs[i] for i in call.binding.ref_inputs])
     if results_vary:
         return [_of_first_rank(y, mesh) for y in outputs]
@@ -80,10 +84,10 @@ def _may_split(call: BoundCall, inputs: Sequence[DTensor], shapes: Sequence[Shap
 
 
 def _split_along(
-    mesh_axis: int, splits: Sequence[Split], inputs: Sequence[DTensor]
+    mesh_axis: int, splits: Sequence[Split], inputs: Sequence[tuple[int, DTensor]]
 ) -> Split | None:
-    """One that leaves an input as it is, or None if every rank is to do all the work."""
-    for position, tensor in enumerate(inputs):
+    """One that leaves one of these inputs as it is, or None if every rank is to do all the work."""
+    for position, tensor in inputs:
         placement = tensor.placements[mesh_axis]
         for split in splits:
             if type(placement) is Shard and placement.dim == split.inputs[position]:
@@ -99,8 +103,38 @@ def _require_in_place(name: str, tensor: DTensor, plan: _Plan) -> None:
     if tensor.placements != plan.placements:
         raise ValidationError(
             f"input {name} is a Ref, so it cannot be moved from {tensor.placements} to "
-            f"{plan.placements}. Only a .batched() op writes to shards"
+            f"{plan.placements}. Refs must be replicated, or else be sharded alike along the '...' "
+            "of a .batched() op"
         )
+
+
+def _shielded(call: BoundCall, inputs: Sequence[DTensor], outputs: Sequence[Any]) -> list[Any]:
+    """Autograd has saved shards, and does not notice when their DTensors are changed in place.
+
+    So an output that it may have saved is copied, and such an input is watched.
+    """
+    binding, is_declared = call.binding, bool(call.op.derivative.origin)
+
+    def may_be_saved(slot: tuple[str, ArgDef]) -> bool:
+        return not is_declared or is_saved(binding.op_def, slot[1].name)
+
+    watched = [x.detach() for x in compress(inputs, map(may_be_saved, binding.inputs.slots))]
+    outputs, is_recorded = list(outputs), any(y.requires_grad for y in outputs)
+    for position, slot in enumerate(binding.visible.slots) if is_recorded else ():
+        y = outputs[position].clone() if may_be_saved(slot) else outputs[position]
+        outputs[position] = _Watch.apply(y, *watched) if y.requires_grad else y
+    return outputs
+
+
+class _Watch(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, result: torch.Tensor, *watched: DTensor) -> torch.Tensor:
+        ctx.save_for_backward(*watched)
+        return result.detach()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        return gradient, *[None for _ in ctx.saved_tensors]  # it raises if one has changed
 
 
 def _of_first_rank(result: torch.Tensor, mesh: Any) -> DTensor:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from opforge.binding.binder import Binding, Dims
-from opforge.binding.inference import InputType
 from opforge.bridges.handler import FrameworkHandler
 from opforge.bridges.routes import Route
 from opforge.bridges.torch import autocast, cuda, definition, direct, inlining, onnx_export, private
@@ -23,7 +23,8 @@ from opforge.bridges.torch.tensors import (
     to_array,
     torch_type,
 )
-from opforge.core.call import BoundCall, Call
+from opforge.core import handlers
+from opforge.core.call import BoundCall
 from opforge.core.handlers import Blank, KeyFunction, Prepared, outlined
 from opforge.core.op import Op
 from opforge.data.arrays import Array, read_only
@@ -32,7 +33,7 @@ from opforge.errors import ValidationError
 
 
 class _TorchHandler(FrameworkHandler):
-    title = "PyTorch's tensors"
+    title, policy = "PyTorch's tensors", autocast.POLICY
 
     def native(self, op: Op, label: str) -> TorchOp:
         if (self, label) not in op.memo:
@@ -73,6 +74,10 @@ class _TorchHandler(FrameworkHandler):
             return distributed.run(call, inputs, self.launch, guests)
         require_dense(call, inputs)
         native = self.native(call.op, call.label)
+        if native.definition.autocast_rules:
+            ruled = autocast.POLICY.cast_inputs(call.unbound(inputs))
+            if any(map(operator.is_not, ruled, inputs)):
+                return handlers.run(call.unbound(ruled), self)
         if native.may_inline(inputs) and (outputs := inlining.instead_of_op(call, inputs)):
             return outputs
         if onnx_export.is_active():
@@ -81,15 +86,6 @@ class _TorchHandler(FrameworkHandler):
 
     def route_of(self, call: BoundCall, inputs: Sequence[Any]) -> Route:
         return Route.of(call, library_of(inputs), is_tracing=True)
-
-    def types_after_casts(self, call: Call) -> list[InputType] | None:
-        if not any(map(autocast.applies_to, call.inputs)):
-            return None
-        rules = self.native(call.op, call.label).definition.autocast_rules
-        return autocast.cast_types(call, list(map(self.type_of, call.inputs)), rules)
-
-    def cast(self, tensor: torch.Tensor, dtype: DType) -> Any | None:
-        return tensor.to(torch_type(dtype)) if autocast.applies_to(tensor) else None
 
     def check_refs(self, binding: Binding, inputs: Sequence[Any]) -> None:
         for position in binding.ref_inputs:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from attrs import field, frozen
 
-from opforge.bridges.torch import tensors
+from opforge.bridges.torch import private, tensors
 from opforge.bridges.torch.namespace import namespace_on
 from opforge.data import dtypes
 from opforge.data.dtypes import DType
@@ -86,6 +86,7 @@ def _on(place: torch.device) -> Torch:
         tensors.to_array,
         may_share_memory=_may_share_memory,
         framework="torch",
+        signals=(torch.OutOfMemoryError, private.RecomputedEnough),
         place=place,
     )
 

@@ -46,6 +46,8 @@ _NAMES = {
     # Nor whether a checkpoint is running its function again.
     "current_node": "torch._C:_current_autograd_node",
     "saving_hooks": "torch._C._autograd:_top_saved_tensors_default_hooks",
+    # A checkpoint ends that run with this exception, which must get past a kernel.
+    "RecomputedEnough": "torch.utils.checkpoint:_StopRecomputationError",
     # Nor whether a tensor is a compiler's stand-in, perhaps inside a wrapper.
     "is_fake": "torch._subclasses.fake_tensor:is_fake",
     # In 2.9, `torch.compiler.is_compiling` holds only for the first of the compiler's passes.

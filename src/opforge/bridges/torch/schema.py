@@ -13,7 +13,7 @@ import torch
 from opforge.binding.binder import MAX_KEY_BYTES, Binding
 from opforge.binding.signature import inferred_attrs, positional_attrs
 from opforge.bridges.torch.tensors import own_type, require_dense, torch_type
-from opforge.core.call import BoundCall
+from opforge.core.call import BoundCall, Call
 from opforge.core.op import Op
 from opforge.data.shapes import Shape
 from opforge.defs.attr_def import AttrDef
@@ -22,7 +22,7 @@ from opforge.defs.layout import Layout, Lengths
 from opforge.defs.naming import parameter_name
 from opforge.defs.op_def import OpDef
 from opforge.defs.values import has_symbols
-from opforge.errors import blaming
+from opforge.errors import ValidationError, blaming
 from opforge.support.caching import remember
 
 _UNKNOWN_RANK = [-2]
@@ -126,13 +126,7 @@ class Schema:
 
     def read(self, args: Sequence[Any]) -> tuple[BoundCall, list[torch.Tensor]]:
         """The reverse of `write`, for arguments that may have come from anywhere."""
-        op_def, count = self._op_def, len(self._op_def.inputs)
-        groups, rest = args[:count], args[count:]
-        if not op_def.flat_inputs:
-            given = itertools.zip_longest(op_def.inputs, groups)
-            groups = [_without_gap(x) if arg.is_optional else x for arg, x in given]
-        layout = op_def.input_layout(groups)
-        inputs = layout.spread(groups)
+        layout, inputs, rest = self._split(args)
         # Unlike ==, repr tells 0.0 from -0.0, and finds a NaN again.
         key = repr(rest), layout.lengths, *[tensor.dtype for tensor in inputs]
         call = self._decoded.get(key)
@@ -142,6 +136,30 @@ class Schema:
                 remember(self._decoded, key, call)
         require_dense(call, inputs)
         return call, inputs
+
+    def admits(self, args: Sequence[Any]) -> bool:
+        try:
+            self.read(args)
+        except ValidationError:
+            return False
+        return True
+
+    def unbound(self, args: Sequence[Any]) -> Call:
+        layout, inputs, rest = self._split(args)
+        return Call(self._op, inputs, layout.lengths, self._attrs_in(rest), label=self._label)
+
+    def _split(self, args: Sequence[Any]) -> tuple[Layout, list[torch.Tensor], Sequence[Any]]:
+        op_def, count = self._op_def, len(self._op_def.inputs)
+        groups, rest = args[:count], args[count:]
+        if not op_def.flat_inputs:
+            given = itertools.zip_longest(op_def.inputs, groups)
+            groups = [_without_gap(x) if arg.is_optional else x for arg, x in given]
+        layout = op_def.input_layout(groups)
+        return layout, layout.spread(groups), rest
+
+    def _attrs_in(self, rest: Sequence[Any]) -> dict[str, Any]:
+        pairs = zip(self._attrs, rest, strict=False)
+        return {attr.name: coding.decode(x) for (attr, coding), x in pairs if x is not None}
 
     def _groups(self, layout: Layout, flat: Sequence[Any], absent_list: Any) -> list[Any]:
         groups = layout.group(flat)
@@ -154,13 +172,8 @@ class Schema:
         self, inputs: Sequence[torch.Tensor], lengths: Lengths, rest: Sequence[Any]
     ) -> BoundCall:
         with blaming(self._op.name):
-            attrs = {
-                attr.name: coding.decode(value)
-                for (attr, coding), value in zip(self._attrs, rest, strict=False)
-                if value is not None
-            }
             types = tuple([own_type(tensor.dtype) for tensor in inputs])
-            binding = self._op.binder.bind(types, lengths, attrs)
+            binding = self._op.binder.bind(types, lengths, self._attrs_in(rest))
         constants: tuple[Any, ...] = ()
         if binding.value_inputs:
             constants = _read_constants(binding, *rest[len(self._attrs) :])

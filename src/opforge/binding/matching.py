@@ -112,8 +112,10 @@ class _Match:
         try:
             return Shape(()).broadcast(*self._batches.values())
         except ValidationError:
-            distinct = {str(shape): name for name, shape in reversed(self._batches.items())}
-            parts = [f"{shape} in {name}" for shape, name in reversed(distinct.items())]
+            firsts: dict[str, str] = {}
+            for name, shape in self._batches.items():
+                firsts.setdefault(str(shape), name)
+            parts = [f"{shape} in {name}" for shape, name in firsts.items()]
             raise ValidationError(
                 f"'...' is {' and '.join(parts[:8])}, which do not broadcast"
             ) from None

@@ -154,6 +154,7 @@ def _attr(attr: AttrDef, is_nullable: bool) -> str:
         _value(attr.default),
         _braces(*rules),
         _braces(*_range(attr.length, str(attr.length))),
+        literal(str(attr)),
     )
 
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
-from onnx import AttributeProto, NodeProto
+from onnx import AttributeProto, NodeProto, helper
 
 from opforge.binding.binder import Binding
 from opforge.core.call import Call
 from opforge.core.op import Op
 from opforge.core.registry import Registry
 from opforge.data.shapes import Shape
+from opforge.defs.values import to_bytes
 from opforge.errors import FormatError
 from opforge.formats import gaps
 from opforge.formats.kept import Kept, check_derived, check_residuals, kept_by, root_of
@@ -106,6 +107,8 @@ def describe(
             is_implied = value is None or attr.is_default(value)
         if not is_implied:
             written += attributes.from_attr(attr, value)
+    if label:  # a runtime shows a built library no metadata
+        written.append(helper.make_attribute(attributes.EXACT + LABEL, to_bytes(label)))
     notes = {
         MODULE: module_of(op),
         LABEL: label,

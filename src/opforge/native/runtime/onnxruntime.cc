@@ -370,20 +370,33 @@ struct Variant : ort::CustomOp {
   Types types;
 };
 
-// The defaults come first, since ONNX Runtime takes the first that fits the inputs. The types that
-// no kernel serves are here too: it would otherwise cast float16 to float32, and run that.
+// The default comes first, since ONNX Runtime takes the first variant that fits the inputs.
+vector<DType> choices_for(const Op &op, int attr, bool is_generous) {
+  const auto is_among = [](const Value &value, DType dtype) {
+    return value.is_set && DType(value.integers[0]) == dtype;
+  };
+  vector<DType> choices;
+  for (DType dtype : DTYPES) {
+    // With no variant for float16, ONNX Runtime would cast it and run that for float32.
+    bool is_wanted = is_generous || dtype == DType::float16;
+    for (const Instance &instance : op.instances) {
+      for (const auto &[i, value] : instance.when) is_wanted |= i == attr && is_among(value, dtype);
+    }
+    if (!is_wanted || !runtime_has(dtype)) continue;
+    const bool is_default = is_among(op.attrs[attr].fallback, dtype);
+    choices.insert(is_default ? choices.begin() : choices.end(), dtype);
+  }
+  return choices;
+}
+
+// While they are few, they include the dtypes that the op refuses, so that it can say why.
 vector<Types> types_of(const Op &op) {
   vector<Types> found{Types(op.attrs.size())};
   for (const Arg &arg : op.outputs) {
     const int attr = arg.type_attr;
     if (attr < 0 && !runtime_has(arg.dtype)) return {};
     if (attr < 0 || found[0][attr] != DType::none) continue;
-    vector<DType> choices;
-    std::copy_if(DTYPES, std::end(DTYPES), std::back_inserter(choices), runtime_has);
-    if (const Value &fallback = op.attrs[attr].fallback; fallback.is_set) {
-      const auto usual = std::find(choices.begin(), choices.end(), DType(fallback.integers[0]));
-      if (usual != choices.end()) std::iter_swap(choices.begin(), usual);
-    }
+    const vector<DType> choices = choices_for(op, attr, found.size() < std::size(DTYPES));
     for (Types &types : std::exchange(found, {})) {
       for (DType dtype : choices) types[attr] = dtype, found.push_back(types);
     }

@@ -1,6 +1,8 @@
 // The binder's checks, in its order and with its messages.
 #include "op.h"
 
+#include <algorithm>
+
 #include "messages.h"
 #include "patterns.h"
 
@@ -34,35 +36,47 @@ bool admits(const Rule &rule, const Attr &attr, const Value &value, int64_t inde
   return std::any_of(rule.choices.begin(), rule.choices.end(), is_it);
 }
 
-std::string shown(const Attr &attr, const Value &value, int64_t index) {
+OPFORGE_COLD std::string shown(const Attr &attr, const Value &value, int64_t index) {
+  if (!value.is_set) return "None";
   switch (attr.kind) {
-    case Kind::type: return text_of(DType(value.integers[index]));
+    case Kind::type: return name_of(DType(value.integers[index]));
     case Kind::bool_: return value.integers[index] ? "True" : "False";
-    case Kind::int_: return text_of(value.integers[index]);
-    case Kind::float_: return text_of(value.reals[index]);
+    case Kind::int_: return joined({value.integers[index]});
+    case Kind::float_: return joined({value.reals[index]});
     default: return quoted(value.text);
   }
 }
 
 void check_attr(const Op &op, const Attr &attr, const Value &value) {
   const int64_t length = length_of(attr, value);
-  if (!attr.is_list && length != 1) refuse(op, "attr ", attr.name, " has a value of another type");
+  if (!attr.is_list && length != 1) refuse(op, {"attr ", attr.name, " has another type"});
   for (const Rule &rule : attr.length_rules) {
     if (admits(rule, length)) continue;
-    refuse(op, "attr ", attr.name, " has ", length, length == 1 ? " element" : " elements",
-           ", but its length must be ", rule.text);
+    refuse(op, {"attr ", attr.name, " has ", length, length == 1 ? " element" : " elements",
+                ", but its length must be ", rule.text});
   }
   for (int64_t i = 0; i < length; ++i) {
     for (const Rule &rule : attr.rules) {
       if (admits(rule, attr, value, i)) continue;
-      refuse(op, "attr ", attr.name, attr.is_list ? "[" + text_of(i) + "]" : "", " is ",
-             shown(attr, value, i), ", but must be ", rule.text);
+      refuse(op, {"attr ", attr.name, attr.is_list ? joined({"[", i, "]"}) : "", " is ",
+                  shown(attr, value, i), ", but must be ", rule.text});
     }
   }
 }
 
+// `missing` has a bit for each attr.
+[[noreturn]] OPFORGE_COLD void refuse_missing(const Op &op, uint64_t missing) {
+  std::string specs;
+  for (size_t i = 0; i < op.attrs.size(); ++i) {
+    if (missing >> i & 1) append(specs, {specs.empty() ? "'" : ", '", op.attrs[i].spec, "'"});
+  }
+  refuse(op, {"no value was given for attr ", specs});
+}
+
 Sizes sizes_of(const Op &op, const Arg &arg, const Tensor &tensor) {
-  if (arg.is_outline && tensor.rank == 0) refuse(op, "input ", arg.name, " is no outline");
+  if (arg.is_outline && (tensor.rank == 0 || tensor.shape[tensor.rank - 1] > 0)) {
+    refuse(op, {"input ", arg.name, " has data, which the op no longer saves"});
+  }
   return {tensor.shape, tensor.rank - arg.is_outline};
 }
 
@@ -70,7 +84,7 @@ void require_shape(const Op &op, const Arg &arg, Sizes shape, Sizes wanted) {
   const auto may_equal = [](int64_t a, int64_t b) { return !Match::differ(a, b); };
   if (!std::equal(shape.first, shape.first + shape.count, wanted.first,
                   wanted.first + wanted.count, may_equal)) {
-    refuse(op, "input ", arg.name, " has shape ", shape, ", but must be ", wanted);
+    refuse(op, {"input ", arg.name, " has shape ", shape, ", but must be ", wanted});
   }
 }
 
@@ -93,13 +107,17 @@ int64_t Tensor::bytes() const {
 
 Attrs::Attrs(const Op &op, std::vector<Value> given) : op(op), values_(std::move(given)) {
   values_.resize(op.attrs.size());
+  uint64_t missing = 0;
   for (size_t i = 0; i < values_.size(); ++i) {
     const Attr &attr = op.attrs[i];
     Value &value = values_[i];
     if (value.is_set) check_attr(op, attr, value);
     if (attr.kind == Kind::type) continue;
     if (!value.is_set) value = attr.fallback;
-    if (!value.is_set && !attr.may_be_unset) refuse(op, "no value was given for attr ", attr.name);
+    if (!value.is_set && !attr.may_be_unset) {
+      missing |= uint64_t(1) << i;
+      continue;
+    }
 
     const bool is_text = attr.kind == Kind::string, is_real = attr.kind == Kind::float_;
     opforge_word &word = words_[word_count_++];
@@ -112,6 +130,7 @@ Attrs::Attrs(const Op &op, std::vector<Value> given) : op(op), values_(std::move
     views_[i] = {is_text ? value.text.data() : numbers, attr.is_list || is_text, &lengths_[i]};
     word.view = value.is_set ? &views_[i] : nullptr;
   }
+  if (missing) refuse_missing(op, missing);
 }
 
 Call::Call(const Attrs &attrs) : attrs_(attrs), op_(attrs.op) {
@@ -120,14 +139,14 @@ Call::Call(const Attrs &attrs) : attrs_(attrs), op_(attrs.op) {
 
 void Call::set_input(int position, DType dtype, int64_t rank, const int64_t *shape,
                      const void *data) {
-  if (rank > MOST_AXES) refuse(op_, "input ", op_.inputs[position].name, " has too many axes");
+  if (rank > MOST_AXES) refuse(op_, {"input ", op_.inputs[position].name, " has too many axes"});
   Tensor &tensor = input(position);
   tensor.dtype = dtype, tensor.rank = rank, tensor.data = const_cast<void *>(data);
   std::copy_n(shape, rank, tensor.shape);
 }
 
 void Call::refuse_dtype(int position, const std::string &name) const {
-  refuse(op_, "input ", op_.inputs[position].name, " is ", name, ", which compiled code lacks");
+  refuse(op_, {"input ", op_.inputs[position].name, " is ", name, ", which compiled code lacks"});
 }
 
 void Call::check() {
@@ -145,27 +164,28 @@ void Call::infer_types() {
     sources[i] = nullptr;
   }
   const auto source = [&](int attr) {
-    return sources[attr] ? "it comes from input " + text_of(sources[attr]) : "it was given";
+    return sources[attr] ? joined({"it comes from input ", sources[attr]}) : "it was given";
   };
   for (size_t i = 0; i < op_.inputs.size(); ++i) {
     const Arg &arg = op_.inputs[i];
     if (input(i).is_absent()) {
-      if (!arg.is_optional) refuse(op_, "no value was given for input ", arg.name);
+      if (!arg.is_optional) refuse(op_, {"no value was given for input ", arg.name});
     } else if (arg.type_attr >= 0 && types_[arg.type_attr] == DType::none) {
       const Attr &attr = op_.attrs[arg.type_attr];
       types_[arg.type_attr] = input(i).dtype, sources[arg.type_attr] = arg.name;
       for (const Rule &rule : attr.rules) {
         if (admits(rule, int(input(i).dtype))) continue;
-        refuse(op_, "attr ", attr.name, " is ", input(i).dtype, ", but must be ", rule.text, " (",
-               source(arg.type_attr), ")");
+        refuse(op_, {"attr ", attr.name, " is ", input(i).dtype, ", but must be ", rule.text, " (",
+                     source(arg.type_attr), ")"});
       }
     }
   }
+  uint64_t missing = 0;
   for (size_t i = 0; i < op_.attrs.size(); ++i) {
     const Attr &attr = op_.attrs[i];
     if (attr.kind != Kind::type || types_[i] != DType::none) continue;
     if (attr.fallback.is_set) types_[i] = DType(attr.fallback.integers[0]);
-    else if (!attr.may_be_unset) refuse(op_, "no value was given for attr ", attr.name);
+    else if (!attr.may_be_unset) missing |= uint64_t(1) << i;
   }
   const auto dtype_of = [&](const Arg &arg) {
     return arg.type_attr < 0 ? arg.dtype : types_[arg.type_attr];
@@ -174,17 +194,18 @@ void Call::infer_types() {
     const Arg &arg = op_.outputs[i];
     const bool is_absent = arg.derivative_of >= 0 && input(arg.derivative_of).is_absent();
     output(i).dtype = is_absent ? DType::none : dtype_of(arg);
-    if (!is_absent && output(i).is_absent()) {
-      refuse(op_, "no value was given for attr ", op_.attrs[arg.type_attr].name);
-    }
+    if (!is_absent && output(i).is_absent()) missing |= uint64_t(1) << arg.type_attr;
   }
+  if (missing) refuse_missing(op_, missing);
   for (size_t i = 0; i < op_.inputs.size(); ++i) {
     const Arg &arg = op_.inputs[i];
     if (input(i).is_absent() || input(i).dtype == dtype_of(arg)) continue;
-    const int attr = arg.type_attr;
-    refuse(op_, "input ", arg.name, " is ", input(i).dtype, ", but must be ", dtype_of(arg),
-           attr < 0 ? "" : ", like attr " + text_of(op_.attrs[attr].name) + " (" + source(attr) + ")",
-           ". Arrays are never cast silently");
+    std::string reason;
+    if (const int attr = arg.type_attr; attr >= 0) {
+      append(reason, {", like attr ", op_.attrs[attr].name, " (", source(attr), ")"});
+    }
+    refuse(op_, {"input ", arg.name, " is ", input(i).dtype, ", but must be ", dtype_of(arg),
+                 reason, ". Arrays are never cast silently"});
   }
 }
 
@@ -200,7 +221,8 @@ void Call::infer_shapes() {
     const Arg &arg = op_.inputs[i];
     if (const int value = arg.derivative_of; value >= 0) {
       if (input(i).is_absent() != input(value).is_absent()) {
-        refuse(op_, "input ", arg.name, " must be absent exactly if ", op_.inputs[value].name, " is");
+        refuse(op_, {"input ", arg.name, " must be absent exactly if ", op_.inputs[value].name,
+                     " is"});
       }
       if (!input(i).is_absent()) require_shape(op_, arg, sizes(i), sizes(value));
     } else if (arg.is_result && arg.pattern_text) {
@@ -221,7 +243,7 @@ void Call::infer_shapes() {
     }
     const bool is_known = std::all_of(tensor.shape, tensor.shape + tensor.rank,
                                       [](int64_t size) { return size >= 0; });
-    if (is_known && tensor.bytes() < 0) refuse(op_, "output ", arg.name, " would be too large");
+    if (is_known && tensor.bytes() < 0) refuse(op_, {"output ", arg.name, " would be too large"});
   }
 }
 
@@ -232,7 +254,8 @@ const Instance &Call::choose() const {
       return types_[attr] == (wanted.is_set ? DType(wanted.integers[0]) : DType::none);
     }
     const Value &value = attrs_.values_[attr];
-    return value.is_set == wanted.is_set && value.integers == wanted.integers && value.text == wanted.text;
+    return value.is_set == wanted.is_set && value.integers == wanted.integers &&
+           value.text == wanted.text;
   };
   for (const Instance &instance : op_.instances) {
     if (std::all_of(instance.when.begin(), instance.when.end(), holds)) return instance;
@@ -241,10 +264,10 @@ const Instance &Call::choose() const {
   for (const auto &[i, _] : op_.instances.at(0).when) {
     const Attr &attr = op_.attrs[i];
     const Value &value = attrs_.values_[i];
-    facts += (facts.empty() ? " with " : ", ") + text_of(attr.name) + "=";
-    facts += attr.kind == Kind::type ? text_of(types_[i]) : value.is_set ? shown(attr, value, 0) : "None";
+    append(facts, {facts.empty() ? " with " : ", ", attr.name, "=",
+                   attr.kind == Kind::type ? name_of(types_[i]) : shown(attr, value, 0)});
   }
-  throw Refusal(op_.name + (" has no compiled kernel for device cpu" + facts));
+  throw Refusal(joined({op_.name, " has no compiled kernel for device cpu", facts}));
 }
 
 void Call::run() {
@@ -262,7 +285,7 @@ void Call::run() {
   }
   std::copy_n(attrs_.words_, attrs_.word_count_, words + count);
   if (const char *message = instance_->entry(words, nullptr)) {
-    throw Failure(text_of(op_.name) + ": " + instance_->kernel + " raised: " + message);
+    throw Failure(joined({op_.name, ": ", instance_->kernel, " raised: ", message}));
   }
 }
 

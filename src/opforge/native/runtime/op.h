@@ -56,11 +56,14 @@ struct Attr {
   bool is_list, may_be_unset;
   Value fallback;
   std::vector<Rule> rules, length_rules;
+  const char *spec;  // as it is declared
 };
 
 // A dim of a pattern, or a part of one.
 struct Dim {
-  enum Form { number, name, any, batch, add, subtract, multiply, divide, remainder, least, greatest };
+  enum Form {
+    number, name, any, batch, add, subtract, multiply, divide, remainder, least, greatest
+  };
   Form form;
   int64_t value;  // the number, or the position in `Op::names`
   const char *text;
@@ -108,7 +111,7 @@ const std::vector<Op> &ops();
 // The checked attrs of a node, which threads may share.
 class Attrs {
  public:
-  // `given` follows `op.attrs`. An unset value takes its default, and an unset type may be inferred.
+  // `given` follows `op.attrs`. What is unset takes its default, or as a type may be inferred.
   Attrs(const Op &op, std::vector<Value> given);
   Attrs(const Attrs &) = delete;
 
@@ -134,8 +137,8 @@ struct Tensor {
   int64_t bytes() const;
 };
 
-// Set the inputs, `check`, give each output that is not absent its data, and `run`. To infer shapes,
-// stop after `check`. It allocates nothing unless it throws, and each message names the op.
+// Set the inputs, `check`, give each output that is not absent its data, and `run`. To infer
+// shapes, stop after `check`. It allocates nothing unless it throws, and each message names the op.
 class Call {
  public:
   explicit Call(const Attrs &attrs);

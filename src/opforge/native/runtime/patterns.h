@@ -1,6 +1,7 @@
 // Matches shapes against patterns, as `binding/matching.py` does.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "messages.h"
@@ -21,15 +22,15 @@ class Match {
     const int count = arg.pattern.size(), start = batch_start(arg), has_batch = start < count;
     const int extra = shape.count - count + has_batch;
     if (extra < 0 || (extra && !has_batch)) {
-      refuse(op_, "input ", arg.name, " has shape ", shape, ", but must be ", arg.pattern_text,
-             ", of rank ", count - has_batch, has_batch ? " or more" : "");
+      refuse(op_, {"input ", arg.name, " has shape ", shape, ", but must be ", arg.pattern_text,
+                   ", of rank ", count - has_batch, has_batch ? " or more" : ""});
     }
     added_[count_++] = {&arg, shape, {shape.first + start, has_batch ? extra : -1}};
     for (int i = 0; i < count; ++i) {
       const Dim &dim = arg.pattern[i];
       if (dim.form == Dim::name) bind(dim, size_at(arg, shape, i), arg);
       if (dim.form == Dim::number && differ(dim.value, size_at(arg, shape, i))) {
-        refuse(op_, "input ", arg.name, " has shape ", shape, ", but must be ", arg.pattern_text);
+        refuse(op_, {"input ", arg.name, " has shape ", shape, ", but must be ", arg.pattern_text});
       }
     }
   }
@@ -43,7 +44,7 @@ class Match {
   void fill(const Arg &arg, Tensor &tensor) const {
     tensor.rank = 0;
     const auto append = [&](int64_t size) {
-      if (tensor.rank == MOST_AXES) refuse(op_, "output ", arg.name, " has too many axes");
+      if (tensor.rank == MOST_AXES) refuse(op_, {"output ", arg.name, " has too many axes"});
       tensor.shape[tensor.rank++] = size;
     };
     for (const Dim &dim : arg.pattern) {
@@ -52,7 +53,7 @@ class Match {
       } else if (const auto size = evaluate(dim); !size) {
         append(dim.form == Dim::name ? names_[dim.value].size : UNKNOWN);
       } else if (*size < 0) {
-        refuse(op_, "output ", arg.name, " would have a negative size: ", dim.text, values(dim));
+        refuse(op_, {"output ", arg.name, " would have a negative size: ", dim.text, values(dim)});
       } else {
         append(*size);
       }
@@ -90,8 +91,8 @@ class Match {
     if (!bound.is_known) {
       if (size >= 0 || bound.size == UNKNOWN) bound = {size, size >= 0, &arg};
     } else if (size >= 0 && size != bound.size) {
-      refuse(op_, dim.text, " is ", bound.size, bound.source ? " in " : " as an attr",
-             bound.source ? bound.source->name : "", " but ", size, " in ", arg.name);
+      refuse(op_, {dim.text, " is ", bound.size, bound.source ? " in " : " as an attr",
+                   bound.source ? bound.source->name : "", " but ", size, " in ", arg.name});
     }
   }
 
@@ -102,8 +103,8 @@ class Match {
       if (dim.operands.empty()) continue;
       const int64_t size = size_at(arg, added.shape, i);
       if (const auto wanted = evaluate(dim); wanted && size >= 0 && size != *wanted) {
-        refuse(op_, "input ", arg.name, " has shape ", added.shape, ", but its size ", dim.text,
-               " must be ", *wanted, values(dim));
+        refuse(op_, {"input ", arg.name, " has shape ", added.shape, ", but its size ", dim.text,
+                     " must be ", *wanted, values(dim)});
       }
     }
   }
@@ -119,15 +120,14 @@ class Match {
     }
   }
 
-  [[noreturn]] void refuse_batches() const {
+  [[noreturn]] OPFORGE_COLD void refuse_batches() const {
     std::string parts;
-    for (int i = 0; i < count_; ++i) {
-      const std::string shape = added_[i].batch.count < 0 ? "" : text_of(added_[i].batch) + " in ";
-      if (parts.find(shape) == parts.npos) {
-        parts += (parts.empty() ? "" : " and ") + shape + added_[i].arg->name;
-      }
+    for (int i = 0, shown = 0; i < count_ && shown < 8; ++i) {
+      const std::string shape = joined({added_[i].batch, " in "});
+      if (added_[i].batch.count < 0 || parts.find(shape) != parts.npos) continue;
+      append(parts, {shown++ ? " and " : "", shape, added_[i].arg->name});
     }
-    refuse(op_, "'...' is ", parts, ", which do not broadcast");
+    refuse(op_, {"'...' is ", parts, ", which do not broadcast"});
   }
 
   std::optional<int64_t> evaluate(const Dim &dim) const {
@@ -137,7 +137,7 @@ class Match {
     const auto left = evaluate(dim.operands[0]), right = evaluate(dim.operands[1]);
     if (!left || !right) return std::nullopt;
     const __int128 result = calculate(dim, *left, *right);
-    if (result != int64_t(result)) refuse(op_, "the size ", dim.text, " is too large");
+    if (result != int64_t(result)) refuse(op_, {"the size ", dim.text, " is too large"});
     return int64_t(result);
   }
 
@@ -150,24 +150,21 @@ class Match {
       case Dim::greatest: return std::max(a, b);
       default: break;
     }
-    if (b == 0) refuse(op_, "the size ", dim.text, " divides by zero");
+    if (b == 0) refuse(op_, {"the size ", dim.text, " divides by zero"});
     const __int128 floor = a / b - (a % b != 0 && (a < 0) != (b < 0));
     return dim.form == Dim::divide ? floor : a - floor * b;
   }
 
-  std::string values(const Dim &dim) const {
-    std::vector<std::string> items;
-    collect(dim, items);
+  OPFORGE_COLD std::string values(const Dim &dim) const {
     std::string text;
-    for (const auto &item : items) text += (text.empty() ? " with " : ", ") + item;
+    append_values(dim, text);
     return text;
   }
 
-  void collect(const Dim &dim, std::vector<std::string> &items) const {
-    for (const Dim &operand : dim.operands) collect(operand, items);
-    if (dim.form != Dim::name) return;
-    const std::string item = dim.text + ("=" + text_of(names_[dim.value].size));
-    if (std::find(items.begin(), items.end(), item) == items.end()) items.push_back(item);
+  OPFORGE_COLD void append_values(const Dim &dim, std::string &text) const {
+    for (const Dim &operand : dim.operands) append_values(operand, text);
+    if (dim.form != Dim::name || text.find(joined({" ", dim.text, "="})) != text.npos) return;
+    append(text, {text.empty() ? " with " : ", ", dim.text, "=", names_[dim.value].size});
   }
 
   const Op &op_;

@@ -99,16 +99,17 @@ def _names(signature: Signature) -> list[str]:
     return [name for name in dict.fromkeys(names_in(*dims)) if name != BATCH]
 
 
-def _args(signature: Signature) -> list[tuple[ArgDef, Any, tuple[bool, bool, int]]]:
-    """Each with its pattern, and the fields of `Arg` that are for a derived op."""
+def _args(signature: Signature) -> list[tuple[ArgDef, Any, tuple[Any, ...]]]:
+    """Each with its pattern, and the fields of `Arg` that follow that."""
     args, origins = (*signature.op_def.inputs, *signature.op_def.results), signature.origins
     if origins is None:
-        return [(arg, arg.pattern, (False, False, -1)) for arg in args]
+        first = len(args) - len(signature.op_def.residuals)
+        return [(x, x.pattern, (False, False, -1, i >= first)) for i, x in enumerate(args)]
     parent, (given, found) = origins.parent, origins.given_and_found
     values = enumerate(zip((*parent.inputs, *parent.results), origins.saved, strict=True))
     rows: list[Any] = [(x.pattern, (i >= len(parent.inputs), not s, -1)) for i, (x, s) in values]
     rows += [(None, (False, False, position)) for position in (*given, *found)]
-    return [(arg, pattern, rest) for arg, (pattern, rest) in zip(args, rows, strict=True)]
+    return [(arg, pattern, (*rest, False)) for arg, (pattern, rest) in zip(args, rows, strict=True)]
 
 
 def _arg(arg: ArgDef, pattern: Any, rest: Any, attrs: Mapping[str, int], names: list[str]) -> str:

@@ -14,7 +14,10 @@ from opforge.bridges.routes import is_deploying
 from opforge.core.decomposition import InOps
 from opforge.data.arrays import Array
 from opforge.data.handles import Handle
+from opforge.data.libraries import CPU, NUMPY
+from opforge.dispatch.describing import obstacle
 from opforge.dispatch.outputs import flatten
+from opforge.dispatch.selection import Demand
 from opforge.errors import FormatError, OpForgeError
 from opforge.formats.kept import visible_outputs
 from opforge.formats.missing import MissingOp, module_of
@@ -100,7 +103,7 @@ class Translator:
             return wires
         if gives_residuals and not module_of(node.op):
             raise NotImplementedError("a residual that its decomposition does not give")
-        if is_deploying.get():
+        if is_deploying.get() and not _can_be_built(node):
             raise NotImplementedError("inside of.deployable(), an op whose kernels all need Python")
         attributes, metadata = custom.describe(node.op, node.binding, node.label, gives_residuals)
         ensure_schema(node.op)
@@ -169,6 +172,13 @@ def _needs_hint(source: Draft, value: Value, lacks_rank: bool) -> bool:
 def _in_ops(node: Node) -> InOps | None:
     """A decomposition comes first here, since it is written for this purpose."""
     return node.op.decomposed or node.op.derivative.in_ops(node.binding)
+
+
+def _can_be_built(node: Node) -> bool:
+    """Whether a library from `opforge build` would run it."""
+    op, demand = node.op, Demand(NUMPY, CPU.name)
+    fitting = [x for x in op.kernels if x.is_compiled and not demand.miss(x, node.attrs)]
+    return not node.label and any(not obstacle((op.parent or op).binder, x) for x in fitting)
 
 
 def _source(writer: Writer, value: Value) -> Wire:

@@ -22,12 +22,13 @@ constexpr DType DTYPES[] = {
     DType::uint32, DType::uint64,    DType::complex64,  DType::complex128,
     DType::bfloat16,
 };
+constexpr int STRING_CODE = 8;
 
 DType dtype_of(int64_t code) { return size_t(code) < std::size(DTYPES) ? DTYPES[code] : DTYPES[0]; }
 int code_of(DType dtype) { return std::find(DTYPES, std::end(DTYPES), dtype) - DTYPES; }
 
 string name_of_code(int64_t code) {
-  return code == 8 ? "string" : "ONNX's element type " + std::to_string(code);
+  return code == STRING_CODE ? "string" : "ONNX's element type " + std::to_string(code);
 }
 
 bool runtime_has(DType dtype) {
@@ -36,6 +37,12 @@ bool runtime_has(DType dtype) {
 
 [[noreturn]] void refuse(const Op &op, const string &fault) {
   throw Refusal(op.name + (": " + fault));
+}
+
+// A node may stop before the residuals, and an absent result leaves no gap.
+size_t required_outputs(const Op &op) {
+  const auto may_lack = [](const Arg &arg) { return arg.is_optional || arg.is_residual; };
+  return std::find_if(op.outputs.begin(), op.outputs.end(), may_lack) - op.outputs.begin();
 }
 
 template <typename Work>
@@ -52,8 +59,10 @@ ort::Status *status_of(Work work) noexcept {
 
 // ---- Attrs. A kernel and shape inference each have their own way to a node's attributes.
 
-// An attribute's elements, or nothing if the node lacks it. One of another type throws.
+// An attribute's elements, or nothing if the node lacks it.
 using Bytes = std::optional<string>;
+
+struct WrongType : std::exception {};
 
 template <typename Element, typename Getter>
 string array_from(Getter get, const ort::KernelInfo *node, const char *name) {
@@ -71,17 +80,40 @@ string scalar_from(Getter get, const ort::KernelInfo *node, const char *name) {
   return string(reinterpret_cast<char *>(&element), sizeof element);
 }
 
-Bytes attribute(const ort::KernelInfo *node, const char *name, ort::AttributeType type) try {
+string stored(const ort::KernelInfo *node, const char *name, ort::AttributeType type) {
   if (type == ort::INT) return scalar_from<int64_t>(ort::int_attribute, node, name);
   if (type == ort::FLOAT) return scalar_from<float>(ort::float_attribute, node, name);
   if (type == ort::INTS) return array_from<int64_t>(ort::ints_attribute, node, name);
   if (type == ort::FLOATS) return array_from<float>(ort::floats_attribute, node, name);
-  const string terminated = array_from<char>(ort::string_attribute, node, name);
-  return terminated.substr(0, terminated.size() - 1);
-} catch (const ort::Error &error) {
-  // Only its text tells this error from that for another type.
-  if (std::strstr(error.what(), "No attribute")) return std::nullopt;
-  throw;
+  return array_from<char>(ort::string_attribute, node, name);  // with a final zero
+}
+
+bool is_tensor(const ort::KernelInfo *node, const char *name) try {
+  ort::Allocator *allocator;
+  ort::TensorValue *value;
+  ort::default_allocator(&allocator);
+  ort::tensor_attribute(node, name, allocator, &value);
+  ort::release_value(value);
+  return true;
+} catch (const ort::Error &) {
+  return false;
+}
+
+// Each getter is tried, since that of a list takes any other type for an empty list.
+Bytes attribute(const ort::KernelInfo *node, const char *name, ort::AttributeType wanted) {
+  Bytes bytes;
+  for (const auto type : {ort::INT, ort::FLOAT, ort::STRING, ort::INTS, ort::FLOATS}) {
+    try {
+      const string found = stored(node, name, type);
+      if (type == wanted) bytes = found.substr(0, found.size() - (type == ort::STRING));
+      else if (!found.empty()) throw WrongType{};
+    } catch (const ort::Error &error) {
+      // Only its text tells this error from that for another type.
+      if (std::strstr(error.what(), "No attribute")) return std::nullopt;
+    }
+  }
+  if (!bytes || is_tensor(node, name)) throw WrongType{};
+  return bytes;
 }
 
 Bytes attribute(const ort::ShapeContext *node, const char *name, ort::AttributeType type) {
@@ -90,7 +122,7 @@ Bytes attribute(const ort::ShapeContext *node, const char *name, ort::AttributeT
   if (!found) return std::nullopt;
   ort::AttributeType actual;
   ort::attribute_type(found, &actual);
-  if (actual != type) throw Refusal("another type");
+  if (actual != type) throw WrongType{};
   size_t size = 0;
   vector<int64_t> buffer(1);
   ort::release_status(ort::read_attribute(found, type, buffer.data(), 0, &size));
@@ -140,7 +172,7 @@ Value value_of(const Op &op, const Attr &attr, const Node *node) {
     constexpr const char *NAMES[] = {"", "INT", "INTS", "FLOAT", "FLOATS", "STRING"};
     try {
       return attribute(node, name.c_str(), type);
-    } catch (const ort::Error &) {
+    } catch (const WrongType &) {
       refuse(op, "attr " + name + " must be an attribute of type " + NAMES[type]);
     }
   };
@@ -205,8 +237,7 @@ class Kernel {
     call.check();
 
     vector<std::unique_ptr<char[]>> unread;  // the results that the node leaves out
-    size_t slot = 0;                         // an absent result leaves no gap
-    for (size_t i = 0; i < op.outputs.size(); ++i) {
+    for (size_t i = 0, slot = 0; i < op.outputs.size(); ++i) {
       Tensor &tensor = call.output(i);
       if (tensor.is_absent()) continue;
       ort::TensorValue *value = nullptr;
@@ -254,9 +285,8 @@ class Inference {
       if (!read_input(i)) return;
     }
     call_.check();
-    for (size_t i = 0, slot = 0; i < op_.outputs.size(); ++i) {
-      if (!call_.output(i).is_absent()) write_output(slot++, call_.output(i));
-    }
+    // Nothing tells whether the node has the others, and ONNX Runtime does not check the index.
+    for (size_t i = 0; i < required_outputs(op_); ++i) write_output(i, call_.output(i));
   }
 
  private:
@@ -336,7 +366,9 @@ struct Variant : ort::CustomOp {
     input_presence = [](Self self, size_t i) {
       return of(self).op.inputs[i].is_optional ? ort::OPTIONAL : ort::REQUIRED;
     };
-    output_presence = [](Self, size_t) { return ort::OPTIONAL; };
+    output_presence = [](Self self, size_t i) {
+      return i < required_outputs(of(self).op) ? ort::REQUIRED : ort::OPTIONAL;
+    };
     create = [](Self self, ort::Table, const ort::KernelInfo *node, void **kernel) {
       *kernel = nullptr;
       return status_of([&] { *kernel = new Kernel(of(self).op, node); });

@@ -7,6 +7,7 @@
 
 namespace opforge::ort {
 
+struct Allocator;
 struct Attribute;
 struct Context;
 struct Domain;
@@ -40,6 +41,7 @@ Result function(Parameters... arguments) {
 constexpr auto create_status = function<0, Status *, ErrorCode, const char *>;
 constexpr auto message_of = function<2, const char *, const Status *>;
 constexpr auto release_status = function<93, void, Status *>;
+constexpr auto release_value = function<96, void, TensorValue *>;
 constexpr auto release_tensor_info = function<99, void, TensorInfo *>;
 
 struct Error : std::runtime_error {
@@ -85,6 +87,9 @@ constexpr auto int_attribute = checked<86, const KernelInfo *, Name, int64_t *>;
 constexpr auto string_attribute = checked<87, const KernelInfo *, Name, char *, size_t *>;
 constexpr auto floats_attribute = checked<162, const KernelInfo *, Name, float *, size_t *>;
 constexpr auto ints_attribute = checked<163, const KernelInfo *, Name, int64_t *, size_t *>;
+constexpr auto tensor_attribute =
+    checked<236, const KernelInfo *, Name, Allocator *, TensorValue **>;
+constexpr auto default_allocator = checked<78, Allocator **>;
 constexpr auto count_inputs = checked<230, const KernelInfo *, size_t *>;
 constexpr auto count_outputs = checked<231, const KernelInfo *, size_t *>;
 

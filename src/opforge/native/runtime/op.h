@@ -87,6 +87,8 @@ struct Arg {
   bool is_result;      // an input that must be what its pattern gives, and that binds no name
   bool is_outline;     // it has a further last axis, and no data
   int derivative_of;   // the input whose shape it has, or -1
+
+  bool is_residual;
 };
 
 // A kernel, for the calls whose attrs have these values. The first that fits is chosen.

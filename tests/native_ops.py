@@ -63,9 +63,9 @@ def root(name="Root", check=None):
     return op
 
 
-def root_with_formula():
+def root_with_formula(name="Root"):
     """The formula differs on purpose, to show which kernel ran."""
-    op = root()
+    op = root(name)
     op.kernel(lambda x, *, xp: -xp.sqrt(x), library="array_api")
     return op
 

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from opforge.bridges.routes import is_deploying
+from opforge.bridges.routes import deployment
 from opforge.bridges.torch import private
 from opforge.core import handlers, kinds
 from opforge.core.op import Op
@@ -55,7 +55,7 @@ def _native(framework: str, kind: str, op: Op, label: str) -> Callable[..., Any]
 
 def stand_in_for(op: Op, label: str = "") -> Callable[..., Any] | None:
     """What `torch.compile` traces in place of a handle. Every compiled call asks again."""
-    state, key = (revision(), is_deploying.get()), (stand_in_for, label)
+    state, key = (revision(), deployment()), (stand_in_for, label)
     if (known := op.memo.get(key)) and known[0] == state:
         return known[1]  # type: ignore[no-any-return]
     if "torch" not in sys.modules:  # other tools may ask too

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
@@ -31,6 +31,11 @@ is_deploying = ContextVar("is_deploying", default=False)
 may_deploy_compiled = ContextVar("may_deploy_compiled", default=True)
 
 
+def deployment() -> Hashable:
+    """It is equal wherever `deployable` has calls choose alike."""
+    return is_deploying.get() and (True, may_deploy_compiled.get())
+
+
 class Route(NamedTuple):
     call: BoundCall
     library: Framework
@@ -49,7 +54,7 @@ class Route(NamedTuple):
                 return route
         known, unknown = call.op.kernel_table.memo, _unknown_inputs(call) if is_tracing else None
         is_deployed = is_tracing and is_deploying.get()
-        scope = is_deployed and (is_deployed, may_deploy_compiled.get())
+        scope = is_deployed and deployment()
         key = Route, call.binding, call.label, library, scope, unknown
         if (found := known.get(key)) is None:
             demand = _demand(call, library, is_deployed=is_deployed)

@@ -50,6 +50,10 @@ class KernelTable:
     def array_api_kernels(self) -> tuple[Kernel, ...]:
         return tuple(kernel for kernel in self.kernels if kernel.options.library == ARRAY_API)
 
+    @cached_property
+    def compiled_kernels(self) -> tuple[Kernel, ...]:
+        return tuple(kernel for kernel in self.kernels if kernel.is_compiled)
+
     def selection(self, binding: Binding, demand: Demand) -> Selection:
         return Selection(self.op_def, self.kernels, demand, binding.attrs)
 

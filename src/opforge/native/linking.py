@@ -11,12 +11,17 @@ from opforge.native.descriptor import Described
 from opforge.native.isolation import isolated
 
 
-def library(ops: Sequence[Described], adapter: str, link_flags: Sequence[str] = ()) -> bytes:
-    """`adapter` names a file in `runtime`. It and the checks are compiled once for all ops."""
+def library(
+    ops: Sequence[Described], adapter: str, link_flags: Sequence[str] = (), extra: str = ""
+) -> bytes:
+    """`adapter` names a file in `runtime`. It and the checks are compiled once for all ops.
+
+    `extra` is the source of any further data that the adapter needs.
+    """
     entries = [instance.entry for op in ops for instance in op.instances]
     objects = [
         *kernel_objects(entries),
-        toolchain.object_file(descriptor.source(ops), ["-O0"]),
+        toolchain.object_file(descriptor.source(ops) + extra, ["-O0"]),
         *map(runtime_object, ("op.cc", adapter)),
     ]
     flags = [flag for x in {e.code.unit: e for e in entries}.values() for flag in x.code.link_flags]

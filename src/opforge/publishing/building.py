@@ -9,7 +9,7 @@ from typing import NamedTuple
 from opforge.core.op import Op
 from opforge.dispatch import describing
 from opforge.dispatch.kernel import Kernel
-from opforge.errors import CompileError
+from opforge.errors import CompileError, require
 from opforge.native import linking
 from opforge.native.descriptor import Described
 from opforge.support.messages import brief, listing
@@ -25,7 +25,15 @@ def _for_onnxruntime(ops: Mapping[Op, Described]) -> bytes:
     return linking.library(list(ops.values()), "onnxruntime.cc")
 
 
+def _for_torch(ops: Mapping[Op, Described]) -> bytes:
+    require("torch", "torch")
+    from opforge.bridges.torch import native
+
+    return native.built(ops)
+
+
 RUNTIMES = {
+    "torch": Runtime(_for_torch),
     "onnxruntime": Runtime(_for_onnxruntime, holds_derived_ops=True),
 }
 

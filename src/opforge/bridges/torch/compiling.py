@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 import torch
 
 from opforge.bridges import to_torch
-from opforge.bridges.routes import is_deploying
+from opforge.bridges.routes import deployment
 from opforge.bridges.torch.modes import in_graph
 from opforge.bridges.torch.private import never_compiled, stand_in_of
 from opforge.core.op import Op
@@ -40,23 +40,28 @@ class StandIns:
 
     def __init__(self) -> None:
         self._revision: object = None
-        self._made: dict[tuple[bool, bool], Callable[..., Any]] = {}
+        self._made: dict[object, Callable[..., Any]] = {}
 
     def current(self, torch_op: Any, for_handle: bool) -> Callable[..., Any]:
         revision = torch_op.name, torch_op.serial, _traced_parts(torch_op.op)
         if revision != self._revision:
             self._revision, self._made = revision, {}
-        if (key := (is_deploying.get(), for_handle)) not in self._made:
+        if (key := (deployment(), for_handle)) not in self._made:
             name = f"{torch_op.name} {next(_serials)}"
             self._made.setdefault(key, _stand_in(torch_op, name, for_handle))
         return self._made[key]
+
+
+def may_be_inlined(op: Op) -> bool:
+    table = op.kernel_table
+    return bool(table.array_api_kernels or op.decomposed or table.compiled_kernels)
 
 
 def _traced_parts(op: Op) -> object:
     """What a compiled program holds of an op. A kernel that it calls back is found on every run."""
     derivative, table = op.derivative, op.kernel_table
     derived = [_traced_parts(x) for x in (derivative.gradient_op, derivative.jvp_op) if x]
-    return derivative, (table.array_api_kernels or op.decomposed) and table, derived
+    return derivative, may_be_inlined(op) and table, derived
 
 
 def _stand_in(torch_op: Any, name: str, for_handle: bool) -> Callable[..., Any]:

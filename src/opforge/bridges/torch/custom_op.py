@@ -83,8 +83,7 @@ class TorchOp(CustomOpDef):
         """A kernel that somebody has registered with PyTorch is reached only through the op."""
         if is_deploying.get():
             return True
-        has_any = self.op.kernel_table.array_api_kernels or self.op.decomposed
-        return bool(has_any) and not self.definition.has_other_kernels(
+        return compiling.may_be_inlined(self.op) and not self.definition.has_other_kernels(
             "CUDA" if cuda.gpu_of(inputs) else "CPU"
         )
 

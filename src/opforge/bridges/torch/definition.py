@@ -45,7 +45,7 @@ class Definition(CustomOpDef):
         name = names.lasting_name(op, target.label)
         if name is not None:
             retire_outdated()
-        self.is_lasting = name is not None and name not in _by_name
+        self.is_lasting = name is not None and _is_free(name)
         self._define(name if name and self.is_lasting else names.temporary_name(op.name))
         if self.is_lasting:
             self.keep_for_programs()
@@ -159,6 +159,11 @@ def retire_outdated() -> None:
         for definition in list(_by_name.values()):
             if definition.is_outdated:
                 definition.retire()
+
+
+def _is_free(name: str) -> bool:
+    """A library from `opforge build` may have taken it."""
+    return name not in _by_name and not private.has_entry(f"{NAMESPACE}::{name}")
 
 
 def _namespace() -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from opforge.bridges.routes import Route, is_deploying, tentatively
-from opforge.bridges.torch import fakes, layouts, onnx_export, private
+from opforge.bridges.torch import fakes, layouts, native, onnx_export, private
 from opforge.bridges.torch.library import library_of
 from opforge.bridges.torch.tensors import are_traced, to_array
 from opforge.core.call import BoundCall
@@ -43,15 +43,20 @@ def instead_of_op(call: BoundCall, inputs: Sequence[torch.Tensor]) -> list[Any] 
 
 
 def below_autograd(call: BoundCall, inputs: Sequence[torch.Tensor]) -> list[Any] | None:
-    """The outputs, if `torch.compile` is to see the kernel's ops. Autograd then records the op.
+    """The outputs, if `torch.compile` is to see the kernel's ops or its native op.
 
-    An exported program keeps the op itself, since its gradient could not be stored.
+    Autograd then records the op. An exported program keeps the op itself, since its gradient could
+    not be stored.
     """
     is_compiling = private.current_compilation() is not None
     if not is_compiling or torch.compiler.is_exporting() or private.is_transforming():
         return None
     route = route_of(call, inputs)
-    if route.obstacle or not are_traced(inputs):
+    if not are_traced(inputs):
+        return None
+    if route.is_native:
+        return native.run(route, [x.detach() for x in inputs])
+    if route.obstacle:
         return None
     outputs = _in_compiler(route, [x.detach() for x in inputs])
     if outputs is None:

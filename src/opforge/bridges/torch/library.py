@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from attrs import field, frozen
 
-from opforge.bridges.torch import private, tensors
+from opforge.bridges.torch import native, private, tensors
 from opforge.bridges.torch.namespace import namespace_on
 from opforge.data import dtypes
 from opforge.data.dtypes import DType
@@ -46,6 +46,9 @@ class Torch(Framework):
 
     def computes_in(self, dtype: DType) -> bool:
         return dtype not in _STORAGE_ONLY and Framework.computes_in(self, dtype)
+
+    def linking_obstacle(self, call: Any, *, is_saved: bool) -> str:
+        return native.obstacle(call, is_saved=is_saved)
 
     def copy(self, array: Any) -> Any:
         return array.clone()

@@ -27,13 +27,13 @@ def lasting_name(op: Op, label: str) -> str | None:
         gc.collect()
     if not is_current(root) or is_shared():
         return None
-    return _plain_name(op, label) + (f"__in_{_escaped(home)}" if home else "")
+    return plain_name(op, label) + (f"__in_{_escaped(home)}" if home else "")
 
 
 def short_name(op: Op, label: str) -> str | None:
     """The name without its home, which the programs of release 0.1 hold. None if it is shared."""
     is_shared = not all(is_standard(other.origin) for other in _namesakes(root_of(op)))
-    return None if is_shared else _plain_name(op, label)
+    return None if is_shared else plain_name(op, label)
 
 
 def temporary_name(op_name: str) -> str:
@@ -67,7 +67,7 @@ def _namesakes(op: Op) -> list[Op]:
     return [other for other in alike if other is not op and not other.parent and is_current(other)]
 
 
-def _plain_name(op: Op, label: str) -> str:
+def plain_name(op: Op, label: str) -> str:
     return _identifier(op.name) + (f"__{_escaped(label)}" if label else "")
 
 

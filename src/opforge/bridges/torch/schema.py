@@ -79,6 +79,12 @@ class Schema:
         self._encoded: dict[Binding, tuple[Any, ...]] = {}
         self._decoded: dict[Hashable, BoundCall] = {}
 
+    @property
+    def attrs(self) -> list[tuple[AttrDef, bool]]:
+        """Those that it has, each with whether its argument may be None."""
+        inferred = self._op_def.inferred_attrs
+        return [(attr, attr.has_default or attr.name in inferred) for attr, _ in self._attrs]
+
     def __str__(self) -> str:
         op_def = self._op_def
         arguments: list[tuple[str, bool]] = []  # each with whether it may be left out
@@ -87,8 +93,7 @@ class Schema:
             is_list = op_def.is_list(arg)
             text = f"Tensor{mutation}{mark}{'[]' * is_list} {parameter_name(arg.name)}"
             arguments.append((text, arg.is_optional and not is_list))
-        for attr, coding in self._attrs:
-            is_optional = attr.has_default or attr.name in op_def.inferred_attrs
+        for (attr, is_optional), (_, coding) in zip(self.attrs, self._attrs, strict=True):
             text = f"{coding.type}{'?' * is_optional} {parameter_name(attr.name)}"
             arguments.append((text, is_optional))
         if self._op.binder.reads_values:

@@ -140,8 +140,8 @@ int model_of(const Op &op, Call &call, int position) {
 
 bool register_all() {
   void *definitions, *kernels;
-  if (aoti_torch_library_init_fragment("opforge", "opforge", 0, &definitions)) return false;
-  if (aoti_torch_library_init_impl("opforge", "CPU", "opforge", 0, &kernels)) return false;
+  if (aoti_torch_library_init_fragment(NAMESPACE, "opforge", 0, &definitions)) return false;
+  if (aoti_torch_library_init_impl(NAMESPACE, "CPU", "opforge", 0, &kernels)) return false;
   for (size_t i = 0; i < ops().size(); ++i) {
     // If the name is taken, its schema may be another, whose stack this code would misread.
     if (aoti_torch_library_def(definitions, schemas()[i].text)) continue;

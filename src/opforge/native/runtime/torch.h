@@ -19,6 +19,8 @@ struct Schema {
   void (*boxed)(uint64_t *stack, uint64_t, uint64_t);  // PyTorch gives it no way to tell ops apart
 };
 
+extern const char *const NAMESPACE;
+
 // They follow `ops()`.
 const std::vector<Schema> &schemas();
 

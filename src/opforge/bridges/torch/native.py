@@ -1,0 +1,113 @@
+"""A compiled kernel as a kernel of PyTorch's dispatcher, which needs no Python."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from opforge.bridges import to_torch
+from opforge.bridges.routes import Route
+from opforge.bridges.torch import names
+from opforge.bridges.torch.schema import Schema
+from opforge.core.call import BoundCall
+from opforge.core.op import Op
+from opforge.dispatch import describing
+from opforge.native import descriptor, linking, toolchain
+from opforge.native.descriptor import Described, Instance, literal
+from opforge.releases import installed, is_at_least
+from opforge.support.forks import new_lock
+
+_TWINS = "opforge_compiled"
+"""The namespace of the ops that stand in for ours in compiled code, each named for its content."""
+
+_lock = new_lock()
+_definitions: dict[str, Any] = {}
+"""For each of those, the latest op that it stands in for. That one gives it its fake kernel."""
+
+_SCHEMAS = """#include "torch.h"
+const char *const opforge::torch::NAMESPACE = {namespace};
+const std::vector<opforge::torch::Schema> &opforge::torch::schemas() {{
+  static const std::vector<Schema> written{{{rows}}};
+  return written;
+}}
+"""
+
+
+class _Row(NamedTuple):
+    name: str
+    """In the dispatcher."""
+    schema: Schema
+    described: Described
+
+
+def obstacle(call: BoundCall, *, is_saved: bool) -> str:
+    """Why a compiled kernel of the call cannot be native, or nothing."""
+    op, root = call.op, call.op.parent or call.op
+    if problem := describing.obstacle(root.binder, op.kernel_table.compiled_kernels[0]):
+        return problem
+    if call.has_effects:
+        return "the op has state or effects"
+    has_objects = any(attr.is_list or attr.kind == "string" for attr in op.op_def.attrs)
+    if has_objects and not is_at_least("torch", "2.10"):
+        return (
+            f"a list or a string needs torch 2.10 or later, but {installed('torch')} is installed"
+        )
+    native: Any = to_torch(op, label=call.label)
+    if is_saved and (call.label or not native.definition.is_lasting):
+        return "no built library has an op of its name in PyTorch"
+    return ""
+
+
+def built(ops: Mapping[Op, Described]) -> bytes:
+    """Each op is under its declared name, and under the one that programs hold if that differs."""
+    rows = [
+        _Row(name, Schema(op, ""), described)
+        for op, described in ops.items()
+        for name in dict.fromkeys([names.plain_name(op, ""), names.lasting_name(op, "")])
+        if name
+    ]
+    return _library("opforge", rows)
+
+
+def run(route: Route, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """Call the op's twin, which has the compiled kernel and a fake one, and no derivative."""
+    call, binding = route.call, route.call.binding
+    native: Any = to_torch(call.op, label=call.label)
+    assert route.kernel
+    entry = route.kernel.implementation.entry(binding.attrs)
+    when = {attr.name: binding.attrs[attr.name] for attr in entry.signature.type_attrs}
+    described = Described(call.op.name, [Instance(when, entry)])
+    with route.compiling(), _lock:
+        texts = descriptor.source([described]), str(native.schema), *entry.code.link_flags
+        digest = hashlib.sha256(ascii(texts).encode() + entry.object_file).hexdigest()
+        name = f"{names.plain_name(call.op, call.label)}_{digest[:16]}"
+        if name not in _definitions:
+            toolchain.load(_library(_TWINS, [_Row(name, native.schema, described)]))
+            torch.library.register_fake(
+                f"{_TWINS}::{name}", lambda *args: _definitions[name].target().infer(*args)
+            )
+        _definitions[name] = native.definition
+    twin = getattr(getattr(torch.ops, _TWINS), name).default
+    return binding.outputs.unpack(twin(*native.schema.write(call, inputs)))
+
+
+def _library(namespace: str, rows: Sequence[_Row]) -> bytes:
+    texts = "".join(f"\n    {_schema(index, row)}," for index, row in enumerate(rows))
+    source = _SCHEMAS.format(namespace=literal(namespace), rows=texts)
+    flags = [f"-L{Path(torch.__file__).parent / 'lib'}", "-ltorch_cpu"]
+    return linking.library([row.described for row in rows], "torch.cc", flags, source)
+
+
+def _schema(index: int, row: _Row) -> str:
+    declared = row.described.instances[0].entry.signature.declared
+    positions = {attr.name: position for position, attr in enumerate(declared.attrs)}
+    arguments = ", ".join(
+        f"{{{positions.get(attr.name, -1)}, {str(is_optional).lower()}}}"
+        for attr, is_optional in row.schema.attrs
+    )
+    boxed = f"[](uint64_t *stack, uint64_t, uint64_t) {{ call({index}, stack); }}"
+    return f"{{{literal(f'{row.name}{row.schema}')}, {{{arguments}}}, {boxed}}}"

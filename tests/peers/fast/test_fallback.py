@@ -10,7 +10,8 @@ import pytest
 import opforge as of
 from fresh_python import program, python
 from opforge_kernels import registry
-from opforge_kernels.fast.native import cache, compiler_process, loader
+from opforge.native import cache
+from opforge_kernels.fast.native import compiler_process, loader
 from opforge_ops import fused
 from tuned_kernels import assert_agrees, natively, normal, spoilt
 
@@ -57,7 +58,7 @@ def test_a_program_that_is_not_python_is_not_started_again(change, tmp_path):
 
 
 def test_sources_that_changed_under_a_running_program_are_not_compiled(tmp_path):
-    change = "from opforge_kernels.fast.native import target; target.BUILD = b'older'"
+    change = "from opforge_kernels.fast.native import build; build.DIGEST = b'older'"
     assert "changed on disk" in program(change + WARNED, NUMBA_CACHE_DIR=tmp_path)
 
 
@@ -90,7 +91,7 @@ def test_code_is_compiled_in_a_strange_setting(tmp_path):
 
 
 def test_no_feature_is_used_that_the_cpu_lacks(monkeypatch):
-    from opforge_kernels.fast.native import target
+    from opforge.native import target
 
     monkeypatch.setattr(target, "_host_features", lambda: "+avx,-avx512f,+fma")
     monkeypatch.delenv("NUMBA_CPU_FEATURES", raising=False)

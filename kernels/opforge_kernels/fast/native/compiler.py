@@ -10,10 +10,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
-from opforge_kernels.fast.native import target
+from opforge.native import pruning, target
 
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
-_FROM_THE_SYSTEM = ("llvm.", "sched_yield", "SwitchToThread")
+_FROM_THE_SYSTEM = ("sched_yield", "SwitchToThread")
 
 inline: Callable[[Any], Any] = register_jitable(forceinline=True, **_OPTIONS)
 subroutine: Callable[[Any], Any] = register_jitable(**_OPTIONS)
@@ -33,21 +33,10 @@ def _llvm_module(loop: Any, symbol: str) -> Any:
         run(read(words), task, thread)
 
     module = llvm.parse_assembly(entry.inspect_llvm())
-    for value in [*module.functions, *module.global_variables]:
-        if value.name == entry.native_name:
-            value.name = symbol
-        elif not value.is_declaration:
-            value.linkage = "internal"  # numba's names are unique only within one process
-    # These find that the loop never raises, and drop the code that would tell Python if it did.
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_ipsccp_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_global_dead_code_eliminate_pass()
-    options = llvm.create_pipeline_tuning_options()
-    passes.run(module, llvm.create_pass_builder(target.machine(), options))
-    for value in [*module.functions, *module.global_variables]:
-        if value.is_declaration and not value.name.startswith(_FROM_THE_SYSTEM):
-            raise RuntimeError(f"{loop.__name__} needs {value.name}, but must stand alone")
+    module.get_function(entry.native_name).name = symbol
+    for name in pruning.prune(module, [symbol]):
+        if not name.startswith(_FROM_THE_SYSTEM):
+            raise RuntimeError(f"{loop.__name__} needs {name}, but must stand alone")
     return module
 
 

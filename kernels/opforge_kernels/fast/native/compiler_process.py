@@ -18,7 +18,7 @@ from collections.abc import Hashable
 from pathlib import Path
 from typing import IO, NamedTuple, cast
 
-from opforge_kernels.fast.native import threads
+from opforge.native import threads
 
 OLDEST_NUMBA = (0, 68)
 _IDLE_SECONDS = 10
@@ -176,9 +176,9 @@ def _compile(request: Request) -> bytes:
         raise ImportError(
             f"numba {numba.__version__} is too old. Run: pip install 'numba>={oldest}'"
         )
-    from opforge_kernels.fast.native import compiler, target
+    from opforge_kernels.fast.native import build, compiler
 
-    if request.build != target.BUILD:
+    if request.build != build.DIGEST:
         raise ImportError("opforge or llvmlite has changed on disk. Start the program again")
     module, name = request.loop.split(".")
     loop = getattr(importlib.import_module(f"opforge_kernels.fast.loops.{module}"), name)

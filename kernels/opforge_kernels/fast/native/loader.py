@@ -10,8 +10,8 @@ import warnings
 from collections.abc import Hashable
 from typing import TypeAlias
 
-from opforge.native import cache
-from opforge_kernels.fast.native import compiler_process, llvm_guard, threads
+from opforge.native import cache, llvm_guard, threads
+from opforge_kernels.fast.native import compiler_process
 
 _Key: TypeAlias = tuple[str, tuple[Hashable, ...]]
 
@@ -52,11 +52,12 @@ def _settle(key: _Key) -> None:
 
 def _load(loop: str, variant: tuple[Hashable, ...]) -> int:
     llvm_guard.check()
-    from opforge_kernels.fast.native import target  # no program waits for LLVM until it must
+    from opforge.native import target  # no program waits for LLVM until it must
+    from opforge_kernels.fast.native import build
 
-    digest = hashlib.sha256(target.BUILD + repr(variant).encode()).hexdigest()
+    digest = hashlib.sha256(build.DIGEST + repr(variant).encode()).hexdigest()
     symbol = f"{loop.replace('.', '_')}_{digest[:32]}"
-    request = compiler_process.Request(loop, variant, symbol, target.BUILD)
+    request = compiler_process.Request(loop, variant, symbol, build.DIGEST)
     code = cache.fetch(
         symbol, lambda: compiler_process.machine_code(request, target.CPU, target.FEATURES)
     )

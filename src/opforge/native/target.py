@@ -1,13 +1,11 @@
-"""The CPU that code is made for: this one, unless numba's variables name another."""
+"""Loads code for this CPU, unless numba's variables name another. It needs llvmlite."""
 
-import hashlib
 import os
-from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
 
-from opforge_ops import windows
+from opforge.support.forks import new_lock
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
@@ -31,20 +29,12 @@ def _features(named: str | None) -> str:
     return ",".join(kept if named == "generic" else kept + lacking)
 
 
-def _build() -> bytes:
-    digest = hashlib.sha256(repr((TRIPLE, CPU, FEATURES, llvm.llvm_version_info)).encode())
-    package = Path(__file__).parents[1]
-    for path in [Path(windows.__file__), package / "jobs.py", *sorted(package.glob("*/*.py"))]:
-        digest.update(path.read_bytes())
-    return digest.digest()
-
-
 TRIPLE: str = llvm.get_process_triple()
 _NAMED = os.environ.get("NUMBA_CPU_NAME")
 CPU: str = _NAMED or llvm.get_host_cpu_name()
 FEATURES: str = _features(_NAMED)
-BUILD = _build()
-"""A digest of what the code depends on: the CPU, the version of LLVM and the loops' sources."""
+FACTS = TRIPLE, CPU, FEATURES, llvm.llvm_version_info
+"""What the code depends on, besides its source."""
 
 
 def machine(cpu: str = CPU, features: str = FEATURES) -> Any:
@@ -58,12 +48,25 @@ def machine(cpu: str = CPU, features: str = FEATURES) -> Any:
     )
 
 
+def portable_machine() -> Any:
+    """For code that goes into a shared library, and may run on any CPU of this architecture."""
+    return llvm.Target.from_triple(TRIPLE).create_target_machine(
+        "generic", "", opt=3, reloc="pic", codemodel="small"
+    )
+
+
 # It only links, so it is not told the CPU: LLVM ends the process on a name that it does not know.
 _engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine("", ""))
+_lock = new_lock()
 
 
 def link(code: bytes, symbol: str) -> int:
-    """Load an object file for good, and give the address of a function in it."""
-    _engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-    _engine.finalize_object()
-    return int(_engine.get_function_address(symbol))
+    """Load an object file for good, and give the address of a function in it.
+
+    Files that differ must have different symbols.
+    """
+    with _lock:
+        if not _engine.get_function_address(symbol):
+            _engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            _engine.finalize_object()
+        return int(_engine.get_function_address(symbol))

@@ -6,7 +6,7 @@ That thread may be the program's own, using numba. Only llvmlite's private lock 
 import atexit
 import sys
 
-from opforge_kernels.fast.native import threads
+from opforge.native import threads
 
 _is_abandoned = False
 

@@ -125,9 +125,10 @@ class Op(Builder):
 
         Three more keywords are options, unless the op has an attr of that name. `library` says
         whose arrays the kernel takes: "numpy", "array_api", "torch", "jax" or "tensorflow". With
-        `fills_outputs` it gets the outputs after the inputs, to write into. With `contiguous` its
-        inputs are dense and row-major. A kernel in another library than NumPy serves every
-        device, unless it names one.
+        "numba" it is a loop, which is compiled for the CPU. With `fills_outputs` it gets the
+        outputs after the inputs, to write into. With `contiguous` its inputs are dense and
+        row-major. A compiled kernel has both. A kernel in a framework or the array API serves
+        every device, unless it names one.
         """
         origin, op_def = user_origin(), self.op_def
         with blaming(self.name):

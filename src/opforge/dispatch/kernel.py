@@ -19,7 +19,7 @@ from opforge.defs.op_def import OpDef
 from opforge.dispatch import adapters, class_kernels
 from opforge.dispatch.class_kernels import OpKernel
 from opforge.dispatch.dialects import PLAIN, Dialect, Interpreter
-from opforge.dispatch.options import ARRAY_API, COMPILED, OPS
+from opforge.dispatch.options import ARRAY_API, COMPILED, NUMBA, OPS
 from opforge.dispatch.options import KernelOptions as KernelOptions  # pickles name it here
 from opforge.errors import RegistrationError
 from opforge.native.calling import on_arrays
@@ -71,6 +71,10 @@ class Kernel:
 
     @staticmethod
     def compiled(signature: Signature, code: Any, options: KernelOptions, origin: Origin) -> Kernel:
+        if options.library == NUMBA and not isinstance(code, Code):
+            from opforge.native.numba.loop import loop
+
+            code = loop(code, signature)
         if not isinstance(code, Code):
             raise RegistrationError("a kernel in C++ comes from of.cpp(path, function)")
         if options.library not in (NUMPY, code.library):

@@ -16,7 +16,6 @@ from opforge.dispatch import adapters, loans
 from opforge.dispatch.kernel import Kernel
 from opforge.dispatch.outputs import Contract, Sharing
 from opforge.dispatch.unrolling import LONG, Arg, unrolled
-from opforge.errors import CompileError
 from opforge.support.codegen import Function
 from opforge.support.scope import outside_graphs
 
@@ -55,8 +54,6 @@ class Launcher:
         self._flat: dict[Sharing, Function] = {}
         try:
             self._function = outside_graphs(kernel.instantiate, binding, library)
-        except CompileError as error:
-            raise CompileError(f"{kernel} does not compile. {error}") from None
         except Exception as error:
             raise self._contract.failure(error) from error
         if binding.op_def.ticketed:

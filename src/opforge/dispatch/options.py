@@ -18,7 +18,8 @@ from opforge.support.messages import brief, listing, suggest
 from opforge.support.records import Record
 
 ARRAY_API = "array_api"
-COMPILED = {"cpp": "C++"}
+NUMBA = "numba"
+COMPILED = {"cpp": "C++", NUMBA: "numba"}
 LIBRARIES = (*COMPILED, ARRAY_API, NUMPY, *frameworks.TITLES)
 """In the order that settles a tie between kernels in different ones."""
 OPS = "ops"

@@ -19,7 +19,7 @@ from opforge.data.shapes import Shape
 from opforge.data.tensor import unwrap
 from opforge.defs.layout import ABSENT, Layout
 from opforge.dispatch.kernel import Kernel
-from opforge.errors import KernelError, ValidationError
+from opforge.errors import CompileError, KernelError, ValidationError
 from opforge.support.messages import brief, listing, plural, shorten
 
 Sharing: TypeAlias = Literal["nothing", "refs", "anything"]
@@ -38,6 +38,8 @@ class Contract:
     def failure(self, error: Exception) -> Exception:
         if isinstance(error, self.output_device.signals):
             return error
+        if isinstance(error, CompileError) and self.kernel.is_compiled:
+            return CompileError(f"{self.kernel} does not compile. {error}")
         detail = shorten(str(error), 600)
         if "read-only" in detail:
             detail += ". A kernel may write only to inputs declared as Ref(T)"

@@ -30,7 +30,7 @@ _TEMPLATE = """
 def run({inputs} {attrs}):
     {dense}
     _key = ({key})
-    [{dims}] = _known.get(_key) or _infer(_key, ({inputs}))
+    [_entry, {dims}] = _known.get(_key) or _infer(_key, ({inputs}))
     _empty = _allocator()
     {allocate}
     {views}
@@ -73,7 +73,10 @@ def on_arrays(compiled: Compiled, binding: Binding) -> Function:
         if signature.origins:
             check_derived(signature.origins, binding, args)
         dims = _output_dims(binding, args)
-        return dims if binding.value_inputs else remember(known, key, dims)
+        shapes = dict(zip(given + made, [*key, *dims], strict=True))
+        ranks = tuple(len(shapes[x]) if x in shapes else None for x in inputs + results)
+        found = _ENTRY(compiled.entry(binding.attrs, ranks).address), *dims
+        return found if binding.value_inputs else remember(known, key, found)
 
     formats = ["d" if x.kind == "float" and is_inline(x) else "q" for x in attrs.values()]
     helpers = {f"_dtype{y}": t.numpy for y, t in zip(made, binding.output_types, strict=True)}
@@ -83,7 +86,6 @@ def on_arrays(compiled: Compiled, binding: Binding) -> Function:
         helpers
         | _HELPERS
         | {
-            "_entry": _ENTRY(compiled.entry(binding.attrs).address),
             "_pack": struct.Struct("q" * signature.first_attr_word + "".join(formats)).pack,
             "_known": known,
             "_infer": infer,

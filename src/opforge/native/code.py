@@ -5,12 +5,15 @@ from __future__ import annotations
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from opforge.data.dtypes import DType
 from opforge.defs.attr_def import AttrDef
 from opforge.native.signature import ELEMENTS, Signature
 from opforge.support.caching import cached_property
+
+Ranks: TypeAlias = tuple[int | None, ...]
+"""Of tensors. None stands for one that is absent."""
 
 
 class Code(ABC):
@@ -19,6 +22,8 @@ class Code(ABC):
     library: str
     __name__: str
     link_flags: Sequence[str] = ()
+    is_typed_by_rank = False
+    """Whether it is compiled sooner, and for more ranks, if it is told those of the call."""
 
     @property
     @abstractmethod
@@ -45,7 +50,7 @@ class Compiled:
         """`choices` has the values of each attr that the kernel is registered for."""
         self.code, self.signature, self._choices = code, signature, choices
         self.__name__ = code.__name__
-        self._entries: dict[tuple[DType, ...], Entry] = {}
+        self._entries: dict[Hashable, Entry] = {}
 
     def registered_types(self, attr: AttrDef) -> list[DType]:
         return [
@@ -58,9 +63,10 @@ class Compiled:
         lacking = [dtype for dtype in types if dtype not in ELEMENTS]
         return f"compiled code has no {lacking[0]}" if lacking else self.code.obstacle(types)
 
-    def entry(self, attrs: Mapping[str, Any]) -> Entry:
-        types = self._types(attrs)
-        return self._entries.setdefault(types, Entry(self.code, self.signature, types))
+    def entry(self, attrs: Mapping[str, Any], ranks: Ranks = ()) -> Entry:
+        """A caller that knows the `ranks` of all its inputs and results should give them."""
+        key = self._types(attrs), ranks if self.code.is_typed_by_rank else ()
+        return self._entries.setdefault(key, Entry(self.code, self.signature, *key))
 
     def _types(self, attrs: Mapping[str, Any]) -> tuple[DType, ...]:
         """Any type serves for an input that is absent."""
@@ -76,13 +82,15 @@ class Compiled:
 class Entry:
     """It is compiled when it is first asked for its object file or its address."""
 
-    def __init__(self, code: Code, signature: Signature, types: tuple[DType, ...]) -> None:
-        self.code, self.signature, self.types = code, signature, types
+    def __init__(
+        self, code: Code, signature: Signature, types: tuple[DType, ...], ranks: Ranks = ()
+    ) -> None:
+        self.code, self.signature, self.types, self.ranks = code, signature, types, ranks
 
     @cached_property
     def symbol(self) -> str:
         facts = self.code.unit, self.code.__name__, self.signature.op_def.name, self.types
-        return f"opforge_{hashlib.sha256(ascii(facts).encode()).hexdigest()[:24]}"
+        return f"opforge_{hashlib.sha256(ascii((facts, self.ranks)).encode()).hexdigest()[:24]}"
 
     @cached_property
     def object_file(self) -> bytes:

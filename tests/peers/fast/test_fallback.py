@@ -9,8 +9,8 @@ import pytest
 
 import opforge as of
 from fresh_python import program, python
-from opforge_kernels import registry
 from opforge.native import cache
+from opforge_kernels import registry
 from opforge_kernels.fast.native import compiler_process, loader
 from opforge_ops import fused
 from tuned_kernels import assert_agrees, natively, normal, spoilt

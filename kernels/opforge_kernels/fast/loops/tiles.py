@@ -7,10 +7,10 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from opforge.native import target
 from opforge_kernels.fast.jobs import LANES, MAX_TERMS, PANEL, Floats, Ints
 from opforge_kernels.fast.loops import vectors
 from opforge_kernels.fast.loops.vectors import FLOATS, INT32, INT64, primitive
-from opforge.native import target
 from opforge_kernels.fast.native.compiler import subroutine
 
 

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opforge_kernels.fast.jobs import Ints
 from opforge.native import threads
+from opforge_kernels.fast.jobs import Ints
 from opforge_kernels.fast.native import cpus, loader
 
 THREADS = cpus.thread_count()

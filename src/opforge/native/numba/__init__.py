@@ -1,0 +1,1 @@
+"""Kernels that are Python loops, which numba compiles. Only `loop` is for use outside."""

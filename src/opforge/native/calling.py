@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -17,7 +17,7 @@ from opforge.defs.attr_def import AttrDef
 from opforge.defs.layout import ABSENT
 from opforge.defs.naming import parameter_name
 from opforge.errors import ValidationError
-from opforge.native.code import Compiled
+from opforge.native.code import Compiled, Ranks
 from opforge.native.signature import Origins, is_inline
 from opforge.support.caching import remember
 from opforge.support.codegen import Function, define, each
@@ -73,8 +73,7 @@ def on_arrays(compiled: Compiled, binding: Binding) -> Function:
         if signature.origins:
             check_derived(signature.origins, binding, args)
         dims = _output_dims(binding, args)
-        shapes = dict(zip(given + made, [*key, *dims], strict=True))
-        ranks = tuple(len(shapes[x]) if x in shapes else None for x in inputs + results)
+        ranks = ranks_of(binding, map(len, (*key, *dims)))
         found = _ENTRY(compiled.entry(binding.attrs, ranks).address), *dims
         return found if binding.value_inputs else remember(known, key, found)
 
@@ -92,6 +91,12 @@ def on_arrays(compiled: Compiled, binding: Binding) -> Function:
             "_attrs": attrs,
         },
     )
+
+
+def ranks_of(binding: Binding, present: Iterable[int]) -> Ranks:
+    """For `Compiled.entry`, from those of the inputs and results that are not absent."""
+    remaining, lengths = iter(present), binding.inputs.lengths + binding.outputs.lengths
+    return tuple(None if length == ABSENT else next(remaining) for length in lengths)
 
 
 def as_view(attr: AttrDef, value: Any) -> Array | None:

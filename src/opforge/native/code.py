@@ -42,6 +42,10 @@ class Code(ABC):
     def load(self, entry: Entry) -> int:
         """The entry's address in this process, for good."""
 
+    def digest(self, entry: Entry) -> bytes:
+        """It differs whenever the code at that address does."""
+        return hashlib.sha256(entry.symbol.encode() + entry.object_file).digest()
+
 
 class Compiled:
     """The implementation of a kernel: code that is held to an op's signature."""

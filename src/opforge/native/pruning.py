@@ -15,7 +15,9 @@ def prune(module: Any, entries: Collection[str]) -> list[str]:
     """Hide all but the entries, drop what they never reach, and name what they still need."""
     for value in _values(module):
         if not (value.name in entries or _is_needed(value) or value.name.startswith("llvm.")):
-            value.linkage = "internal"  # numba's names are unique only within one process
+            # numba's names are unique only within one process. Even an internal one would be
+            # taken by LLVM's loader for what a later file needs under that name.
+            value.linkage = "private"
     # These find where a loop never raises, and drop the code that would tell Python if it did.
     passes = llvm.create_new_module_pass_manager()
     passes.add_ipsccp_pass()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import enum
-import hashlib
 import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -36,8 +35,7 @@ class Handler:
 
     def plan(self, entry: Entry, binding: Binding) -> Array:
         """Its key follows the machine code, so that an edited kernel makes another program."""
-        digest = hashlib.sha256(entry.symbol.encode() + entry.object_file).digest()
-        (key,) = _WORD.unpack_from(digest)
+        (key,) = _WORD.unpack_from(entry.code.digest(entry))
         self._library.opforge_add_kernel(ctypes.c_int64(key), ctypes.c_void_p(entry.address))
         records = list(_records(entry, binding))
         return np.array([key, len(records), *(word for x in records for word in x)], np.int64)

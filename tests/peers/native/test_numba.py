@@ -227,9 +227,12 @@ def entry_of(op, dtype="float64"):
     return op.kernels[0].implementation.entry({"T": of.as_dtype(dtype)})
 
 
-def test_temporary_arrays_need_only_the_c_library():
+def test_temporary_arrays_and_lists_need_only_the_c_library():
     def centre(x, y):
-        y[:] = x - x.mean()
+        copies = []
+        for _ in range(100):
+            copies.append(x - x.mean())
+        y[:] = copies[-1]
 
     op = op_of(centre)
     assert op([1.0, 3.0]).tolist() == [-1, 1]
@@ -239,9 +242,8 @@ def test_temporary_arrays_need_only_the_c_library():
 TABLE = np.arange(200_000.0)
 
 
-def listed(x, y):
-    kept = [value for value in x if value > 0]
-    y[0] = len(kept)
+def distinct(x, y):
+    y[0] = len(set(x))
 
 
 def printed(x, y):
@@ -255,7 +257,7 @@ def looked_up(x, y):
 
 @pytest.mark.parametrize(
     ("loop", "reason", "output"),
-    [(listed, "lists", ""), (printed, "print()", "size 1\n"), (looked_up, "global array", "")],
+    [(distinct, "a set", ""), (printed, "print()", "size 1\n"), (looked_up, "global array", "")],
 )
 def test_what_cannot_stand_alone_runs_only_in_this_process(loop, reason, output, capsys):
     op = op_of(loop)

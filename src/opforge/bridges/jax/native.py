@@ -17,7 +17,7 @@ from opforge.bridges.sharding import splits_of
 from opforge.dispatch.selection import DEPLOYING
 from opforge.errors import DispatchError
 from opforge.native import xla
-from opforge.native.calling import check_derived
+from opforge.native.calling import check_derived, ranks_of
 from opforge.support.forks import new_lock
 
 _TARGET = "opforge"
@@ -69,7 +69,8 @@ def _lower(context: Any, *inputs: Any, kernel: Kernel) -> Any:
     route, binding = _route(kernel), kernel.call.binding
     assert route.kernel
     with route.compiling():
-        entry = route.kernel.implementation.entry(binding.attrs)
+        ranks = ranks_of(binding, [x.ndim for x in (*context.avals_in, *context.avals_out)])
+        entry = route.kernel.implementation.entry(binding.attrs, ranks)
         if origins := entry.signature.origins:
             check_derived(origins, binding, binding.inputs.group(context.avals_in))
         with _lock:

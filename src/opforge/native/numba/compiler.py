@@ -24,10 +24,9 @@ _RUNTIME = Path(__file__).with_name("runtime.ll")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _MOST_LINES = 60
 _USES = {
-    pruning.ADDRESS: "an address in this process, such as that of a global array over 1 MB",
-    "Py": "Python objects, as print() does",
-    "_Py": "Python objects, as print() does",
-    "NRT_": "numba's runtime, as lists do",
+    (pruning.ADDRESS,): "an address in this process, such as that of a global array over 1 MB",
+    ("Py", "_Py", "numba_gil_"): "Python itself, as print() does",
+    ("NRT_", "numba_dict_", "numba_list_"): "numba's runtime, as a set or a dict does",
 }
 
 
@@ -105,5 +104,8 @@ def _libm() -> Any:
 
 
 def _described(needs: Sequence[str]) -> str:
-    uses = (next((v for k, v in _USES.items() if name.startswith(k)), name) for name in needs)
-    return listing(dict.fromkeys(uses))
+    uses = [text for prefixes, text in _USES.items() if any(x.startswith(prefixes) for x in needs)]
+    known = tuple(prefix for prefixes in _USES for prefix in prefixes)
+    if others := [name for name in needs if not name.startswith(known)]:
+        uses.append(f"code outside the C library ({listing(others)})")
+    return ", and ".join(uses)

@@ -81,6 +81,9 @@ class Loop(Code):
         symbol = f"opforge_{self._key({'': entry}, target.FACTS)}"
         return target.link(self._code(symbol, {symbol: entry}, is_portable=False), symbol)
 
+    def digest(self, entry: Entry) -> bytes:
+        return bytes.fromhex(self._key({entry.symbol: entry}))
+
     def _key(self, entries: Mapping[str, Entry], *more: Any) -> str:
         calls = [(symbol, x.signature, x.types, x.ranks) for symbol, x in entries.items()]
         settings = sorted(x for x in os.environ.items() if x[0].startswith("NUMBA_"))

@@ -1,8 +1,9 @@
-; What a loop needs of numba's C code to allocate and reshape arrays, on the C library alone.
+; What a loop needs of numba's C code for arrays, strings and lists, on the C library alone.
 
-%MemInfo = type {i64, ptr, ptr, ptr, i64}  ; count, destructor, its argument, data, size
+%MemInfo = type {i64, ptr, ptr, ptr, i64}  ; count, two destructors, data, size
 
 declare ptr @malloc(i64)
+declare ptr @realloc(ptr, i64)
 declare void @free(ptr)
 
 define ptr @NRT_Allocate(i64 %size) {
@@ -40,7 +41,53 @@ define ptr @NRT_MemInfo_alloc(i64 %size) {
   ret ptr %info
 }
 
+; A list's data is a block of its own, which may move. Its destructor releases the items.
+define ptr @NRT_MemInfo_new_varsize_dtor(i64 %size, ptr %destructor) {
+  %info = call ptr @malloc(i64 40)
+  %data = call ptr @malloc(i64 %size)
+  %no_info = icmp eq ptr %info, null
+  %no_data = icmp eq ptr %data, null
+  %failed = or i1 %no_info, %no_data
+  br i1 %failed, label %fail, label %fill
+fail:
+  call void @free(ptr %info)
+  call void @free(ptr %data)
+  ret ptr null
+fill:
+  %counted = insertvalue %MemInfo {i64 1, ptr @free, ptr null, ptr null, i64 0}, ptr %destructor, 2
+  %with_data = insertvalue %MemInfo %counted, ptr %data, 3
+  %whole = insertvalue %MemInfo %with_data, i64 %size, 4
+  store %MemInfo %whole, ptr %info
+  ret ptr %info
+}
+
+define ptr @NRT_MemInfo_varsize_realloc(ptr %info, i64 %size) {
+  %data.at = getelementptr %MemInfo, ptr %info, i32 0, i32 3
+  %size.at = getelementptr %MemInfo, ptr %info, i32 0, i32 4
+  %old = load ptr, ptr %data.at
+  %data = call ptr @realloc(ptr %old, i64 %size)
+  store ptr %data, ptr %data.at
+  store i64 %size, ptr %size.at
+  ret ptr %data
+}
+
 define void @NRT_MemInfo_call_dtor(ptr %info) {
+  %whole = load %MemInfo, ptr %info
+  %release_data = extractvalue %MemInfo %whole, 1
+  %release_items = extractvalue %MemInfo %whole, 2
+  %data = extractvalue %MemInfo %whole, 3
+  %has_items = icmp ne ptr %release_items, null
+  br i1 %has_items, label %items, label %check
+items:
+  call void %release_items(ptr %data)
+  br label %check
+check:
+  %is_apart = icmp ne ptr %release_data, null
+  br i1 %is_apart, label %apart, label %done
+apart:
+  call void %release_data(ptr %data)
+  br label %done
+done:
   call void @free(ptr %info)
   ret void
 }

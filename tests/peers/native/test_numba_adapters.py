@@ -1,0 +1,77 @@
+"""A numba loop as a native op of each runtime."""
+
+import runpy
+from pathlib import Path
+
+import jax
+import numpy as np
+import onnxruntime
+import pytest
+
+import opforge as of
+from declaring import declare, raises
+from opforge.errors import CompileError
+from opforge.publishing import building
+
+pytestmark = pytest.mark.needs(program="c++")
+
+EXAMPLE = Path(__file__).parents[3] / "examples" / "scan_numba.py"
+DECAY, X = np.float32([1, 0.5, 0.5]), np.float32([[4, 0, 0], [1, 1, 1]])
+STATES, D_DECAY = [[4, 2, 1], [1, 1.5, 1.75]], [0, 7.5, 3.5]
+
+
+@pytest.fixture(scope="module")
+def scan():
+    return runpy.run_path(str(EXAMPLE))["Scan"]
+
+
+def op_of(loop):
+    op = declare(inputs=["x: float[...]"], outputs=["y: float[...]"], attrs=["mode: string = 'a'"])
+    op.kernel(loop, library="numba")
+    return op
+
+
+def distinct(x, y):
+    y.flat[0] = len(set(x.ravel()))
+
+
+def test_under_jax_jit_it_is_a_custom_call(scan):
+    def total(decay, x):
+        states = scan(decay, x)
+        return states.sum(), states
+
+    program = jax.jit(jax.grad(total, has_aux=True)).lower(DECAY, X).compile()
+    assert [x.tolist() for x in program(DECAY, X)] == [D_DECAY, STATES]
+    assert program.as_text().count('custom_call_target="opforge"') == 2
+    assert jax.jit(op_of(distinct))(np.ones([1] * 6, np.float32)).item() == 1
+
+
+def test_onnx_runtime_runs_each_rank_that_the_loop_compiles_for(tmp_path):
+    def corners(x, y, *, mode):
+        if mode != "ä":
+            raise ValueError(f"no mode of length {len(mode)}")
+        rows, columns = x.shape
+        y[:] = np.full((rows, columns), x[0, 0])
+
+    op, options = op_of(corners), onnxruntime.SessionOptions()
+    library = building.build([op], building.RUNTIMES["onnxruntime"]).content
+    (tmp_path / "ops.so").write_bytes(library)
+    options.register_custom_ops_library(str(tmp_path / "ops.so"))
+    options.log_severity_level = 4
+
+    def run(x, mode):
+        with of.Graph() as graph:
+            y = op(of.placeholder("float32", x.shape, name="x"), mode=mode)
+        of.save_graph(graph, tmp_path / "model.onnx", outputs=[y])
+        return onnxruntime.InferenceSession(tmp_path / "model.onnx", options).run(None, {"x": x})[0]
+
+    assert run(X, "ä").tolist() == [[4, 4, 4]] * 2
+    with raises(Exception, "no mode of length 2"):
+        run(X, "no")
+    with raises(Exception, "not compiled for these ranks. Those of x, y must be (2, 2)."):
+        run(DECAY, "ä")
+
+
+def test_a_loop_that_needs_python_is_not_built():
+    with raises(CompileError, "distinct() cannot run without Python", "a set"):
+        building.build([op_of(distinct)], building.RUNTIMES["onnxruntime"])

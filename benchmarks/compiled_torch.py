@@ -70,7 +70,10 @@ def main():
         w = torch.ones(x.shape[-1])
         torch.testing.assert_close(op(x, w), in_numpy(x, w))
         calls = [functools.partial(f, x, w) for f in (op, in_numpy)]
-        report(f"An eager call on {name} / custom_op with NumPy", *race(*calls, number=number, rounds=50))
+        report(
+            f"An eager call on {name} / custom_op with NumPy",
+            *race(*calls, number=number, rounds=50),
+        )
 
     peer = from_a_cold_cache(by_hand)
     first = from_a_cold_cache(lambda _: declared()(X, W))

@@ -69,6 +69,15 @@ def test_compiled_code_calls_no_python_forward_or_backward(backend, has_bias):
     assert found[0].is_contiguous(memory_format=torch.channels_last)
 
 
+def test_an_eager_result_is_laid_out_and_resizable_and_a_bad_call_is_refused():
+    op, (x, w) = swell(), (tensor.detach() for tensor in leaves((2, 3, 4, 5), (5,)))
+    x = x.contiguous(memory_format=torch.channels_last)
+    assert_close(y := op(x, w).y, built_in(x, w)[0], check_stride=True)
+    assert y.untyped_storage().resizable()
+    with raises(of.ValidationError, "Swell: d is 5 in x but 2 in w"):
+        op(x, w[:2])
+
+
 def test_under_autocast_and_in_bfloat16():
     x, w = (tensor.detach().bfloat16() for tensor in leaves((2, 3), (3,)))
     function = compiled(swell())
@@ -80,6 +89,8 @@ def test_under_autocast_and_in_bfloat16():
 @pytest.mark.parametrize("attrs", ATTR_CASES)
 def test_every_plain_kind_of_attr(attrs):
     op, x = spell(), torch.zeros(())
+    for other in {"i": 7, "of": None}, {}:
+        assert op(x, **attrs | other).tolist() == op(x.numpy(), **attrs | other).tolist()
     function = compiled(lambda x: op(x, **attrs))
     function(x)
     with without_python() if is_at_least("torch", "2.10") else contextlib.nullcontext():
@@ -87,6 +98,9 @@ def test_every_plain_kind_of_attr(attrs):
 
 
 def test_an_exception_names_the_op_and_a_check_in_python_is_called_back():
+    for requires_grad in False, True:
+        with raises(of.KernelError, "Root: kernel root at"):
+            root()(torch.full([2], -1.0, requires_grad=requires_grad))
     function = compiled(root())
     function(torch.ones(2))
     with without_python(), raises(RuntimeError, "Root: kernel root raised"):

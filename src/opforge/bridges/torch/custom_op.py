@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, cast
 
 import torch
@@ -21,6 +22,7 @@ from opforge.bridges.torch import (
     fakes,
     inlining,
     layouts,
+    native,
     private,
     state,
 )
@@ -166,6 +168,9 @@ def _results(call: BoundCall, inputs: Sequence[torch.Tensor]) -> list[torch.Tens
     route = Route.of(call, library_of(inputs), is_tracing=False)
     if not route.obstacle:
         return inlining.compute(route, inputs)
+    if native.serves_eagerly(route):
+        with suppress(ValueError, RuntimeError):  # the way below reports it as any other call does
+            return native.run(route, [x.detach() for x in inputs])
     if (gpu := cuda.gpu_of(inputs)) and cuda.has_kernel(call):
         return cuda.compute(call, inputs, gpu)
     arrays = call.compute(list(map(to_array, inputs)), CPU, route.caller)

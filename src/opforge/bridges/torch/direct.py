@@ -16,6 +16,7 @@ from torch.overrides import has_torch_function
 
 from opforge.bridges.routes import Route, is_deploying
 from opforge.bridges.torch import layouts
+from opforge.bridges.torch import native as twins
 from opforge.bridges.torch.custom_op import TorchOp
 from opforge.bridges.torch.library import ON_CPU
 from opforge.bridges.torch.modes import may_be_in_forward_mode
@@ -77,7 +78,7 @@ def prepare(
         return dispatch
     has_python_kernels, layout = definition.has_python_kernels, binding.inputs
     requires_grad, keeps_tensors = any(x.requires_grad for x in inputs), not route.obstacle
-    has_models = any(layouts.namesakes(call))
+    has_models = any(layouts.namesakes(call)) and not twins.serves_eagerly(route)
     given = operator.itemgetter(slice(len(layout.args)))
     tensors_in = given if layout.is_flat else lambda args: layout.spread(given(args))
 
@@ -105,7 +106,7 @@ def prepare(
                 return compute(*args)
             except KernelError:
                 raise
-            except (TypeError, RuntimeError, DispatchError):
+            except (TypeError, ValueError, RuntimeError, DispatchError):
                 pass  # the call is invalid, or a tensor has outlived a transform
         return dispatch(*args)
 
@@ -134,6 +135,8 @@ def _as_is(call: BoundCall) -> Function:
 def _hidden(route: Route, inputs: Sequence[torch.Tensor]) -> Function:
     """The kernel as the op would run it."""
     call, layout, hosts = route.call, route.call.binding.inputs, route.call.binding.host_inputs
+    if twins.serves_eagerly(route):
+        return twins.prepare(route)
     if route.obstacle:
         readers = by_arg(layout, list(map(_reader, inputs)))
         finish = _finisher(call, from_result, from_array)

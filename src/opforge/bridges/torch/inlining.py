@@ -55,7 +55,7 @@ def below_autograd(call: BoundCall, inputs: Sequence[torch.Tensor]) -> list[Any]
     if not are_traced(inputs):
         return None
     if route.is_native:
-        return native.run(route, [x.detach() for x in inputs])
+        return tentatively(native.run, route, [x.detach() for x in inputs])
     if route.obstacle:
         return None
     outputs = _in_compiler(route, [x.detach() for x in inputs])

@@ -14,15 +14,18 @@ from opforge.bridges.routes import Route
 from opforge.bridges.torch import names
 from opforge.bridges.torch.schema import Schema
 from opforge.core.call import BoundCall
+from opforge.core.handlers import Prepared
 from opforge.core.op import Op
+from opforge.core.results import namer
 from opforge.dispatch import describing
 from opforge.native import descriptor, linking, toolchain
 from opforge.native.descriptor import Described, Instance, literal
 from opforge.releases import installed, is_at_least
+from opforge.support.caching import remember
 from opforge.support.forks import new_lock
 
 _TWINS = "opforge_compiled"
-"""The namespace of the ops that stand in for ours in compiled code, each named for its content."""
+"""The namespace of the ops that run compiled kernels for ours, each named for its content."""
 
 _lock = new_lock()
 _definitions: dict[str, Any] = {}
@@ -73,8 +76,44 @@ def built(ops: Mapping[Op, Described]) -> bytes:
     return _library("opforge", rows)
 
 
+def serves_eagerly(route: Route) -> bool:
+    """A loop in numba is ready far sooner when it is called on ndarrays."""
+    return bool(route.is_native and route.kernel and route.kernel.options.library == "cpp")
+
+
 def run(route: Route, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    """Call the op's twin, which has the compiled kernel and a fake one, and no derivative."""
+    twin, schema = _twin(route)
+    return route.call.binding.outputs.unpack(twin(*schema.write(route.call, inputs)))
+
+
+def prepare(route: Route) -> Prepared:
+    """`run`, for calls that differ only in their tensors and numbers."""
+    (twin, schema), call = _twin(route), route.call
+    count, name = len(call.binding.inputs.args), namer(call.binding.op_def)
+    attrs = schema.write(call, [None] * call.binding.inputs.count)[count:]
+    places = {attr.name: position for position, (attr, _) in enumerate(schema.attrs, count)}
+    numbers = [
+        (places[x], read, i) for i, (x, read) in enumerate(call.op.binder.numbers.items(), count)
+    ]
+
+    def call_twin(*args: Any) -> Any:
+        written = [*args[:count], *attrs]
+        for place, read, position in numbers:
+            written[place] = read(args[position])
+        return name(twin(*written)) if name else twin(*written)
+
+    return call_twin
+
+
+def _twin(route: Route) -> tuple[Any, Schema]:
+    """An op with the same schema, the compiled kernel and a fake one, and no derivative."""
+    memo, key = route.call.op.kernel_table.memo, (_twin, route.kernel, route.call.binding.family)
+    twin, name, native = memo.get(key) or remember(memo, key, _register_twin(route))
+    _definitions[name] = native.definition
+    return twin, native.schema
+
+
+def _register_twin(route: Route) -> tuple[Any, str, Any]:
     call, binding = route.call, route.call.binding
     native: Any = to_torch(call.op, label=call.label)
     assert route.kernel
@@ -91,8 +130,7 @@ def run(route: Route, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
                 f"{_TWINS}::{name}", lambda *args: _definitions[name].target().infer(*args)
             )
         _definitions[name] = native.definition
-    twin = getattr(getattr(torch.ops, _TWINS), name).default
-    return binding.outputs.unpack(twin(*native.schema.write(call, inputs)))
+    return getattr(getattr(torch.ops, _TWINS), name).default, name, native
 
 
 def _library(namespace: str, rows: Sequence[_Row]) -> bytes:

@@ -1,6 +1,8 @@
 """Ops with the kernels of peers/native/kernels.cc, for the frameworks to call as native ops."""
 
 import functools
+import subprocess
+import sys
 
 import numpy as np
 
@@ -24,10 +26,10 @@ def cpp(function):
 
 
 @functools.cache
-def swell(name="Swell", types="{float, bfloat16}"):
+def swell():
     op = declare(
-        name=name,
-        attrs=[f"T: {types}"],
+        name="Swell",
+        attrs=["T: {float, bfloat16}"],
         inputs=["x: T[..., d]", "w: T[d]", "bias: T[d]?"],
         outputs=["y: T[..., d]", "sums: T[...]"],
     )
@@ -46,13 +48,18 @@ def swell_in(xp, total):
 
 
 @functools.cache
-def spell():
+def spell(name="Spell", suffixes=("",) * 6):
     types = ["int", "float", "bool", "string", "list(int)", "list(float)"]
-    attrs = [f"{name}: {type_}" for name, type_ in zip(ATTRS, types, strict=True)]
-    attrs += [f"{name}: {x} = None" for name, x in zip(OPTIONAL_ATTRS, types, strict=True)]
-    op = declare(name="Spell", attrs=attrs, inputs=["x: float[]"], outputs=["text: uint8[400]"])
+    attrs = ["{}: {}{}".format(*row) for row in zip(ATTRS, types, suffixes, strict=True)]
+    attrs += ["{}: {} = None".format(*row) for row in zip(OPTIONAL_ATTRS, types, strict=True)]
+    op = declare(name=name, attrs=attrs, inputs=["x: float[]"], outputs=["text: uint8[400]"])
     op.kernel(cpp("spell"))
     return op
+
+
+def spell_with_defaults():
+    suffixes = " = -3", " > 0 = 0.1", " = true", ' = "it\'s"', " = [1, -2]", " = [0.1, 1e300]"
+    return spell("Defaults", suffixes)
 
 
 def root(name="Root", check=None):
@@ -95,6 +102,14 @@ def scale_by(factor, folder, op=None):
     op = op or declare(name="Scale", inputs=["x: float[]"], outputs=["y: float[]"])
     op.kernel(of.cpp(path, "scale"), replace=True)
     return op
+
+
+def run_python(source, *arguments):
+    """What it prints. A framework may log what it likes."""
+    command = [sys.executable, "-c", source, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 def normal(*shape):

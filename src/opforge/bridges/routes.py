@@ -62,7 +62,7 @@ class Route(NamedTuple):
             obstacle = _obstacle(call, library, kernel, unknown) if kernel else "no kernel fits"
             is_native = False
             if kernel and kernel.is_compiled:
-                against = _linking_obstacle(call, library, is_saved=False)
+                against = _linking_obstacle(call, library, is_saved=demand.deployable)
                 obstacle += f", and {against}" * (against not in ("", NEEDS_PYTHON))
                 is_native = not against
             found = demand, kernel, obstacle, is_native
@@ -212,7 +212,7 @@ def _deployable(call: BoundCall, library: Framework, demand: Demand) -> Demand:
 
 
 def _linking_obstacle(call: BoundCall, library: Framework, *, is_saved: bool) -> str:
-    if not any(kernel.is_compiled for kernel in call.op.kernel_table.kernels):
+    if not call.op.kernel_table.compiled_kernels:
         return NEEDS_PYTHON
     if library.name != CPU.name:
         return f"is native only on the CPU, not on {library.name}"

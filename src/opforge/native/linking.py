@@ -12,7 +12,11 @@ from opforge.native.isolation import isolated
 
 
 def library(
-    ops: Sequence[Described], adapter: str, link_flags: Sequence[str] = (), extra: str = ""
+    ops: Sequence[Described],
+    adapter: str,
+    link_flags: Sequence[str] = (),
+    extra: str = "",
+    stubs: Sequence[bytes] = (),
 ) -> bytes:
     """`adapter` names a file in `runtime`. It and the checks are compiled once for all ops.
 
@@ -23,10 +27,24 @@ def library(
         *kernel_objects(entries),
         toolchain.object_file(descriptor.source(ops) + extra, ["-O0"]),
         *map(runtime_object, ("op.cc", adapter)),
+        *stubs,
     ]
     flags = [flag for x in {e.code.unit: e for e in entries}.values() for flag in x.code.link_flags]
     # Bound to its own definitions, whatever another library in the process has.
     return toolchain.library(objects, [*flags, *link_flags, "-Wl,-Bsymbolic"])
+
+
+def for_tensorflow(ops: Sequence[Described]) -> bytes:
+    return library(ops, "tensorflow.cc", stubs=[stub("libtensorflow_framework.so.2", "TF_Message")])
+
+
+def stub(soname: str, function: str) -> bytes:
+    """Linking with it makes a library depend on a runtime that need not be installed.
+
+    It has one of the functions that the adapter calls, or the linker might drop the dependency.
+    """
+    source = f'extern "C" __attribute__((visibility("default"))) void {function}() {{}}\n'
+    return toolchain.library([toolchain.object_file(source)], [f"-Wl,-soname,{soname}"])
 
 
 def runtime_object(name: str) -> bytes:

@@ -32,9 +32,14 @@ def _for_torch(ops: Mapping[Op, Described]) -> bytes:
     return native.built(ops)
 
 
+def _for_tensorflow(ops: Mapping[Op, Described]) -> bytes:
+    return linking.for_tensorflow(list(ops.values()))
+
+
 RUNTIMES = {
     "torch": Runtime(_for_torch),
     "onnxruntime": Runtime(_for_onnxruntime, holds_derived_ops=True),
+    "tensorflow": Runtime(_for_tensorflow, holds_derived_ops=True),
 }
 
 

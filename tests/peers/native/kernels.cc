@@ -72,6 +72,10 @@ void root(In<float> x, Out<float> y) {
   }
 }
 
+void root_gradient(In<float>, In<float> y, In<float> dy, Out<float> dx) {
+  for (int64_t i = 0; i < y.size(); ++i) dx[i] = dy[i] / (2 * y[i]);
+}
+
 void repeat(In<float> x, In<int64_t> count, Out<float> y) {
   for (int64_t i = 0; i < count[0]; ++i) y[i] = x[0];
 }

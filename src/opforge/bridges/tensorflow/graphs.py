@@ -1,6 +1,6 @@
 """A call in a graph: one node, which finds the call and its gradient by its token.
 
-That node calls the kernel back, or else passes on what the kernel's own nodes have computed.
+That node calls the kernel back, is a native op, or passes on what other nodes have computed.
 TensorFlow copies nodes, to vectorise a function or to differentiate a loop, and a copy keeps only
 the attrs. So all that there is to know about the call hangs on those.
 """
@@ -13,11 +13,12 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import tensorflow as tf
-from attrs import frozen
+from attrs import field, frozen
 
 from opforge.bridges.batching import fold, maps_in_one_call
 from opforge.bridges.handler import needs_python, refuse_tickets
-from opforge.bridges.tensorflow import gradients, inlining, private, tensors
+from opforge.bridges.routes import Route
+from opforge.bridges.tensorflow import gradients, inlining, native, private, tensors
 from opforge.core import linear
 from opforge.core.call import BoundCall
 from opforge.core.op import Op, register_op
@@ -26,6 +27,7 @@ from opforge.data.arrays import Array
 from opforge.data.libraries import Library
 from opforge.data.shapes import Shape
 from opforge.errors import DispatchError, OpForgeError
+from opforge.support.scope import contained
 
 
 @frozen(eq=False)
@@ -33,6 +35,7 @@ class _Callback:
     call: BoundCall
     needs: Sequence[bool]
     caller: Library
+    is_for_xla: bool = field(factory=inlining.is_for_xla)
 
     def __call__(self, *values: Any) -> list[Array]:
         return tensors.run_kernel(self.call, values, self.caller)
@@ -46,6 +49,11 @@ def add_call(call: BoundCall, inputs: Sequence[Any], needs: Sequence[bool]) -> l
     with private.stop_recording():
         if results := route.trace(inlining.run, route, inputs):
             outputs = _pass_on(callback, inputs, results)
+        elif route.is_native and route.demand.deployable:
+            results = _call_natively(callback, route, inputs, shapes)
+            outputs = _pass_on(callback, inputs, list(map(tf.stop_gradient, results)))
+        elif route.is_native:
+            outputs = _call_in_this_process(callback, route, inputs, shapes)
         else:
             outputs = _call_back(callback, inputs, shapes)
     gradients.record(call, inputs, outputs, needs)
@@ -58,9 +66,7 @@ def _call_back(callback: _Callback, inputs: Sequence[Any], shapes: Sequence[Shap
     call.require_kernel(callback.caller)
     if call.op.parent:
         refuse_tickets(call.op, "a TensorFlow graph")
-    if private.is_saving():
-        raise private.past_autograph(_unsaveable(name))
-    private.forbid_saving(graph, str(_unsaveable(name)))
+    _forbid_saving(_unsaveable(name))
 
     # Where TensorFlow does not find the token, it shows it. XLA shows the node's name.
     remark = f"{name}'s Python kernel, which runs only where it was traced; see of.deployable()"
@@ -71,6 +77,52 @@ def _call_back(callback: _Callback, inputs: Sequence[Any], shapes: Sequence[Shap
     with private.on_host(), graph.gradient_override_map(overrides):
         add = getattr(tf.raw_ops, kind)
         results = add(input=inputs, token=token, Tout=tensors.output_types(call), name=node_name)
+    return _with_shapes(results, shapes)
+
+
+def _call_in_this_process(
+    callback: _Callback, route: Route, inputs: Sequence[Any], shapes: Sequence[Shape]
+) -> list[Any]:
+    name = callback.call.op.name
+    _forbid_saving(
+        DispatchError(
+            "cannot be saved: its compiled kernel is an op that only this process knows. Trace and "
+            "save the model inside `with of.deployable():`, and serve it with the library from "
+            "`opforge build --for tensorflow`"
+        ).blame(name)
+    )
+    gradient = _gradient_type(name, False) if any(callback.needs) else ""
+    with private.on_host():
+        return _call_natively(callback, route, inputs, shapes, gradient)
+
+
+def _call_natively(
+    callback: _Callback,
+    route: Route,
+    inputs: Sequence[Any],
+    shapes: Sequence[Shape],
+    gradient: str = "",
+) -> list[Any]:
+    graph = tf.compat.v1.get_default_graph()
+    try:
+        type_, attrs = native.node_for(route)
+    except OpForgeError as error:
+        raise private.past_autograph(error) from None
+    types, name = tensors.output_types(route.call), inlining.scope_name(route.call.op)
+    with graph.gradient_override_map({type_: gradient} if gradient else {}):
+        node = graph.create_op(type_, list(inputs), types, name=name, attrs=attrs)
+    private.add_callback(graph, token := uuid.uuid4().hex, callback)
+    private.set_token(node, token)
+    return _with_shapes(node.outputs, shapes)
+
+
+def _forbid_saving(error: OpForgeError) -> None:
+    if private.is_saving():
+        raise private.past_autograph(error)
+    private.forbid_saving(tf.compat.v1.get_default_graph(), str(error))
+
+
+def _with_shapes(results: Sequence[Any], shapes: Sequence[Shape]) -> list[Any]:
     outputs = [tf.ensure_shape(results[i], shape.dims) for i, shape in enumerate(shapes)]
     for i, output in enumerate(outputs):
         private.set_vectoriser(results[i].op, _vectorise)
@@ -143,12 +195,14 @@ def _vectorise_passing(node: Any, values: Sequence[Any], axes: Sequence[Any]) ->
 def _gradient_type(name: str, is_passing: bool) -> str:
     """TensorFlow keeps a registered gradient for good, so it must not hold the op."""
 
+    @contained
     def gradient(node: Any, *seeds: Any) -> list[Any]:
         if node is None:  # a SavedModel is tracing it
             if is_passing:
                 return _unsaved_gradient(name, seeds)
             raise private.past_autograph(_unsaveable(name))
         callback = private.callback_of(node)
+        inlining.follows_xla.set(callback.is_for_xla)
         call, count = callback.call, callback.call.binding.outputs.count
         results = [None] * count if is_passing else []
         inputs, outputs = list(node.inputs)[len(results) :], node.outputs[:count]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import tensorflow as tf
@@ -12,6 +13,7 @@ from opforge.binding.binder import Binding
 from opforge.binding.matching import sized_axes
 from opforge.bridges.batching import batch_axes
 from opforge.bridges.routes import Route
+from opforge.bridges.tensorflow import private
 from opforge.bridges.tensorflow.library import library_of
 from opforge.bridges.tensorflow.tensors import dims_of
 from opforge.core.call import BoundCall
@@ -19,15 +21,37 @@ from opforge.core.op import Op
 from opforge.defs.arg_def import ArgDef
 from opforge.defs.layout import Layout
 from opforge.defs.patterns import OPERATORS, Arithmetic, Dim, names_in
+from opforge.dispatch.selection import DEPLOYING
+from opforge.errors import DispatchError
 from opforge.plugins import is_standard
 
 _OPERATORS = {**OPERATORS, "min": tf.minimum, "max": tf.maximum}
 
+follows_xla = ContextVar("follows_xla", default=False)
+"""Whether a gradient is being traced for a function that XLA compiles, after that function."""
+
 
 def route_of(call: BoundCall, inputs: Sequence[Any]) -> Route:
     route = Route.of(call, library_of(inputs), is_tracing=True)
-    is_dynamic = not tf.executing_eagerly() and (route.obstacle or _lack_sizes(inputs))
-    return route.with_dynamic_sizes() if is_dynamic else route
+    if tf.executing_eagerly():
+        return route
+    if route.kernel and route.kernel.is_compiled and is_for_xla():
+        route = _for_xla(route)
+    return route.with_dynamic_sizes() if route.obstacle or _lack_sizes(inputs) else route
+
+
+def is_for_xla() -> bool:
+    return follows_xla.get() or private.xla_context() is not None
+
+
+def _for_xla(route: Route) -> Route:
+    if traced := route.without_compiled():
+        return traced
+    error = DispatchError(
+        f"has only {route.kernel}, which is compiled, and XLA takes no such op from TensorFlow. "
+        f"Pass jit_compile=False, or {DEPLOYING}"
+    )
+    raise private.past_autograph(error.blame(route.call.op.name))
 
 
 def run(route: Route, inputs: Sequence[Any]) -> list[Any]:

@@ -11,10 +11,12 @@ import tensorflow as tf
 
 from opforge.bridges.tensorflow import tensors
 from opforge.bridges.tensorflow.namespace import NAMESPACE
+from opforge.core.call import BoundCall
 from opforge.data import dtypes
 from opforge.data.dtypes import DType
 from opforge.data.frameworks import Framework
 from opforge.data.libraries import CPU, Library
+from opforge.dispatch import describing
 from opforge.errors import ValidationError
 
 _ALIGNMENT = 64  # with less, one of TensorFlow's kernels would end the process
@@ -42,6 +44,16 @@ class _TensorFlow(Framework):
 
     def stop_gradient(self, tensor: Any) -> Any:
         return tf.stop_gradient(tensor)
+
+    def linking_obstacle(self, call: BoundCall, *, is_saved: bool) -> str:
+        """A graph may lack sizes, which its op must then check by itself."""
+        if is_saved and call.label:
+            return "has a label, which a built library leaves out"
+        if call.binding.op_def.is_stateful and not is_saved:
+            return "has state, of which a native op would have its own copy"
+        kernel = call.op.kernel_table.compiled_kernels[0]
+        reason = describing.obstacle((call.op.parent or call.op).binder, kernel)
+        return reason and f"cannot be checked without Python, since {reason}"
 
     def borrow(self, array: Any, owner: Library) -> Any:
         dtype = self.native(owner.dtype_of(array))

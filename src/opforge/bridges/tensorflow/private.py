@@ -17,6 +17,7 @@ from opforge.releases import private_hooks
 # All are looked up now, so that one that has gone does not fail halfway through a trace.
 with private_hooks("tensorflow"):
     from tensorflow.python.eager import context, forwardprop_util, record
+    from tensorflow.python.framework import op_def_registry
     from tensorflow.python.ops import script_ops
     from tensorflow.python.ops.parallel_for import pfor
     from tensorflow.python.saved_model import save_context
@@ -29,6 +30,12 @@ with private_hooks("tensorflow"):
 
     # Nothing public tells a trace that it is made for a SavedModel.
     is_saving = save_context.in_save_context
+
+    # Nor that it is made for `jit_compile=True`. This gives None if it is not.
+    xla_context = tf.__internal__.get_enclosing_xla_context
+
+    # The OpDef of a type, or None. `tf.raw_ops` has none that a library has brought.
+    find_op = op_def_registry.get
 
     # The functions below give the reasons for these.
     _pack_tangents = forwardprop_util.pack_tangents

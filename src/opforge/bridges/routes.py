@@ -17,6 +17,8 @@ from opforge.dispatch.options import ARRAY_API, COMPILED, OPS
 from opforge.dispatch.selection import NEEDS_PYTHON, Demand
 from opforge.errors import CompileError, DispatchError, blaming
 from opforge.native import toolchain
+from opforge.native.calling import ranks_of
+from opforge.native.code import Compiled, Entry
 from opforge.plugins import is_standard
 from opforge.support.caching import remember
 from opforge.support.messages import listing
@@ -109,6 +111,21 @@ class Route(NamedTuple):
         if kernel is None or _obstacle(call, self.library, kernel, _unknown_inputs(call)):
             return None
         return Route(call, self.library, demand, kernel, "")
+
+    def entry(self, input_ranks: Sequence[int | None]) -> Entry:
+        """That of a native route. A rank that the tracer does not know is None."""
+        assert self.kernel
+        compiled: Compiled = self.kernel.implementation
+        binding, dims = self.call.binding, [(None,) * n for n in input_ranks if n is not None]
+        if not compiled.code.is_typed_by_rank or len(dims) < len(input_ranks):
+            return compiled.entry(binding.attrs)
+        every = [*input_ranks, *(shape.rank for shape in self.call.output_shapes(dims))]
+        return compiled.entry(binding.attrs, () if None in every else ranks_of(binding, every))
+
+    def can_link(self, input_ranks: Sequence[int | None]) -> bool:
+        """Whether it is native, and its code can go into a shared library."""
+        with self.compiling():
+            return self.is_native and self.entry(input_ranks).stands_alone
 
     @contextmanager
     def compiling(self) -> Iterator[None]:

@@ -93,7 +93,7 @@ def on_arrays(compiled: Compiled, binding: Binding) -> Function:
     )
 
 
-def ranks_of(binding: Binding, present: Iterable[int]) -> Ranks:
+def ranks_of(binding: Binding, present: Iterable[int | None]) -> Ranks:
     """For `Compiled.entry`, from those of the inputs and results that are not absent."""
     remaining, lengths = iter(present), binding.inputs.lengths + binding.outputs.lengths
     return tuple(None if length == ABSENT else next(remaining) for length in lengths)

@@ -42,6 +42,10 @@ class Code(ABC):
     def load(self, entry: Entry) -> int:
         """The entry's address in this process, for good."""
 
+    def stands_alone(self, entry: Entry) -> bool:
+        """If not, the entry has an address but no object file."""
+        return True
+
     def digest(self, entry: Entry) -> bytes:
         """It differs whenever the code at that address does."""
         return hashlib.sha256(entry.symbol.encode() + entry.object_file).digest()
@@ -99,6 +103,10 @@ class Entry:
     @cached_property
     def object_file(self) -> bytes:
         return self.code.compile([self])
+
+    @cached_property
+    def stands_alone(self) -> bool:
+        return self.code.stands_alone(self)
 
     @cached_property
     def address(self) -> int:

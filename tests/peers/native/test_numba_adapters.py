@@ -2,14 +2,18 @@
 
 import runpy
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
 import onnxruntime
 import pytest
+import tensorflow as tf
+import torch
 
 import opforge as of
 from declaring import declare, raises
+from opforge.bridges.torch.custom_op import TorchOp
 from opforge.errors import CompileError
 from opforge.publishing import building
 
@@ -44,6 +48,42 @@ def test_under_jax_jit_it_is_a_custom_call(scan):
     assert [x.tolist() for x in program(DECAY, X)] == [D_DECAY, STATES]
     assert program.as_text().count('custom_call_target="opforge"') == 2
     assert jax.jit(op_of(distinct))(np.ones([1] * 6, np.float32)).item() == 1
+
+
+def test_under_torch_compile_it_is_a_native_op_unless_it_needs_python(scan):
+    def compiled(op):
+        return torch.compile(lambda *args: op(*args), fullgraph=True, backend="aot_eager")
+
+    decay = torch.tensor(DECAY, requires_grad=True)
+    with mock.patch.object(TorchOp, "compute", None):  # the way to kernels through Python
+        states = compiled(scan)(decay, torch.tensor(X).reshape(2, 1, 1, 1, 1, 1, 3))
+        states.sum().backward()
+    assert (states.squeeze().tolist(), decay.grad.tolist()) == (STATES, D_DECAY)
+    assert compiled(op_of(distinct))(torch.ones(1)).item() == 1
+
+
+def test_in_tf_function_it_is_a_native_op_unless_it_needs_python(scan):
+    def with_gradient(decay, x):
+        with tf.GradientTape() as tape:
+            tape.watch(decay)
+            states = scan(decay, x)
+        return states, tape.gradient(states, decay)
+
+    def callbacks(traced):
+        return sum(node.type.startswith("PyFunc") for node in traced.graph.get_operations())
+
+    traced = tf.function(with_gradient).get_concrete_function(DECAY, X)
+    assert [x.numpy().tolist() for x in traced(DECAY, X)] == [STATES, D_DECAY]
+    assert callbacks(traced) == 0
+
+    vector, any_rank = tf.TensorSpec([3]), tf.TensorSpec(None)
+    traced = tf.function(lambda *args: scan(*args)).get_concrete_function(vector, any_rank)
+    assert [traced(DECAY, x).numpy().tolist() for x in (X, X[0])] == [STATES, STATES[0]]
+    assert callbacks(traced) == 0
+
+    op = op_of(distinct)
+    traced = tf.function(lambda x: op(x)).get_concrete_function(DECAY)
+    assert (traced(DECAY)[0], callbacks(traced)) == (2, 1)
 
 
 def test_onnx_runtime_runs_each_rank_that_the_loop_compiles_for(tmp_path):

@@ -52,12 +52,19 @@ def add_call(call: BoundCall, inputs: Sequence[Any], needs: Sequence[bool]) -> l
         elif route.is_native and route.demand.deployable:
             results = _call_natively(callback, route, inputs, shapes)
             outputs = _pass_on(callback, inputs, list(map(tf.stop_gradient, results)))
-        elif route.is_native:
+        elif _can_link(route, inputs):
             outputs = _call_in_this_process(callback, route, inputs, shapes)
         else:
             outputs = _call_back(callback, inputs, shapes)
     gradients.record(call, inputs, outputs, needs)
     return outputs
+
+
+def _can_link(route: Route, inputs: Sequence[Any]) -> bool:
+    try:
+        return route.can_link([x.shape.rank for x in inputs])
+    except OpForgeError as error:
+        raise private.past_autograph(error) from None
 
 
 def _call_back(callback: _Callback, inputs: Sequence[Any], shapes: Sequence[Shape]) -> list[Any]:
@@ -105,7 +112,7 @@ def _call_natively(
 ) -> list[Any]:
     graph = tf.compat.v1.get_default_graph()
     try:
-        type_, attrs = native.node_for(route)
+        type_, attrs = native.node_for(route, [x.shape.rank for x in inputs])
     except OpForgeError as error:
         raise private.past_autograph(error) from None
     types, name = tensors.output_types(route.call), inlining.scope_name(route.call.op)

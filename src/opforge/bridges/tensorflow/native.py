@@ -7,6 +7,7 @@ code, unless the node may be saved: then it is the op's name, which `opforge bui
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -32,11 +33,10 @@ _builds: dict[str, str] = {}
 """For each declared name, the hash of the build that was loaded last."""
 
 
-def node_for(route: Route) -> tuple[str, dict[str, Any]]:
+def node_for(route: Route, input_ranks: Sequence[int | None]) -> tuple[str, dict[str, Any]]:
     """The type and the attrs of a node that makes the call. TensorFlow then knows that type."""
-    assert route.kernel
     call, memo = route.call, route.call.op.kernel_table.memo
-    entry: Entry = route.kernel.implementation.entry(call.binding.attrs)
+    entry = route.entry(input_ranks)
     type_, attrs = call.op.name, _attrs(call, entry.signature)
     with route.compiling(), _lock:
         if route.demand.deployable:

@@ -54,7 +54,7 @@ def below_autograd(call: BoundCall, inputs: Sequence[torch.Tensor]) -> list[Any]
     route = route_of(call, inputs)
     if not are_traced(inputs):
         return None
-    if route.is_native:
+    if route.can_link([x.ndim for x in inputs]):
         return tentatively(native.run, route, [x.detach() for x in inputs])
     if route.obstacle:
         return None

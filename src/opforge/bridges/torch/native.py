@@ -19,6 +19,7 @@ from opforge.core.op import Op
 from opforge.core.results import namer
 from opforge.dispatch import describing
 from opforge.native import descriptor, linking, toolchain
+from opforge.native.code import Entry
 from opforge.native.descriptor import Described, Instance, literal
 from opforge.releases import installed, is_at_least
 from opforge.support.caching import remember
@@ -82,13 +83,14 @@ def serves_eagerly(route: Route) -> bool:
 
 
 def run(route: Route, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    twin, schema = _twin(route)
+    twin, schema = _twin(route, route.entry([x.ndim for x in inputs]))
     return route.call.binding.outputs.unpack(twin(*schema.write(route.call, inputs)))
 
 
 def prepare(route: Route) -> Prepared:
     """`run`, for calls that differ only in their tensors and numbers."""
-    (twin, schema), call = _twin(route), route.call
+    call = route.call
+    twin, schema = _twin(route, route.entry([None] * call.binding.inputs.count))
     count, name = len(call.binding.inputs.args), namer(call.binding.op_def)
     attrs = schema.write(call, [None] * call.binding.inputs.count)[count:]
     places = {attr.name: position for position, (attr, _) in enumerate(schema.attrs, count)}
@@ -105,19 +107,17 @@ def prepare(route: Route) -> Prepared:
     return call_twin
 
 
-def _twin(route: Route) -> tuple[Any, Schema]:
+def _twin(route: Route, entry: Entry) -> tuple[Any, Schema]:
     """An op with the same schema, the compiled kernel and a fake one, and no derivative."""
-    memo, key = route.call.op.kernel_table.memo, (_twin, route.kernel, route.call.binding.family)
-    twin, name, native = memo.get(key) or remember(memo, key, _register_twin(route))
+    memo, key = route.call.op.kernel_table.memo, (_twin, entry, route.call.binding.family)
+    twin, name, native = memo.get(key) or remember(memo, key, _register_twin(route, entry))
     _definitions[name] = native.definition
     return twin, native.schema
 
 
-def _register_twin(route: Route) -> tuple[Any, str, Any]:
+def _register_twin(route: Route, entry: Entry) -> tuple[Any, str, Any]:
     call, binding = route.call, route.call.binding
     native: Any = to_torch(call.op, label=call.label)
-    assert route.kernel
-    entry = route.kernel.implementation.entry(binding.attrs)
     when = {attr.name: binding.attrs[attr.name] for attr in entry.signature.type_attrs}
     described = Described(call.op.name, [Instance(when, entry)])
     with route.compiling(), _lock:

@@ -47,6 +47,10 @@ def loop(function: Any, signature: Signature) -> Code:
     return Loop(function)
 
 
+class _NeedsPython(CompileError):
+    pass
+
+
 class Loop(Code):
     library = "numba"
     is_typed_by_rank = True
@@ -81,6 +85,12 @@ class Loop(Code):
         symbol = f"opforge_{self._key({'': entry}, target.FACTS)}"
         return target.link(self._code(symbol, {symbol: entry}, is_portable=False), symbol)
 
+    def stands_alone(self, entry: Entry) -> bool:
+        try:
+            return bool(entry.object_file)
+        except _NeedsPython:
+            return False
+
     def digest(self, entry: Entry) -> bytes:
         return bytes.fromhex(self._key({entry.symbol: entry}))
 
@@ -96,7 +106,7 @@ class Loop(Code):
         if code is None:
             code, needs = self._compile(entries, is_portable)
             if needs and is_portable:
-                raise CompileError(
+                raise _NeedsPython(
                     f"{self.__name__}() cannot run without Python, since it uses {needs}"
                 )
             if is_cached and not needs:

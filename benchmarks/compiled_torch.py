@@ -27,7 +27,9 @@ BY_HAND = """
 
 at::Tensor forward(const at::Tensor &given, const at::Tensor &weight, double eps) {
   const at::Tensor x = given.contiguous(), w = weight.contiguous(), y = at::empty_like(x);
-  const auto view = [](auto &t) { return opforge_view{t.data_ptr(), int(t.dim()), t.sizes().data()}; };
+  const auto view = [](auto &t) {
+    return opforge_view{t.data_ptr(), int(t.dim()), t.sizes().data()};
+  };
   const opforge_view views[] = {view(x), view(w), view(y)};
   rms_norm<float>(In<float>(views), In<float>(views + 1), Out<float>(views + 2), eps);
   return y;

@@ -93,7 +93,7 @@ class TorchOp(CustomOpDef):
         return call.binding.outputs.unpack(self.overload(*self.schema.write(call, inputs)))
 
     def autocast(self, *args: Any) -> Any:
-        """For a call that does not come by the handle, as one in an exported program does not."""
+        """The handle has made these casts already, but an exported program has not."""
         if self.definition.autocast_rules or not self.schema.admits(args):
             casts = iter(autocast.POLICY.cast_inputs(self.schema.unbound(args)))
             args = trees.map_leaves(lambda x: next(casts) if torch.is_tensor(x) else x, args)

@@ -61,13 +61,9 @@ class _TorchHandler(FrameworkHandler):
             cuda.require_one_device(call, inputs, gpu)
         guests = [i for i, value in enumerate(inputs) if not isinstance(value, torch.Tensor)]
         for position in guests:
-            inputs[position] = from_array(inputs[position])
-            if gpu and position not in call.binding.host_inputs:
-                inputs[position] = inputs[position].to(gpu)
-            elif position in call.binding.host_inputs and torch.compiler.is_exporting():
-                inputs[position] = inputs[
-                    position
-                ].clone()  # 2.9 fails on a constant that is unused
+            inputs[position] = _as_tensor(
+                inputs[position], position in call.binding.host_inputs, gpu
+            )
         if are_distributed(inputs) and not private.is_transforming():  # which hides some
             from opforge.bridges.torch import distributed  # it takes a second to import
 
@@ -126,6 +122,13 @@ class _TorchHandler(FrameworkHandler):
             # The program is then compiled for this value alone.
             return torch.fx.experimental.symbolic_shapes.guard_scalar(value)
         return value
+
+
+def _as_tensor(array: Array, stays_on_host: bool, gpu: torch.device | None) -> torch.Tensor:
+    tensor = from_array(array)
+    if stays_on_host:  # the exporter of 2.9 fails on a constant that nothing reads
+        return tensor.clone() if torch.compiler.is_exporting() else tensor
+    return tensor.to(gpu) if gpu else tensor
 
 
 def _repeats(tensor: torch.Tensor) -> bool:

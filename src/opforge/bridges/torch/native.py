@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -136,8 +135,8 @@ def _register_twin(route: Route, entry: Entry) -> tuple[Any, str, Any]:
 def _library(namespace: str, rows: Sequence[_Row]) -> bytes:
     texts = "".join(f"\n    {_schema(index, row)}," for index, row in enumerate(rows))
     source = _SCHEMAS.format(namespace=literal(namespace), rows=texts)
-    flags = [f"-L{Path(torch.__file__).parent / 'lib'}", "-ltorch_cpu"]
-    return linking.library([row.described for row in rows], "torch.cc", flags, source)
+    stubs = [linking.stub("libtorch_cpu.so", "aoti_torch_library_def")]
+    return linking.library([row.described for row in rows], "torch.cc", extra=source, stubs=stubs)
 
 
 def _schema(index: int, row: _Row) -> str:

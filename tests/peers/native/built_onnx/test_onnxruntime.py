@@ -1,6 +1,8 @@
 """Libraries from `opforge build`, in an ONNX Runtime that has no opforge."""
 
+import doctest
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -224,3 +226,16 @@ def test_a_c_program_runs_it(library, tmp_path):
     [runtime] = Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so.*")
     done = subprocess.run([host, runtime, library, model], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "1 1 2 2 3 3 "), done.stderr
+
+
+def test_the_tutorial(tmp_path, monkeypatch):
+    root = HERE.parents[3]
+    page = (root / "docs" / "building.md").read_text()
+    declare, save, console, session = re.findall(r"```(?:python|console)\n(.*?)```", page, re.S)
+    monkeypatch.chdir(shutil.copytree(root / "examples", tmp_path / "examples"))
+    exec(declare + save, {"__name__": "page"})
+    command, printed = console.removeprefix("$ ").split("\n", 1)
+    assert subprocess.check_output([sys.executable, "-m", *command.split()], text=True) == printed
+    examples = doctest.DocTestParser().get_doctest(session, {}, "building", None, 0)
+    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
+    assert runner.run(examples)[:2] == (0, 7)

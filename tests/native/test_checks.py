@@ -108,6 +108,9 @@ def declarations():
 @pytest.fixture(scope="module")
 def built():
     ops = declarations()
+    parent = declare(name="Parent", inputs=["x: float[n]", "w: float[n]?"], outputs=["y: float[n]"])
+    parent.saves("x").gradient_kernel(of.cpp("checks_kernels.cc", "usual"))
+    ops.append(parent.gradient_op)
     driver = str(Path(__file__).with_name("checks_driver.cc"))
     held = [described(op.op_def, op.kernel_table, op.name) for op in ops]
     function = toolchain.load(linking.library(held, driver)).outcome_of
@@ -196,7 +199,7 @@ def in_cpp(function, position, attrs, inputs):
 
 def test_the_library_and_the_binder_agree(built):
     (ops, function), rng, outcomes = built, random.Random(1), set()
-    for position, op in enumerate(ops):
+    for position, op in enumerate(ops[:-1]):
         for _ in range(400):
             call = random_call(rng, op.op_def)
             outcome = in_cpp(function, position, *call).partition(" for device")[0]
@@ -239,3 +242,19 @@ def test_sizes_at_the_limits_do_not_wrap_around(built, name, attrs, shapes, mess
     ops, function = built
     inputs = [None if shape is None else (BY_NAME["float32"], shape) for shape in shapes]
     assert in_cpp(function, [op.name for op in ops].index(name), attrs, inputs) == message
+
+
+@pytest.mark.parametrize(
+    ("shapes", "message"),
+    [
+        ([(2,), (2, 0), (2, 0), (2,)], "float32[2] float32[2] Parent>Gradient: kernel usual"),
+        ([(2,), (3, 0), (2, 0), (2,)], "n is 2 in x but 3 in w"),
+        ([(2,), None, (3, 0), (3,)], "input output_y has shape [3], but must be [2]"),
+        ([(2,), None, (2, 0), (1,)], "input d_y has shape [1], but must be [2]"),
+        ([(2,), None, (2,), (2,)], "input output_y has data, which the op no longer saves"),
+    ],
+)
+def test_a_gradient_op_is_held_to_its_parents_patterns(built, shapes, message):
+    ops, function = built
+    inputs = [None if shape is None else (BY_NAME["float32"], shape) for shape in shapes]
+    assert message in in_cpp(function, len(ops) - 1, {}, inputs)

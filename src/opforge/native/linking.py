@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from opforge.native import descriptor, toolchain
 from opforge.native.code import Entry
 from opforge.native.descriptor import Described
 from opforge.native.isolation import isolated
+
+# Most of the time that a descriptor takes to compile would go into cleaning up after exceptions.
+_DATA_FLAGS = ("-O0", "-fno-exceptions", "-funwind-tables")
 
 
 def library(
@@ -23,12 +27,10 @@ def library(
     `extra` is the source of any further data that the adapter needs.
     """
     entries = [instance.entry for op in ops for instance in op.instances]
-    objects = [
-        *kernel_objects(entries),
-        toolchain.object_file(descriptor.source(ops) + extra, ["-O0"]),
-        *map(runtime_object, ("op.cc", adapter)),
-        *stubs,
-    ]
+    with ThreadPoolExecutor() as pool:
+        parts = [pool.submit(runtime_object, name) for name in ("op.cc", adapter)]
+        parts += [pool.submit(toolchain.object_file, descriptor.source(ops) + extra, _DATA_FLAGS)]
+        objects = [*kernel_objects(entries), *(part.result() for part in parts), *stubs]
     flags = [flag for x in {e.code.unit: e for e in entries}.values() for flag in x.code.link_flags]
     # Bound to its own definitions, whatever another library in the process has.
     return toolchain.library(objects, [*flags, *link_flags, "-Wl,-Bsymbolic"])

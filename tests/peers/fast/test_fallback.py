@@ -9,9 +9,9 @@ import pytest
 
 import opforge as of
 from fresh_python import program, python
-from opforge.native import cache
+from opforge.native import cache, numba_release
 from opforge_kernels import registry
-from opforge_kernels.fast.native import compiler_process, loader
+from opforge_kernels.fast.native import loader
 from opforge_ops import fused
 from tuned_kernels import assert_agrees, natively, normal, spoilt
 
@@ -114,7 +114,7 @@ def test_a_full_disk_leaves_nothing_in_the_cache(tmp_path, monkeypatch):
 
 def test_the_oldest_numba_is_the_one_that_the_extra_asks_for():
     project = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]
-    oldest = "numba>={}.{}".format(*compiler_process.OLDEST_NUMBA)
+    oldest = f"numba>={numba_release.OLDEST}"
     assert oldest in project["optional-dependencies"]["fast"]
 
 

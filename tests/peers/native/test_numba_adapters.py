@@ -50,6 +50,13 @@ def test_under_jax_jit_it_is_a_custom_call(scan):
     assert jax.jit(op_of(distinct))(np.ones([1] * 6, np.float32)).item() == 1
 
 
+def test_with_no_cpp_compiler_jax_calls_it_back(monkeypatch):
+    monkeypatch.setenv("CXX", "/nowhere")
+    program = jax.jit(op_of(distinct)).lower(DECAY).compile()
+    assert program(DECAY)[0] == 2
+    assert "callback" in program.as_text()
+
+
 def test_under_torch_compile_it_is_a_native_op_unless_it_needs_python(scan):
     def compiled(op):
         return torch.compile(lambda *args: op(*args), fullgraph=True, backend="aot_eager")
@@ -86,6 +93,22 @@ def test_in_tf_function_it_is_a_native_op_unless_it_needs_python(scan):
     assert (traced(DECAY)[0], callbacks(traced)) == (2, 1)
 
 
+def runner(library, folder):
+    """It runs a function of one array in ONNX Runtime."""
+    options = onnxruntime.SessionOptions()
+    (folder / "ops.so").write_bytes(library.content)
+    options.register_custom_ops_library(str(folder / "ops.so"))
+    options.log_severity_level = 4
+
+    def run(function, x, **attrs):
+        with of.Graph() as graph:
+            y = function(of.placeholder(x.dtype, x.shape, name="x"), **attrs)
+        of.save_graph(graph, folder / "model.onnx", outputs=[y])
+        return onnxruntime.InferenceSession(folder / "model.onnx", options).run(None, {"x": x})[0]
+
+    return run
+
+
 def test_onnx_runtime_runs_each_rank_that_the_loop_compiles_for(tmp_path):
     def corners(x, y, *, mode):
         if mode != "ä":
@@ -93,23 +116,22 @@ def test_onnx_runtime_runs_each_rank_that_the_loop_compiles_for(tmp_path):
         rows, columns = x.shape
         y[:] = np.full((rows, columns), x[0, 0])
 
-    op, options = op_of(corners), onnxruntime.SessionOptions()
-    library = building.build([op], building.RUNTIMES["onnxruntime"]).content
-    (tmp_path / "ops.so").write_bytes(library)
-    options.register_custom_ops_library(str(tmp_path / "ops.so"))
-    options.log_severity_level = 4
-
-    def run(x, mode):
-        with of.Graph() as graph:
-            y = op(of.placeholder("float32", x.shape, name="x"), mode=mode)
-        of.save_graph(graph, tmp_path / "model.onnx", outputs=[y])
-        return onnxruntime.InferenceSession(tmp_path / "model.onnx", options).run(None, {"x": x})[0]
-
-    assert run(X, "ä").tolist() == [[4, 4, 4]] * 2
+    op = op_of(corners)
+    run = runner(building.build([op], building.RUNTIMES["onnxruntime"]), tmp_path)
+    assert run(op, X, mode="ä").tolist() == [[4, 4, 4]] * 2
     with raises(Exception, "no mode of length 2"):
-        run(X, "no")
+        run(op, X, mode="no")
     with raises(Exception, "not compiled for these ranks. Those of x, y must be (2, 2)."):
-        run(DECAY, "ä")
+        run(op, DECAY, mode="ä")
+
+
+def test_one_library_holds_every_dtype_and_the_gradient(scan, tmp_path):
+    library = building.build([scan], building.RUNTIMES["onnxruntime"])
+    assert library.names == ["Scan", "Scan>Gradient"]
+    run = runner(library, tmp_path)
+    for x in (X, np.float64(X).reshape(2, 1, 1, 1, 3)):
+        states = run(lambda x: scan(DECAY.astype(x.dtype.numpy), x), x)
+        assert states.squeeze().tolist() == STATES
 
 
 def test_a_loop_that_needs_python_is_not_built():

@@ -18,9 +18,8 @@ from collections.abc import Hashable
 from pathlib import Path
 from typing import IO, NamedTuple, cast
 
-from opforge.native import threads
+from opforge.native import numba_release, threads
 
-OLDEST_NUMBA = (0, 68)
 _IDLE_SECONDS = 10
 _REPLY = re.compile(rb"<(code|error) ([0-9a-f]*)>")
 """It is picked out of whatever else the process prints."""
@@ -171,11 +170,8 @@ def serve() -> None:
 def _compile(request: Request) -> bytes:
     import numba
 
-    if tuple(map(int, re.findall(r"\d+", numba.__version__))) < OLDEST_NUMBA:
-        oldest = "{}.{}".format(*OLDEST_NUMBA)
-        raise ImportError(
-            f"numba {numba.__version__} is too old. Run: pip install 'numba>={oldest}'"
-        )
+    if problem := numba_release.complaint(numba.__version__):
+        raise ImportError(problem)
     from opforge_kernels.fast.native import build, compiler
 
     if request.build != build.DIGEST:

@@ -6,7 +6,6 @@ import functools
 import hashlib
 import inspect
 import os
-import re
 import sys
 import sysconfig
 from collections.abc import Hashable, Mapping, Sequence
@@ -20,7 +19,7 @@ from opforge.binding import functions
 from opforge.data.dtypes import DType
 from opforge.data.frameworks import is_installed
 from opforge.errors import CompileError, RegistrationError
-from opforge.native import cache, llvm_guard
+from opforge.native import cache, llvm_guard, numba_release
 from opforge.native.code import Code, Entry
 from opforge.native.numba.snapshot import Snapshot, is_jitted
 from opforge.native.signature import Signature
@@ -29,7 +28,6 @@ from opforge.support.messages import brief
 if TYPE_CHECKING:
     from opforge.native.numba.compiler import Product
 
-OLDEST_NUMBA = (0, 68)
 _LACKING = ("float16", "bfloat16")
 
 
@@ -140,9 +138,7 @@ def _absence() -> str:
     if os.environ.get("NUMBA_DISABLE_JIT", "0") not in ("", "0"):
         return "NUMBA_DISABLE_JIT is set"
     version = _version("numba")
-    if version and tuple(map(int, re.findall(r"\d+", version))) < OLDEST_NUMBA:
-        return "numba {} is older than {}.{}".format(version, *OLDEST_NUMBA)
-    return ""
+    return version and numba_release.complaint(version)
 
 
 @functools.cache

@@ -7,16 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import export, grad, jit, vmap
-from jax.sharding import Mesh, NamedSharding
+from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import native_ops
 import opforge as of
-from declaring import raises
-from jax_releases import shard_map
+from declaring import declare, raises
+from jax_releases import needs_jax, set_mesh, shard_map
 from native_ops import normal
 from opforge.errors import CompileError
-from opforge.native import toolchain
 
 pytestmark = pytest.mark.needs(program="c++")
 
@@ -43,8 +42,8 @@ def gradients(f):
     return grad(lambda xs: sum(jnp.sin(y).sum() for y in f(*xs)))
 
 
-def on_mesh():
-    return Mesh(np.reshape(jax.devices("cpu"), (2, 2)), ("i", "j"))
+def on_mesh(kind=AxisType.Auto):
+    return Mesh(np.reshape(jax.devices("cpu"), (2, 2)), ("i", "j"), axis_types=(kind, kind))
 
 
 TRANSFORMS = {
@@ -84,11 +83,23 @@ def test_bfloat16():
 
 
 @pytest.mark.parametrize("name", ["plain", "grad", "vmap of grad"])
-def test_a_batched_op_stays_sharded(name):
-    x, transform = jax.device_put(X, NamedSharding(on_mesh(), P("i"))), TRANSFORMS[name]
-    function = transform(native_ops.swell())
-    assert_close(natively(function, x, W, BIAS), jit(transform(REFERENCE))(X, W, BIAS))
-    assert "all-gather" not in jit(function).lower(x, W, BIAS).compile().as_text()
+@pytest.mark.parametrize(
+    "kind", [AxisType.Auto, pytest.param(AxisType.Explicit, marks=needs_jax("0.7.2", "this"))]
+)
+def test_a_batched_op_stays_sharded(name, kind):
+    x, transform = jax.device_put(X, NamedSharding(on_mesh(kind), P("i"))), TRANSFORMS[name]
+    function, expected = transform(native_ops.swell()), jit(transform(REFERENCE))(X, W, BIAS)
+    with set_mesh(on_mesh(kind)):
+        assert_close(natively(function, x, W, BIAS), expected)
+        assert "all-gather" not in jit(function).lower(x, W, BIAS).compile().as_text()
+
+
+@needs_jax("0.7", "a shard_map over only some axes")
+def test_a_shard_map_over_only_some_axes():
+    specs = {"in_specs": (P("i"), P()), "out_specs": P("i"), "axis_names": {"i"}}
+    function = shard_map(lambda *xs: tuple(native_ops.swell()(*xs)), mesh=on_mesh(), **specs)
+    x = jax.device_put(X, NamedSharding(on_mesh(), P(("i", "j"))))
+    assert_close(natively(gradients(function), (x, W)), jit(gradients(REFERENCE))((X, W)))
 
 
 def test_any_other_op_gets_whole_inputs():
@@ -149,12 +160,16 @@ def test_a_compile_error_names_the_op(tmp_path):
         jit(native_ops.scale_by("nonsense", tmp_path))(np.float32(1))
 
 
-def test_with_no_compiler_for_the_handler_it_is_called_back(monkeypatch):
-    op, x = native_ops.root(), jnp.float32([4])
-    op(x)
-    op.kernel_table.memo.clear()
-    monkeypatch.setattr(toolchain, "absence", lambda: "no C++ compiler")
-    assert "callback" in jit(op).lower(x).as_text()
+def test_with_no_compiler_a_numba_loop_is_called_back(monkeypatch):
+    def double(x, y):
+        y[0] = 2 * x[0]
+
+    pytest.importorskip("numba")
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    op, x = declare(inputs=["x: float[1]"], outputs=["y: float[1]"]), jnp.float32([4])
+    op.kernel(double, library="numba")
+    assert jit(op)(x) == 8
+    assert "calls back: it is written in numba, and has no C++ compiler" in op.explain(x)
 
 
 def test_export_refuses_it_by_name():

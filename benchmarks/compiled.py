@@ -74,7 +74,35 @@ def in_onnx_runtime():
     )
 
 
+def chain(op, length):
+    return lambda x, w: functools.reduce(lambda y, _: op(y, w), range(length), x)
+
+
+def under_jit():
+    import jax
+
+    def jitted(op, length):
+        function, x, w = jax.jit(chain(op, length)), jax.numpy.asarray(X), jax.numpy.asarray(W)
+        return lambda: function(x, w).block_until_ready()
+
+    contenders = [functools.partial(jitted, op) for op in (RmsNorm, InNumPy)]
+    one_more("One more op in a chain under jax.jit / a NumPy kernel", *contenders, number=5)
+
+
+def in_tf_function():
+    import tensorflow as tf
+
+    def traced(op, length):
+        function = tf.function(chain(op, length), autograph=False)
+        return functools.partial(function, tf.constant(X), tf.constant(W))
+
+    contenders = [functools.partial(traced, op) for op in (RmsNorm, InNumPy)]
+    one_more("The same in tf.function / a NumPy kernel", *contenders, number=5)
+
+
 if __name__ == "__main__":
     start()
     on_ndarrays()
     in_onnx_runtime()
+    under_jit()
+    in_tf_function()

@@ -200,6 +200,14 @@ def test_deployable_can_leave_compiled_kernels_out():
             traced(native_ops.root(), VECTOR)
 
 
+def test_a_deployed_graph_holds_no_node_that_the_built_library_would_lack():
+    op = declare(name="Formula", inputs=["x: float[n]"], outputs=["y: float[n]"])
+    op.kernel(lambda x, *, xp: xp.sqrt(x), library="array_api")
+    op.gradient_kernel(native_ops.cpp("root_gradient"))
+    with of.deployable(), raises(of.DispatchError, "Formula>Gradient", "is in no built library"):
+        traced(lambda x: tf.gradients(op(x), x), VECTOR)
+
+
 def test_saving_outside_deployable_is_refused(tmp_path):
     module = tf.Module()
     module.serve = tf.function(native_ops.root(), input_signature=[VECTOR])

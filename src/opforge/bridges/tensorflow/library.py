@@ -49,6 +49,9 @@ class _TensorFlow(Framework):
         """A graph may lack sizes, which its op must then check by itself."""
         if is_saved and call.label:
             return "has a label, which a built library leaves out"
+        parent = call.op.parent
+        if is_saved and parent and (parent.parent or not parent.kernel_table.compiled_kernels):
+            return "is in no built library, since its op has no compiled kernel there"
         if call.binding.op_def.is_stateful and not is_saved:
             return "has state, of which a native op would have its own copy"
         kernel = call.op.kernel_table.compiled_kernels[0]

@@ -26,7 +26,7 @@ test-peers: .venv-peers/ready
 # The bridges, on the oldest releases that the extras admit.
 test-oldest: .venv-oldest/ready
 	.venv-oldest/bin/python -m pytest -rfEs tests/peers/bridges tests/peers/onnx \
-	    tests/peers/native/test_xla.py tests/peers/native/test_tensorflow_ops.py \
+	    $(addprefix tests/peers/native/test_,torch.py xla.py tensorflow_ops.py) \
 	    tests/peers/test_release.py --ignore-glob='*pretrained*'
 
 # On an NVIDIA GPU. Without one, those tests skip and say why.

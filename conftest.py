@@ -29,6 +29,7 @@ collect_ignore = [
     f"src/opforge/bridges/{name}" for name in ("dask.py", "jax", "keras", "tensorflow", "torch")
 ]
 collect_ignore += ["src/opforge/formats/onnx"]
+collect_ignore += [f"src/opforge/native/{name}" for name in ("numba", "pruning.py", "target.py")]
 # So do some of the modules that tests share, none of which has doctests.
 collect_ignore += [p for p in Path(__file__).parent.glob("tests/*.py") if not p.match("test_*")]
 

@@ -67,6 +67,13 @@ def from_a_cold_cache(work):
 
 
 def main():
+    # First, since a process loads the same machine code only once.
+    peer = from_a_cold_cache(by_hand)
+    first = from_a_cold_cache(lambda _: declared()(X, W))
+    report("To the first result / TORCH_LIBRARY", first, peer, "s", 1)
+    library = from_a_cold_cache(lambda _: build([declared()], RUNTIMES["torch"]))
+    report("To a library with both dtypes / the same", library, peer, "s", 1)
+
     op = declared()
     for name, x, number in ("4 x 8", X, 300), ("1024 x 1024", torch.randn(1024, 1024), 3):
         w = torch.ones(x.shape[-1])
@@ -76,12 +83,6 @@ def main():
             f"An eager call on {name} / custom_op with NumPy",
             *race(*calls, number=number, rounds=50),
         )
-
-    peer = from_a_cold_cache(by_hand)
-    first = from_a_cold_cache(lambda _: declared()(X, W))
-    report("To the first result / TORCH_LIBRARY", first, peer, "s", 1)
-    library = from_a_cold_cache(lambda _: build([declared()], RUNTIMES["torch"]))
-    report("To a library with both dtypes / the same", library, peer, "s", 1)
 
 
 if __name__ == "__main__":

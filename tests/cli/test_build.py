@@ -91,6 +91,7 @@ def test_it_notes_what_runs_only_in_python():
         *("--op", "Copy", "--op", "Plain"),
     )
     assert result.output.splitlines() == [
+        "Note: Python will import my_ops.so in place of my_ops.py. Name it libmy_ops.so",
         "Note: Plain has no compiled kernel",
         "Note: Copy has no compiled kernel for T=float16",
         "Note: Copy's kernels with the label 'slow' are left out",

@@ -66,6 +66,27 @@ void misbehave(In<float> x, Out<float> y, std::string_view how) {
   if (how == "write to x" && x.size()) const_cast<float *>(x.data())[0] += 1;
 }
 
+template <typename T>
+void limits(Out<T> y) {
+  using L = std::numeric_limits<T>;
+  constexpr T values[] = {L::lowest(),  L::max(),      L::min(),      L::denorm_min(),
+                          L::epsilon(), L::infinity(), L::quiet_NaN()};
+  for (int i = 0; i < 7; ++i) y[i] = values[i];
+}
+
+void times(In<double> a, In<double> b, Out<double> y) {
+  for (int64_t i = 0; i < y.size(); ++i) y[i] = a[a.index_for(y, i)] * b[b.index_for(y, i)];
+}
+
+void times_gradient(In<double> a, In<double> b, In<double> dy, Out<double> da, Out<double> db) {
+  for (double &element : da) element = 0;
+  for (double &element : db) element = 0;
+  for (int64_t i = 0; i < dy.size(); ++i) {
+    const int64_t j = a.index_for(dy, i), k = b.index_for(dy, i);
+    da[j] += dy[i] * b[k], db[k] += dy[i] * a[j];
+  }
+}
+
 void accumulate(Out<float> total, In<float> x) {
   for (int64_t i = 0; i < x.size(); ++i) total[i] += x[i];
 }

@@ -58,6 +58,23 @@ def test_the_source_its_includes_and_the_flags_all_take_effect(path):
 
 
 @needs_compiler
+def test_a_dtype_is_not_compiled_from_a_newer_source_than_the_others(path):
+    op = scale()
+    assert run(path, op) == 2
+    path.write_text(SOURCE.replace("== 4", "> 0"))
+    with raises(of.KernelError, "Scale", "has changed", "Register the kernel again"):
+        op(np.ones(1))
+
+
+@needs_compiler
+def test_a_flag_may_name_an_object_file_beside_the_source(path):
+    path.with_name("factor.h").write_text("int factor();\n#define FACTOR factor()\n")
+    path.with_name("other.cc").write_text("int factor() { return 6; }")
+    subprocess.run(["c++", "-fPIC", "-c", "other.cc"], cwd=path.parent, check=True)
+    assert run(path, flags=["other.o"]) == 6
+
+
+@needs_compiler
 def test_processes_share_the_cache_and_mend_it(path, tmp_path, monkeypatch):
     program = f"""
 import opforge as of
@@ -124,6 +141,7 @@ def test_without_a_compiler_another_kernel_runs(path, monkeypatch):
         (["nowhere.cc", "f"], {}, "there is no C++ file"),
         (["kernels.cc", "f(); evil"], {}, "not the name of a C++ function"),
         (["kernels.cc", "f"], {"flags": "-O2"}, "flags is a list of strings"),
+        (["kernels.cc", "f"], {"flags": ["other.cc"]}, "'other.cc' is no flag"),
     ],
 )
 def test_bad_arguments(arguments, options, text):

@@ -67,6 +67,24 @@ def test_the_16_bit_floats_convert_as_numpys_do(dtype):
         assert_array_equal(np.signbit(found), np.signbit(expected))
 
 
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_the_16_bit_floats_have_numeric_limits(dtype):
+    op, x = declare(attrs=["T: type"], outputs=["y: T[7]"]), ml_dtypes.finfo(dtype)
+    op.kernel(cpp("limits"))
+    expected = [x.min, x.max, x.tiny, x.smallest_subnormal, x.eps, np.inf, np.nan]
+    assert_array_equal(np.asarray(op(T=dtype)).astype(float), list(map(float, expected)))
+
+
+def test_a_kernel_broadcasts_with_index_for():
+    op = declare(inputs=["a: double[...]", "b: double[...]"], outputs=["y: double[...]"])
+    op.saves("a", "b").kernel(cpp("times"))
+    op.gradient_kernel(cpp("times_gradient"))
+    a, b = normal(2, 1, 4, dtype=float), normal(3, 1, dtype=float)
+    assert_allclose(op(a, b), a * b)
+    assert_allclose(of.grad(lambda b: op(a, b))(b), np.full((3, 1), a.sum()))
+    of.check_op(op, reference=np.multiply)
+
+
 @both_ways
 def test_every_plain_kind_of_attr(call):
     op, plain = (

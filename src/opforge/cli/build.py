@@ -29,7 +29,7 @@ from opforge.support.messages import brief, suggest
     type=click.Path(dir_okay=False, path_type=Path),
     callback=check_output,
     required=True,
-    help="The file to write, such as my_ops.so.",
+    help="The file to write, such as libmy_ops.so.",
 )
 @click.option(
     "--op", "names", multiple=True, metavar="NAME", help="Build only this op. May be repeated."
@@ -45,6 +45,8 @@ def build(sources: tuple[str, ...], runtime: str, out: Path, names: tuple[str, .
     library = building.build(wanted, building.RUNTIMES[runtime])
     with replacing(out) as file:
         file.write(library.content)
+    if out.suffix == ".so" and (module := out.with_suffix(".py")).exists():
+        echo(f"Note: Python will import {out} in place of {module}. Name it lib{out.name}")
     for note in library.notes:
         echo(f"Note: {note}")
     echo(f"Wrote {out} for {runtime}, with {', '.join(library.names)}")

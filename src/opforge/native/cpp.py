@@ -49,6 +49,10 @@ def cpp(path: str | os.PathLike[str], function: str, *, flags: Iterable[str] = (
     words = () if isinstance(flags, str) else tuple(flags)
     if isinstance(flags, str) or not all(isinstance(word, str) for word in words):
         raise RegistrationError(f"flags is a list of strings, such as ['-O2'], not {brief(flags)}")
+    if others := [word for word in words if word.endswith((".c", ".cc", ".cpp", ".cxx"))]:
+        raise RegistrationError(
+            f"{brief(others[0])} is no flag. #include it, or compile it and name the object file"
+        )
     return Cpp(source, function.removeprefix("::"), words)
 
 
@@ -57,10 +61,14 @@ class Cpp(Code):
 
     def __init__(self, path: Path, function: str, flags: tuple[str, ...]) -> None:
         self.path, self.__name__, self.flags = path, function, flags
+        self._compiled_from: bytes | None = None
 
     @property
     def link_flags(self) -> Sequence[str]:  # type: ignore[override]
-        return [f"-L{self.path.parent / x[2:]}" if x.startswith("-L") else x for x in self.flags]
+        """The linker may serve files in several folders, so these paths are made absolute."""
+        folder = self.path.parent
+        paths = (f"-L{folder / x[2:]}" if x[:2] == "-L" and x[2:] else x for x in self.flags)
+        return [x if x[:1] == "-" or not (folder / x).exists() else str(folder / x) for x in paths]
 
     @property
     def unit(self) -> Hashable:
@@ -74,13 +82,20 @@ class Cpp(Code):
         headers = "#include <complex>\n" * ("std::complex" in source) + '#include "entry.h"\n'
         # As a flag, the path needs no quoting. Optimising at link time would undo `isolated`.
         flags = [*self.flags, "-fno-lto", "-include", str(self.path)]
+        text = self.path.read_bytes()
+        if self._compiled_from not in (None, text):  # or two dtypes would run different code
+            raise CompileError(
+                f"{self.path} has changed since the kernel first ran. Register the kernel again"
+            )
         try:
-            return toolchain.object_file(headers + source, flags, self.path.parent)
+            code = toolchain.object_file(headers + source, flags, self.path.parent)
         except CompileError as error:
             expected = dict.fromkeys(_declaration(x.code.__name__, x.signature) for x in entries)
             raise CompileError(
                 "\n".join([str(error), "The declaration expects", *expected])
             ) from None
+        self._compiled_from = text
+        return code
 
     def load(self, entry: Entry) -> int:
         loaded = toolchain.load(toolchain.library([entry.object_file], self.link_flags))

@@ -289,3 +289,19 @@ def test_check_op_finds_a_write_past_the_end():
 
     with raises(AssertionError, "wrote past the end of output y"):
         of.check_op(op_of(overrun, "double[n]", "double[n]"))
+
+
+def test_one_batched_input_among_several_is_always_among_the_ranks():
+    op = declare("T[..., d]", "T[..., d]")
+    for name in "abc":
+        op.input(f"{name}: T[..., d]")
+    cases = ranks.likely(Signature.of(op.op_def))
+    assert all((rank, 1, 1, 1, rank) in cases for rank in range(1, 6))
+
+
+def test_a_loop_that_only_rebinds_its_output_is_refused():
+    def double(x, y):
+        y = x * 2  # noqa: F841
+
+    with raises(of.RegistrationError, "Loop", "only assigns to the name y", "y[...] = result"):
+        op_of(double)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any, cast
 
 import torch
@@ -13,7 +12,7 @@ from torch.library import CustomOpDef
 
 from opforge.binding.signature import docstring_of, signature_of
 from opforge.bridges import batching, to_torch
-from opforge.bridges.routes import Route, is_deploying
+from opforge.bridges.routes import is_deploying
 from opforge.bridges.torch import (
     autocast,
     autograd,
@@ -21,26 +20,19 @@ from opforge.bridges.torch import (
     cuda,
     fakes,
     inlining,
-    layouts,
-    native,
     private,
+    running,
     state,
 )
 from opforge.bridges.torch.definition import Definition, retire_outdated
-from opforge.bridges.torch.library import library_of
 from opforge.bridges.torch.schema import Schema
 from opforge.bridges.torch.tensors import (
     are_distributed,
-    from_array,
-    from_result,
-    to_array,
-    with_strides,
 )
 from opforge.core.call import BoundCall
 from opforge.core.calling import Variant, make_function
 from opforge.core.handlers import Handler
 from opforge.core.op import Op
-from opforge.data.libraries import CPU
 from opforge.errors import ValidationError, blaming
 from opforge.releases import require_release
 from opforge.support import trees
@@ -122,7 +114,7 @@ class TorchOp(CustomOpDef):
 
     def compute(self, *args: Any) -> Any:
         call, inputs = self.schema.read(args)
-        return self.schema.result(call, layouts.laid_out(call, inputs, _results(call, inputs)))
+        return self.schema.result(call, running.results(call, inputs))
 
     def infer(self, *args: Any) -> Any:
         if torch.compiler.is_exporting():
@@ -162,23 +154,6 @@ class TorchOp(CustomOpDef):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self.op, self.label)
-
-
-def _results(call: BoundCall, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    route = Route.of(call, library_of(inputs), is_tracing=False)
-    if not route.obstacle:
-        return inlining.compute(route, inputs)
-    if native.serves_eagerly(route):
-        with suppress(ValueError, RuntimeError):  # the way below reports it as any other call does
-            return native.run(route, [x.detach() for x in inputs])
-    if (gpu := cuda.gpu_of(inputs)) and cuda.has_kernel(call):
-        return cuda.compute(call, inputs, gpu)
-    arrays = call.compute(list(map(to_array, inputs)), CPU, route.caller)
-    count = call.binding.visible.count
-    outputs = [from_result(x, with_strides) for x in arrays[:count]]
-    outputs += map(from_array, arrays[count:])
-    elsewhere = [tensor.device for tensor in inputs if not tensor.is_cpu]
-    return [output.to(elsewhere[0]) for output in outputs] if elsewhere else outputs
 
 
 private.pass_for_overload(TorchOp)

@@ -9,7 +9,6 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch.autograd import profiler
 from torch.overrides import has_torch_function
@@ -33,9 +32,7 @@ from opforge.bridges.torch.tensors import (
     from_array,
     from_result,
     is_dense,
-    own_type,
     settled,
-    to_array,
     to_read_only_array,
 )
 from opforge.core.call import BoundCall
@@ -71,7 +68,7 @@ def prepare(
         is_followed = route.is_followed and not (
             binding.host_inputs or binding.op_def.not_differentiable
         )
-        compute = _as_is(call) if is_followed else _hidden(route, inputs)
+        compute = _as_is(call) if is_followed else _hidden(route)
     except DispatchError:  # PyTorch may have a kernel, or need none
         return dispatch
     if is_followed and definition.has_other_kernels():
@@ -132,21 +129,19 @@ def _as_is(call: BoundCall) -> Function:
     return call.prepare_kernel(ON_CPU, readers, namer(call.binding.op_def))
 
 
-def _hidden(route: Route, inputs: Sequence[torch.Tensor]) -> Function:
+def _hidden(route: Route) -> Function:
     """The kernel as the op would run it."""
     call, layout, hosts = route.call, route.call.binding.inputs, route.call.binding.host_inputs
     if twins.serves_eagerly(route):
         return twins.prepare(route)
     if route.obstacle:
-        readers = by_arg(layout, list(map(_reader, inputs)))
+        readers = by_arg(layout, [to_read_only_array] * layout.count)
         finish = _finisher(call, from_result, from_array)
         return call.prepare_kernel(CPU, readers, finish, None, route.caller)
-    readers = by_arg(layout, [_reader(x) if i in hosts else _bare for i, x in enumerate(inputs)])
+    readers = by_arg(
+        layout, [to_read_only_array if i in hosts else _bare for i in range(layout.count)]
+    )
     return call.prepare_kernel(ON_CPU, readers, _finisher(call, settled, settled))
-
-
-def _reader(tensor: torch.Tensor) -> Function:
-    return to_read_only_array if hasattr(np, own_type(tensor.dtype).name) else to_array
 
 
 def _bare(tensor: torch.Tensor) -> torch.Tensor:

@@ -78,8 +78,8 @@ def to_array(tensor: torch.Tensor) -> Array:
 
 
 def to_read_only_array(tensor: torch.Tensor) -> Array:
-    """The same for NumPy's own types, in a third of the time."""
-    if not _is_in_memory(tensor):
+    """The same, and for NumPy's own types far quicker."""
+    if tensor.dtype in _CARRIERS or not _is_in_memory(tensor):
         return to_array(tensor)
     export = _Export()
     export.tensor = tensor

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import hashlib
 import inspect
@@ -42,7 +43,27 @@ def loop(function: Any, signature: Signature) -> Code:
     for arg in (x.arg for x in signature.tensors):
         if isinstance(arg.type, DType) and arg.type.name in _LACKING:
             raise RegistrationError(f"a numba kernel takes no {arg.type}, as '{arg}' is")
+    _require_writes(plain, signature)
     return Loop(function)
+
+
+def _require_writes(function: FunctionType, signature: Signature) -> None:
+    """`y = result` compiles, and would leave the output as it was allocated."""
+    code, uses = function.__code__, list(dis.get_instructions(function))
+    for name, parameter in zip(code.co_varnames, signature.tensors, strict=False):
+        kinds = {use.opname for use in uses if use.argval == name}
+        if parameter.is_written and kinds == {"STORE_FAST"} and not _is_paired(name, uses):
+            raise RegistrationError(
+                f"{function.__name__}() only assigns to the name {name}. "
+                f"Write into the array, as in {name}[...] = result"
+            )
+
+
+def _is_paired(name: str, uses: Sequence[dis.Instruction]) -> bool:
+    """From Python 3.13, one instruction may load two variables."""
+    return any(
+        type(use.argval) is tuple and "FAST" in use.opname and name in use.argval for use in uses
+    )
 
 
 class _NeedsPython(CompileError):

@@ -37,6 +37,9 @@ def likely(signature: Signature) -> list[Ranks]:
 def _choices(count: int) -> Iterator[tuple[int, ...]]:
     options = range(MOST_AXES + 1)
     yield from ((axes,) * count for axes in options)
+    # Then one batched tensor among others that are shared, as data is among weights, and so on.
+    for batched in itertools.islice(_subsets(range(count)), MOST_CASES):
+        yield from (tuple(axes * (i in batched) for i in range(count)) for axes in options)
     yield from itertools.islice(itertools.product(options, repeat=count), MOST_CASES**2)
 
 

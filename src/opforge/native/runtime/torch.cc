@@ -55,8 +55,10 @@ DType dtype_of(int32_t code) {
   return found == std::end(CODES) ? DType::none : DType(found - CODES);
 }
 
+struct Failed {};
+
 void must(Status status) {
-  if (status) throw std::runtime_error("opforge: a call into PyTorch failed, as its log says");
+  if (status) throw Failed();
 }
 
 template <typename T>
@@ -154,10 +156,7 @@ bool register_all() {
 
 const bool is_registered = register_all();
 
-}  // namespace
-
-// Exceptions pass through the dispatcher to the caller.
-void call(int index, Word *stack) {
+void run(int index, Word *stack) {
   const Op &op = ops()[index];
   const int count = op.inputs.size();
   Owned inputs[MOST_TENSORS], copies[MOST_TENSORS], outputs[MOST_TENSORS];
@@ -208,6 +207,15 @@ void call(int index, Word *stack) {
     stack[i] = reinterpret_cast<Word>(outputs[i].release());
     if (op.outputs[i].is_optional && stack[i]) stack[i] = reinterpret_cast<Word>(new Word(stack[i]));
   }
+}
+
+}  // namespace
+
+// Exceptions pass through the dispatcher to the caller.
+void call(int index, Word *stack) try {
+  run(index, stack);
+} catch (const Failed &) {
+  throw Failure(ops()[index].name + std::string(": PyTorch could not allocate or read a tensor"));
 }
 
 }  // namespace opforge::torch

@@ -37,6 +37,18 @@ class View {
   Element *begin() const { return data_; }
   Element *end() const { return data_ + size_; }
 
+  // The flat index of the element that broadcasting pairs with `wider[index]`. The axes of the
+  // two line up from the right.
+  template <typename Other>
+  int64_t index_for(const View<Other> &wider, int64_t index) const {
+    if (size_ == wider.size()) return index;
+    int64_t result = 0, step = 1;
+    for (int axis = -1; axis >= -rank(); index /= wider.dim(axis), step *= dim(axis), --axis) {
+      if (dim(axis) != 1) result += index % dim(axis) * step;
+    }
+    return result;
+  }
+
   // False for an optional input that is absent. As a template, it never makes a number of a view.
   template <typename Bool, typename = std::enable_if_t<std::is_same_v<Bool, bool>>>
   operator Bool() const {

@@ -49,7 +49,8 @@ void grow_gradient(In<int32_t> k, In<T> e, In<T> dy, In<T> dtotal, Out<T> dx, Ou
 }
 
 template <typename T>
-void grow_jvp(In<int32_t> k, In<T> e, In<T> dx, In<int32_t>, In<T> dbias, Out<T> dy, Out<T> dtotal) {
+void grow_jvp(In<int32_t> k, In<T> e, In<T> dx, In<int32_t>, In<T> dbias, Out<T> dy,
+              Out<T> dtotal) {
   dtotal[0] = 0;
   for (int64_t i = 0; i < e.size(); ++i) {
     dtotal[0] += dy[i] = dx[i] * e[i] * k[0] + (dbias ? dbias[i] : 0);

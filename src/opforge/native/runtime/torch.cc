@@ -22,8 +22,8 @@ Status aoti_torch_get_sizes(void *, int64_t **);
 Status aoti_torch_get_strides(void *, int64_t **);
 Status aoti_torch_get_data_ptr(void *, void **);
 Status aoti_torch_is_contiguous(void *, bool *);
-Status aoti_torch_empty_strided(int64_t, const int64_t *, const int64_t *, int32_t, int32_t, int32_t,
-                                void **);
+Status aoti_torch_empty_strided(int64_t, const int64_t *, const int64_t *, int32_t, int32_t,
+                                int32_t, void **);
 Status aoti_torch_clone(void *, void **);
 Status aoti_torch_copy_(void *, void *, int32_t);
 Status aoti_torch_delete_tensor_object(void *);
@@ -205,7 +205,8 @@ void run(int index, Word *stack) {
   }
   for (size_t i = 0; i < op.outputs.size(); ++i) {
     stack[i] = reinterpret_cast<Word>(outputs[i].release());
-    if (op.outputs[i].is_optional && stack[i]) stack[i] = reinterpret_cast<Word>(new Word(stack[i]));
+    const bool is_boxed = op.outputs[i].is_optional && stack[i];
+    if (is_boxed) stack[i] = reinterpret_cast<Word>(new Word(stack[i]));
   }
 }
 

@@ -46,7 +46,9 @@ struct Ieee {
     uint32_t sign = (bits & SIGN) >> 16, rest = bits & ~SIGN;
     if (rest > INFINITE) return sign | 0x7e00;
     // Beside 0.5, floats are as far apart as subnormal halves are, so the sum does the rounding.
-    if (rest < LEAST_NORMAL) return sign | (same_bits<uint32_t>(same_bits<float>(rest) + 0.5f) & 0x7ff);
+    if (rest < LEAST_NORMAL) {
+      return sign | (same_bits<uint32_t>(same_bits<float>(rest) + 0.5f) & 0x7ff);
+    }
     uint32_t result = rounded(rest - REBIAS, 13);
     return sign | (result < 0x7c00 ? result : 0x7c00);
   }

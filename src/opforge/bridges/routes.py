@@ -134,7 +134,8 @@ class Route(NamedTuple):
             try:
                 yield
             except CompileError as error:
-                raise CompileError(f"{self.kernel} does not compile. {error}") from None
+                assert self.kernel
+                raise self.kernel.not_compiling(error) from None
 
     def run(self, inputs: Sequence[Any], shapes: Sequence[Shape] | None = None) -> list[Any]:
         """The kernel's outputs, which carry whatever derivatives the op declares that they have."""

@@ -82,7 +82,7 @@ class Decomposition(InOps):
 
     @staticmethod
     def of(op_def: OpDef, function: Callable[..., Any], origin: Origin) -> Decomposition:
-        if any(arg.is_ref for arg in op_def.inputs):
+        if op_def.has_refs:
             raise RegistrationError("an op that writes to a Ref input cannot be decomposed")
         inputs = [arg.name for arg in op_def.inputs]
         keywords = functions.keywords_taken(function, inputs, functions.attr_keywords(op_def))

@@ -76,7 +76,7 @@ def _best(op: Op, binding: Binding) -> Kernel | None:
 def _is_pure(op: Op) -> bool:
     """Whether running a kernel again gives the same, as a function of all that it depends on."""
     op_def = op.op_def
-    if op_def.has_effects or op_def.ticketed or any(arg.is_ref for arg in op_def.inputs):
+    if op_def.has_effects or op_def.ticketed or op_def.has_refs:
         return False
     return not (op.parent and _may_have_live_residuals(op.parent.op_def))
 

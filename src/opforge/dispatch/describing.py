@@ -23,7 +23,7 @@ def described(op_def: OpDef, table: KernelTable, name: str, label: str = "") -> 
 
     There may be none. Nothing is compiled yet. A tie is an error, as it is in a call.
     """
-    compiled = [x for x in table.kernels if x.is_compiled and x.options.label == label]
+    compiled = [kernel for kernel in table.compiled_kernels if kernel.options.label == label]
     demand, instances = Demand(NUMPY, CPU.name, label), []
     for attrs, when in _cases(op_def, compiled):
         if kernel := Selection(op_def, compiled, demand, attrs).winner():

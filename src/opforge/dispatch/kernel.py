@@ -21,7 +21,7 @@ from opforge.dispatch.class_kernels import OpKernel
 from opforge.dispatch.dialects import PLAIN, Dialect, Interpreter
 from opforge.dispatch.options import ARRAY_API, COMPILED, NUMBA, OPS
 from opforge.dispatch.options import KernelOptions as KernelOptions  # pickles name it here
-from opforge.errors import RegistrationError
+from opforge.errors import CompileError, RegistrationError
 from opforge.native.calling import on_arrays
 from opforge.native.code import Code, Compiled
 from opforge.native.signature import Origins, Signature
@@ -144,6 +144,10 @@ class Kernel:
             function = adapters.by_position(function, self.keywords)
         function = _with_keywords(function, dialect.keywords(binding.attrs, self.keywords))
         return dialect.on_plain_values(function, binding)
+
+    def not_compiling(self, error: CompileError) -> CompileError:
+        """The toolchain's error, with the kernel that it is about."""
+        return CompileError(f"{self} does not compile. {error}")
 
     def without_memory(self) -> Kernel:
         """A class kernel that makes a new instance for each call."""

@@ -39,7 +39,7 @@ class Contract:
         if isinstance(error, self.output_device.signals):
             return error
         if isinstance(error, CompileError) and self.kernel.is_compiled:
-            return CompileError(f"{self.kernel} does not compile. {error}")
+            return self.kernel.not_compiling(error)
         detail = shorten(str(error), 600)
         if "read-only" in detail:
             detail += ". A kernel may write only to inputs declared as Ref(T)"

@@ -18,7 +18,6 @@ _DATA_FLAGS = ("-O0", "-fno-exceptions", "-funwind-tables")
 def library(
     ops: Sequence[Described],
     adapter: str,
-    link_flags: Sequence[str] = (),
     extra: str = "",
     stubs: Sequence[bytes] = (),
 ) -> bytes:
@@ -33,7 +32,7 @@ def library(
         objects = [*kernel_objects(entries), *(part.result() for part in parts), *stubs]
     flags = [flag for x in {e.code.unit: e for e in entries}.values() for flag in x.code.link_flags]
     # Bound to its own definitions, whatever another library in the process has.
-    return toolchain.library(objects, [*flags, *link_flags, "-Wl,-Bsymbolic"])
+    return toolchain.library(objects, [*flags, "-Wl,-Bsymbolic"])
 
 
 def for_tensorflow(ops: Sequence[Described]) -> bytes:

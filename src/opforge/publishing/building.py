@@ -71,7 +71,7 @@ def build(ops: Sequence[Op], runtime: Runtime) -> Library:
 
 
 def _compiled(op: Op) -> list[Kernel]:
-    return [kernel for kernel in op.kernels if kernel.is_compiled and not kernel.options.label]
+    return [kernel for kernel in op.kernel_table.compiled_kernels if not kernel.options.label]
 
 
 def _derived(op: Op) -> Iterator[Op]:

@@ -177,7 +177,7 @@ def _in_ops(node: Node) -> InOps | None:
 def _can_be_built(node: Node) -> bool:
     """Whether a library from `opforge build` would run it."""
     op, demand = node.op, Demand(NUMPY, CPU.name)
-    fitting = [x for x in op.kernels if x.is_compiled and not demand.miss(x, node.attrs)]
+    fitting = [x for x in op.kernel_table.compiled_kernels if not demand.miss(x, node.attrs)]
     return not node.label and any(not obstacle((op.parent or op).binder, x) for x in fitting)
 
 

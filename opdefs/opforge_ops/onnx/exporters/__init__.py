@@ -3,12 +3,22 @@
 # ruff: noqa: F401 (importing a family registers its converters)
 from opforge_ops.onnx.exporters import (
     activations,
+    bits,
+    control,
+    detection,
     elementwise,
     filling,
+    fourier,
     images,
     linalg,
+    losses,
+    matrices,
+    quantised,
+    random,
+    recurrent,
     reductions,
     reshaping,
+    scattering,
     selecting,
     windows,
 )

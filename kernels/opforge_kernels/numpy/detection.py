@@ -1,0 +1,1 @@
+"""Ops on the boxes of object detectors."""

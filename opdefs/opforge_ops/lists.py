@@ -1,0 +1,1 @@
+"""Lists of tensors, which loops fill."""

@@ -34,6 +34,10 @@ FAMILIES = {
         Range Pack Unpack ConcatV2 Split SplitV Slice StridedSlice GatherV2 Tile ReverseV2 Pad
         PadV2 MirrorPad OneHot DepthToSpace SpaceToDepth SpaceToBatchND BatchToSpaceND
     """,
+    "lists": """
+        TensorListReserve TensorListFromTensor TensorListGetItem TensorListSetItem TensorListStack
+        TensorListLength
+    """,
     "linalg": """
         MatMul BatchMatMul BatchMatMulV2 Einsum
     """,

@@ -98,9 +98,11 @@ def test_a_shared_weight_is_held_and_saved_once(tmp_path):
 
 def test_a_cut_leaves_out_unknown_ops_and_can_free_a_weight(tmp_path):
     model = parse("""g (string[1] text) => (float[2] z) <float[2] w = {3, 4}> {
-        x = custom.Parse(text) y = Mul(x, w) z = Det(y)
+        x = custom.Parse(text) y = Mul(x, w) z = ImageDecoder(y)
     }""")
-    with pytest.raises(of.FormatError, match=r"(?s)2 ops .*Det \(1 node: 'z'\).*custom::Parse"):
+    with pytest.raises(
+        of.FormatError, match=r"(?s)2 ops .*ImageDecoder \(1 node: 'z'\).*custom::Parse"
+    ):
         load(model, tmp_path)
     graph = load(model, tmp_path, inputs={"x": ("float32", [2]), "w": "float32"}, outputs="y")
     assert (graph.value("w").shape, run(graph, "y", x=X, w=X)) == ([2], [1, 4])
@@ -113,10 +115,7 @@ def test_nodes_may_come_in_any_order(tmp_path):
     assert run(load(model, tmp_path), "z", x=X) == [-1, -2]
 
 
-def test_an_old_opset_loads_only_if_its_ops_are_unchanged(tmp_path):
-    assert run(load(parse(SCALED, opset=7), tmp_path), "y", x=X) == [3, 0]
-    with pytest.raises(of.FormatError, match="opset 9, but Softmax can be read only from opset 11"):
-        load(parse("g (float[2] x) => (float[2] y) { y = Softmax(x) }", opset=9), tmp_path)
+def test_an_opset_from_the_future_is_refused(tmp_path):
     with pytest.raises(of.FormatError, match="opset 999"):
         load(parse(SCALED, opset=999), tmp_path)
 

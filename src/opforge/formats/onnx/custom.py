@@ -38,7 +38,8 @@ def metadata(proto: NodeProto, key: str) -> str | None:
 
 def op_for(proto: NodeProto, registry: Registry) -> Op | None:
     users = find_op(proto.op_type, registry, is_users=True)
-    if metadata(proto, MODULE) is not None or proto.domain.startswith(_RUNTIME_DOMAINS):
+    is_runtimes = not proto.domain or proto.domain.startswith(_RUNTIME_DOMAINS)
+    if metadata(proto, MODULE) is not None or is_runtimes:
         return users
     standard = find_op(proto.op_type, registry, is_users=False)
     return standard if proto.domain == DOMAIN else users or standard

@@ -25,18 +25,29 @@ _SMALL = 2**20
 """A result of up to this many bytes may be larger than the constants that it comes from."""
 
 
+class Folds:
+    """What the graphs of one model have computed, and the memory that they may still take."""
+
+    def __init__(self, tensor_bytes: int) -> None:
+        self.allowance = 16 * _SMALL + 4 * tensor_bytes
+        self.results: dict[Hashable, list[Array]] = {}
+        """So that a weight which many nodes share is laid out once."""
+        self.tensors: dict[Hashable, Array] = {}
+        """The file's own, so that a body that is translated again reads none again."""
+
+
 class FoldingGraph(Graph):
     """A standard op on constants gives a constant, so that later ops can infer shapes from it.
 
     Folding takes memory in proportion to the model's own tensors. Past that, nodes are kept.
     """
 
-    def __init__(self, tensor_bytes: int) -> None:
+    def __init__(self, folds: Folds) -> None:
         super().__init__()
-        self._allowance = 16 * _SMALL + 4 * tensor_bytes
+        self.folds = folds
         self._is_folding = True
-        self._folded: dict[Hashable, list[Array]] = {}
-        """So that a weight which many nodes share is laid out once."""
+        self.stems: dict[Node, str] = {}
+        """For each node, the name of the ONNX node that it comes from."""
 
     def constant(self, array: Array) -> Value:
         return self.add(const_call(array)).outputs[0]
@@ -72,17 +83,17 @@ class FoldingGraph(Graph):
             return None
         attrs = tuple(map(fingerprint, node.attrs.values()))
         key = node.op, attrs, tuple(map(tensors.identity, inputs))
-        if key in self._folded:
-            return self._folded[key]
+        if key in self.folds.results:
+            return self.folds.results[key]
         size = sum((v.shape.size or 0) * v.dtype.numpy.itemsize for v in node.outputs)
-        if size > min(self._allowance, max(_SMALL, 2 * sum(array.nbytes for array in inputs))):
+        if size > min(self.folds.allowance, max(_SMALL, 2 * sum(array.nbytes for array in inputs))):
             return None
-        self._allowance -= size
+        self.folds.allowance -= size
         try:
             launcher = node.op.launcher(node.binding, node.device, node.label)
             results = launcher.run(inputs, "anything")
         except (DispatchError, KernelError):  # it will be reported if the node is ever run
             return None
         # In C order, so that a transposed weight is not laid out again on every run.
-        self._folded[key] = [arrays.snapshot(np.asarray(x, order="C")) for x in results]
-        return self._folded[key]
+        self.folds.results[key] = [arrays.snapshot(np.asarray(x, order="C")) for x in results]
+        return self.folds.results[key]

@@ -49,7 +49,7 @@ def inlined_nodes(model: ModelProto, opsets: dict[str, int]) -> Sequence[NodePro
         work = _without_weights(model, [functions[key] for key in called], opsets)
         # The inliner ignores defaults. So inline callers first, and fill those in between rounds.
         for depth in range(whole.depth - 1, 0, -1):
-            for node in work.graph.node:
+            for node in _walk(work.graph.node):
                 if _key(node) in functions:
                     given = {attribute.name for attribute in node.attribute}
                     defaults = functions[_key(node)].attribute_proto
@@ -107,7 +107,8 @@ def _check_opsets(function: FunctionProto, opsets: dict[str, int]) -> None:
     for domain, version in own.items():
         opsets.setdefault(domain, version)
     if "" in own and own[""] != opsets[""]:
-        for op_type in {node.op_type for node in function.node if not plain_domain(node.domain)}:
+        nodes = _walk(function.node)
+        for op_type in {node.op_type for node in nodes if not plain_domain(node.domain)}:
             if differs(op_type, own[""], opsets[""]):
                 raise FormatError(
                     f"function {brief(function.name)} uses {brief(op_type)} from opset "

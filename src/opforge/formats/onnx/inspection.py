@@ -15,12 +15,13 @@ from opforge.core.registry import Registry
 from opforge.data.dtypes import DType
 from opforge.errors import FormatError
 from opforge.formats.missing import MissingOp
-from opforge.formats.onnx import attributes, custom, importing, tensors
-from opforge.formats.onnx.converters import load_converters
-from opforge.formats.onnx.model import Model, Step
+from opforge.formats.onnx import attributes, custom, definitions, importing, tensors
+from opforge.formats.onnx.converters import IMPORTERS, load_converters
+from opforge.formats.onnx.model import Body, Model, Step
 from opforge.formats.onnx.value_types import ValueTypes
 from opforge.formats.starter import Use, starter
 from opforge.formats.summary import Summary, Terminal
+from opforge.support.messages import listing
 
 _MAX_USES = 100
 """How many nodes of a missing op its suggested declaration is made to fit, and how many forms."""
@@ -34,29 +35,65 @@ def summarize(path: Path, registry: Registry) -> Summary:
         f"ONNX, IR version {model.ir_version}{opset}",
         [_terminal(model, name, name in model.initializers) for name in model.inputs],
         [_terminal(model, name) for name in model.outputs],
-        Counter(step.title for step in model.steps),
+        Counter(step.title for _, step in model.walk(model.steps)),
         missing_ops(model, model.steps, registry),
         ValueTypes(model, registry).dtype_of,
     )
 
 
 def missing_ops(model: Model, steps: Sequence[Step], registry: Registry) -> list[MissingOp]:
-    uses = defaultdict(list)
-    for step in steps:
-        if not importing.is_known(step, registry):
-            uses[step.title].append(step)
-    return [_missing(model, uses[title]) for title in sorted(uses)]
+    """Those of some steps, and of the bodies inside them."""
+    survey, uses = _Survey(registry), defaultdict(list)
+    for body, step in model.walk(steps):
+        if survey.lacks(body, step):
+            uses[step.title].append((body, step))
+    return [_missing(uses[title], survey.lacks(*uses[title][0])) for title in sorted(uses)]
 
 
-def _missing(model: Model, steps: Sequence[Step]) -> MissingOp:
-    first, names = steps[0], [step.name for step in steps]
-    if not first.domain:
-        remark = "It is ONNX's own, and needs a converter: see opforge.formats.onnx.importer"
+class _Survey:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._types: dict[Body, ValueTypes] = {}
+        self._found: dict[Hashable, set[str]] = {}
+
+    def lacks(self, body: Body, step: Step) -> set[str]:
+        """The ops that keep a node from loading: its own, or those that ONNX defines it by."""
+        if (step.domain, step.op_type) in IMPORTERS or importing.op_for(step, self._registry):
+            return set()
+        key = step.title, step.opset, _form(step)
+        if key not in self._found:
+            self._found[key] = self._in_definition(body, step)
+        return self._found[key]
+
+    def _in_definition(self, body: Body, step: Step) -> set[str]:
+        try:
+            importing.check_against_schema(step)
+            types = [self._types_in(body).proto_of(name) if name else None for name in step.inputs]
+            model = definitions.definition_of(step, types)
+        except FormatError:  # loading knows more of the inputs, and reports what is still wrong
+            return set() if definitions.is_defined(step) else {step.title}
+        if model is None:
+            return {step.title}
+        return {title for inner in model.walk(model.steps) for title in self.lacks(*inner)}
+
+    def _types_in(self, body: Body) -> ValueTypes:
+        if body not in self._types:
+            outer = self._types_in(body.outer) if body.outer else None
+            self._types[body] = ValueTypes(body, self._registry, outer)
+        return self._types[body]
+
+
+def _missing(uses: Sequence[tuple[Body, Step]], lacking: set[str]) -> MissingOp:
+    first, names = uses[0][1], [step.name for _, step in uses]
+    if not first.domain and definitions.schema_of(first):
+        parts = listing(sorted(lacking - {first.title}))
+        wanted = f"a converter, or one for {parts}" if parts else "a converter"
+        remark = f"It is ONNX's own, and needs {wanted}: see opforge.formats.onnx.importer"
         return MissingOp(first.title, names, remark=remark)
     module = custom.metadata(first.proto, custom.MODULE)
-    later = {_form(step): step for step in steps[_MAX_USES:]}
-    uses = [_use(model, step) for step in [*steps[:_MAX_USES], *[*later.values()][:_MAX_USES]]]
-    return MissingOp(first.title, names, module, starter(first.op_type, uses))
+    later = {_form(step): (body, step) for body, step in uses[_MAX_USES:]}
+    shown = [_use(*use) for use in [*uses[:_MAX_USES], *[*later.values()][:_MAX_USES]]]
+    return MissingOp(first.title, names, module, starter(first.op_type, shown))
 
 
 def _form(step: Step) -> Hashable:
@@ -65,7 +102,7 @@ def _form(step: Step) -> Hashable:
     return tuple(map(bool, step.inputs)), len(step.outputs), names
 
 
-def _use(model: Model, step: Step) -> Use:
+def _use(body: Body, step: Step) -> Use:
     values: dict[str, Any] = {}
     for attribute in step.proto.attribute:
         if attribute.type == AttributeProto.TENSOR:  # only its kind matters, so it is not read
@@ -75,18 +112,18 @@ def _use(model: Model, step: Step) -> Use:
                 value = attributes.read(attribute)
                 values[attribute.name] = tuple(value) if isinstance(value, list) else value
     return Use(
-        [_dtype(model, name) for name in step.inputs],
-        [_dtype(model, name) for name in step.outputs],
+        [_dtype(body.owner_of(name), name) for name in step.inputs],
+        [_dtype(body.owner_of(name), name) for name in step.outputs],
         {name: value for name, value in values.items() if not name.startswith(attributes.EXACT)},
         gaps=[position for position, name in enumerate(step.inputs) if not name],
     )
 
 
-def _dtype(model: Model, name: str) -> DType | None:
+def _dtype(body: Body, name: str) -> DType | None:
     with contextlib.suppress(FormatError, KeyError):
-        if name in model.initializers:
-            return tensors.read_dtype(model.initializers[name].data_type)
-        return tensors.read_type(model.types[name])[0]
+        if name in body.initializers:
+            return tensors.read_dtype(body.initializers[name].data_type)
+        return tensors.read_type(body.types[name])[0]
     return None
 
 

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
 
-from opforge.data.shapes import Shape
-from opforge.errors import FormatError, ValidationError
-from opforge.formats.missing import find_op, missing_ops_error
-from opforge.formats.onnx import attributes, importing, tensors
+from opforge.errors import FormatError
+from opforge.formats.missing import missing_ops_error
+from opforge.formats.onnx import attributes, tensors
 from opforge.formats.onnx.converters import load_converters
-from opforge.formats.onnx.folding import FoldingGraph
+from opforge.formats.onnx.folding import FoldingGraph, Folds
 from opforge.formats.onnx.inspection import missing_ops
 from opforge.formats.onnx.model import Model, Step
 from opforge.formats.onnx.naming import named_copy
+from opforge.formats.onnx.translation import Translation, about
 from opforge.formats.onnx.value_types import ValueTypes
 from opforge.formats.request import Request
 from opforge.graph.building import placeholder
 from opforge.graph.graph import Graph
-from opforge.graph.node import Node, Value
+from opforge.graph.node import Value
 from opforge.support.location import Location, user_location
 from opforge.support.messages import brief
 
@@ -40,7 +38,7 @@ def to_graph(model: Model, request: Request) -> Graph:
     steps = model.steps_for(outputs, request.inputs)
     if missing := missing_ops(model, steps, request.registry):
         raise missing_ops_error(missing)
-    used = {*outputs, *(name for step in steps for name in step.inputs)}
+    used = {*outputs, *(name for step in steps for name in step.reads)}
     is_whole = request.outputs is None and not request.inputs
     inputs = [name for name in model.inputs if is_whole or name in used]
     inputs = list(dict.fromkeys([*inputs, *request.inputs]))
@@ -56,7 +54,7 @@ def to_graph(model: Model, request: Request) -> Graph:
             loader.add_step(step, used)
         terminals = loader.terminals(inputs, outputs)
     made_at = Location(str(model.path), 0) if model.path else user_location()
-    return named_copy(terminals, loader.values, loader.stems, made_at)
+    return named_copy(terminals, loader.values, loader.graph.stems, made_at)
 
 
 def _check_cuts(model: Model, request: Request) -> Collection[str]:
@@ -71,43 +69,32 @@ def _check_cuts(model: Model, request: Request) -> Collection[str]:
 
 def _spend(model: Model, request: Request, weights: Sequence[str], steps: Sequence[Step]) -> int:
     """Claim the memory for every tensor, before any is read."""
-    protos = [(f"initializer {brief(name)}", model.initializers[name]) for name in weights]
-    protos += [(str(s), proto) for s in steps for proto in attributes.tensors_in(s.proto.attribute)]
+    inner = [step for _, step in model.walk(steps)]
+    stored = [(name, model.initializers[name]) for name in weights]
+    stored += [x for s in inner for body in s.bodies.values() for x in body.initializers.items()]
+    protos = [(f"initializer {brief(name)}", proto) for name, proto in stored]
+    protos += [(str(s), proto) for s in inner for proto in attributes.tensors_in(s.proto.attribute)]
     total = 0
     for subject, proto in protos:
-        with _about(subject):
+        with about(subject):
             size = tensors.byte_size(proto)
         request.budget.spend(size, subject)
         total += size
     return total
 
 
-@contextmanager
-def _about(subject: str) -> Iterator[None]:
-    try:
-        yield
-    except (FormatError, ValidationError) as error:
-        raise FormatError(f"{subject}: {error}") from None
+class _Loader(Translation):
+    """Translates the main graph, which has placeholders for inputs, and names its outputs."""
 
-
-class _Loader:
     def __init__(
         self, model: Model, request: Request, checked: Collection[str], tensor_bytes: int
     ) -> None:
-        self._model, self._request, self._checked = model, request, checked
-        self.graph = FoldingGraph(tensor_bytes)
-        self.values: dict[str, Value] = {}
-        self.stems: dict[Node, str] = {}
-        """For each node, the name of the ONNX node that it comes from."""
-
-    def add_initializer(self, name: str) -> None:
-        with _about(f"initializer {brief(name)}"):
-            array = tensors.read_tensor(self._model.initializers[name], self._model.path)
-            self.values[name] = self._as_declared(name, self.graph.constant(array))
+        super().__init__(model, FoldingGraph(Folds(tensor_bytes)), request.registry)
+        self._cuts, self._checked = request.inputs, checked
 
     def add_input(self, name: str) -> None:
-        declared, cut = self._model.types.get(name), self._request.inputs.get(name)
-        with _about(f"input {brief(name)}"):
+        declared, cut = self._body.types.get(name), self._cuts.get(name)
+        with about(f"input {brief(name)}"):
             if name in self.values:  # it has a default, which must not be folded into others
                 default = self.values[name]
                 shape = self._declared_shape(name)
@@ -115,21 +102,11 @@ class _Loader:
                 self.values[name] = self._unfolded("PlaceholderWithDefault", default, shape)
             elif cut is None:
                 self.values[name] = placeholder(*tensors.read_type(declared))
-            elif cut.shape is None and name in self._model.initializers:
-                self.values[name] = placeholder(cut.dtype, [*self._model.initializers[name].dims])
+            elif cut.shape is None and name in self._body.initializers:
+                self.values[name] = placeholder(cut.dtype, [*self._body.initializers[name].dims])
             else:
                 shape = self._declared_shape(name) if cut.shape is None else cut.shape
                 self.values[name] = placeholder(cut.dtype, shape)
-
-    def add_step(self, step: Step, read: Collection[str]) -> None:
-        start = len(self.graph)
-        inputs = [self.values[name] if name else None for name in step.inputs]
-        outputs = importing.translate(step, inputs, self._model, self._request.registry, read)
-        for name, value in zip(step.outputs, outputs, strict=False):
-            if name and name not in self.values:  # unless the graph was cut here
-                with _about(str(step)):
-                    self.values[name] = self._as_declared(name, value)
-        self.stems.update(dict.fromkeys(self.graph.added_since(start), step.name))
 
     def terminals(self, inputs: Sequence[str], outputs: Sequence[str]) -> dict[str, Value]:
         """The inputs and outputs. Each output gets a node that nothing else reads or names."""
@@ -146,17 +123,14 @@ class _Loader:
         return terminals
 
     def _as_declared(self, name: str, value: Value) -> Value:
-        """Where inference has no rank, the file may. Its numbers are too often stale to use."""
         if name in self._checked:
-            code = self._model.types[name].tensor_type.elem_type
+            code = self._body.types[name].tensor_type.elem_type
             if code and (declared := tensors.read_dtype(code)) != value.dtype:
-                hint = ". Check the dtypes of the inputs" if self._request.inputs else ""
+                hint = ". Check the dtypes of the inputs" if self._cuts else ""
                 raise FormatError(
                     f"{brief(name)} is {value.dtype}, but is declared as {declared}{hint}"
                 )
-        if value.shape.rank is None and (names := self._declared_names(name)) is not None:
-            return self._unfolded("EnsureShape", value, names)
-        return value
+        return super()._as_declared(name, value)
 
     def _with_names(self, name: str, value: Value) -> Value:
         """The file's names for the sizes of which inference knows nothing."""
@@ -165,19 +139,3 @@ class _Loader:
             return value
         names = [name if size is None else None for name, size in zip(names, sizes, strict=True)]
         return self._unfolded("EnsureShape", value, names) if any(names) else value
-
-    def _declared_names(self, name: str) -> list[str | None] | None:
-        sizes = self._declared_shape(name).named_dims
-        return None if sizes is None else [x if isinstance(x, str) else None for x in sizes]
-
-    def _declared_shape(self, name: str) -> Shape:
-        declared = self._model.types.get(name)
-        return Shape(None) if declared is None else tensors.read_shape(declared)
-
-    def _unfolded(self, op_name: str, *arguments: Any) -> Value:
-        """A node of one of the standard ops that pass a value on."""
-        op = find_op(op_name, self._request.registry, is_users=False)
-        assert op
-        with self.graph.without_folding():
-            result: Value = op(*arguments)
-        return result

@@ -1,24 +1,25 @@
-"""A model's main graph, with its functions inlined and its names checked."""
+"""A model's graph and the bodies inside it, with functions inlined and names checked."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+import functools
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, NodeProto
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TypeProto
 
 from opforge.errors import FormatError
 from opforge.formats.onnx.converters import plain_domain
-from opforge.formats.onnx.functions import differs, inlined_nodes
+from opforge.formats.onnx.functions import inlined_nodes
 from opforge.formats.ordering import in_order
 from opforge.releases import installed
-from opforge.support.messages import brief, listing, printable, shorten, suggest
+from opforge.support.messages import brief, printable, shorten, suggest
 
-OLDEST_OPSET = 11
-"""An older model loads too, if none of its ops had changed by then."""
+MAX_NESTING = 12
+"""How deep the bodies of If, Loop and their like may lie inside each other."""
 
 _FIRST_RELEASES = {
     23: "1.18",
@@ -40,44 +41,60 @@ class Step(NamedTuple):
     name: str
     domain: str
     op_type: str
+    opset: int
+    """The version of its domain."""
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+    bodies: Mapping[str, Body]
+    """Its attributes that are graphs."""
     proto: NodeProto
 
     @staticmethod
-    def of(proto: NodeProto) -> Step:
+    def of(proto: NodeProto, owner: Body) -> Step:
         inputs, outputs = _texts(proto.input), _texts(proto.output)
         name, domain, op_type = _texts([proto.name, proto.domain, proto.op_type])
         _texts(attribute.name for attribute in proto.attribute)
-        name = name or next(filter(None, outputs), "")
-        return Step(name, plain_domain(domain), op_type, inputs, outputs, proto)
+        name, domain = name or next(filter(None, outputs), ""), plain_domain(domain)
+        graphs = {a.name: a.g for a in proto.attribute if a.type == AttributeProto.GRAPH}
+        bodies = {key: Body(graph, graph.node, owner.model, owner) for key, graph in graphs.items()}
+        opset = owner.model.opsets.get(domain, 1)
+        return Step(name, domain, op_type, opset, inputs, outputs, bodies, proto)
 
     @property
     def title(self) -> str:
         """The op's full name."""
         return f"{self.domain}::{self.op_type}" if self.domain else self.op_type
 
+    @property
+    def reads(self) -> list[str]:
+        """Its inputs, and the values that its bodies take from around it."""
+        captured = (name for body in self.bodies.values() for name in body.captured)
+        return [*filter(None, self.inputs), *captured]
+
     def __str__(self) -> str:
         return f"{printable(shorten(self.title))} (node {brief(self.name)})"
 
 
-class Model:
-    def __init__(self, proto: ModelProto, path: Path | None = None) -> None:
-        if not proto.HasField("graph"):
-            raise FormatError(f"{_DAMAGED}: it has no graph")
-        if proto.graph.sparse_initializer:
+class Body:
+    """An ONNX graph. One that is an attribute of a node has an `outer` one."""
+
+    def __init__(
+        self, graph: GraphProto, nodes: Iterable[NodeProto], model: Model, outer: Body | None
+    ) -> None:
+        if graph.sparse_initializer:
             raise FormatError("sparse initializers are not supported")
-        graph = proto.graph
-        self.path, self.ir_version = path, proto.ir_version
-        self.opsets = {plain_domain(entry.domain): entry.version for entry in proto.opset_import}
-        self.steps = [Step.of(node) for node in inlined_nodes(proto, self.opsets)]
+        self.model, self.outer = model, outer
+        self.depth: int = outer.depth + 1 if outer else 0
+        if self.depth > MAX_NESTING:
+            raise FormatError(f"its graphs are nested more than {MAX_NESTING} deep")
+        self.steps = [Step.of(node, self) for node in nodes]
         self.initializers = _by_name(graph.initializer, "initializers")
         self.inputs = _by_name(graph.input, "inputs")
-        if self.ir_version < 4:  # every initializer had to be listed as an input then
+        if model.ir_version < 4:  # every initializer had to be listed as an input then
             self.inputs = {k: v for k, v in self.inputs.items() if k not in self.initializers}
         self.outputs = _texts(info.name for info in graph.output)
         infos = *graph.value_info, *graph.output, *graph.input
-        self.types = {info.name: info.type for info in infos}
+        self.types: dict[str, TypeProto] = {info.name: info.type for info in infos}
         self.producers: dict[str, int | None] = dict.fromkeys([*self.inputs, *self.initializers])
         """For each value, the position of the step that gives it."""
         for position, step in enumerate(self.steps):
@@ -85,6 +102,50 @@ class Model:
                 if name in self.producers:
                     raise FormatError(f"{step} gives {brief(name)}, which is already defined")
                 self.producers[name] = position
+
+    @functools.cached_property
+    def captured(self) -> dict[str, None]:
+        """The names that it reads and does not define, in order."""
+        names = *(name for step in self.steps for name in step.reads), *self.outputs
+        return dict.fromkeys(name for name in names if name not in self.producers)
+
+    def owner_of(self, name: str) -> Body:
+        """This body or one around it, whichever defines the value."""
+        return self.outer.owner_of(name) if self.outer and name not in self.producers else self
+
+    def walk(self, steps: Iterable[Step]) -> Iterator[tuple[Body, Step]]:
+        """Some of its steps and all that lie inside them, each with its body."""
+        for step in steps:
+            yield self, step
+            for body in step.bodies.values():
+                yield from body.walk(body.steps)
+
+    def steps_for(self, outputs: Iterable[str], given: Collection[str]) -> list[Step]:
+        """Those that compute `outputs` from the values that are `given`, in order."""
+
+        def producers(names: Iterable[str]) -> list[int]:
+            positions = (self.producers[name] for name in names if name not in given)
+            return [position for position in positions if position is not None]
+
+        def parents(position: int) -> list[int]:
+            step = self.steps[position]
+            try:
+                return producers(step.reads)
+            except KeyError as error:
+                name = brief(error.args[0])
+                raise FormatError(f"{step} reads {name}, which nothing defines") from None
+
+        order = in_order(producers(outputs), parents, lambda at: brief(self.steps[at].name))
+        return [self.steps[position] for position in order]
+
+
+class Model(Body):
+    def __init__(self, proto: ModelProto, path: Path | None = None) -> None:
+        if not proto.HasField("graph"):
+            raise FormatError(f"{_DAMAGED}: it has no graph")
+        self.path, self.ir_version = path, proto.ir_version
+        self.opsets = {plain_domain(entry.domain): entry.version for entry in proto.opset_import}
+        super().__init__(proto.graph, inlined_nodes(proto, self.opsets), self, None)
 
     @staticmethod
     def read(path: Path) -> Model:
@@ -100,7 +161,7 @@ class Model:
 
     def check_opset(self) -> None:
         version, newest = self.opsets.get(""), onnx.defs.onnx_opset_version()
-        if version is None and any(not step.domain for step in self.steps):
+        if version is None and any(not step.domain for _, step in self.walk(self.steps)):
             raise FormatError("the model does not say which version of ONNX's ops it uses")
         if version is not None and not 0 < version <= newest:
             release = _FIRST_RELEASES.get(version)
@@ -109,36 +170,11 @@ class Model:
                 f"the model uses opset {version}{need}, but onnx {installed('onnx')} is installed, "
                 f"and knows only opsets 1 to {newest}"
             )
-        if version is not None and version < OLDEST_OPSET:
-            used = {step.op_type for step in self.steps if not step.domain}
-            if changed := sorted(op for op in used if differs(op, version, OLDEST_OPSET)):
-                raise FormatError(
-                    f"the model uses opset {version}, but {listing(changed)} can be read only "
-                    f"from opset {OLDEST_OPSET} on. Update it with onnx.version_converter"
-                )
 
     def require(self, name: str) -> None:
         if name not in self.producers:
             hint = suggest(name, list(self.producers)[:5000])
             raise FormatError(f"the model has no value {brief(name)}{hint}")
-
-    def steps_for(self, outputs: Iterable[str], given: Collection[str]) -> list[Step]:
-        """Those that compute `outputs` from the values that are `given`, in order."""
-
-        def producers(names: Iterable[str]) -> list[int]:
-            positions = (self.producers[name] for name in names if name and name not in given)
-            return [position for position in positions if position is not None]
-
-        def parents(position: int) -> list[int]:
-            step = self.steps[position]
-            try:
-                return producers(step.inputs)
-            except KeyError as error:
-                name = brief(error.args[0])
-                raise FormatError(f"{step} reads {name}, which nothing defines") from None
-
-        order = in_order(producers(outputs), parents, lambda at: brief(self.steps[at].name))
-        return [self.steps[position] for position in order]
 
 
 def _texts(names: Iterable[Any]) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 
 import onnx
@@ -12,9 +12,10 @@ from opforge.core.registry import Registry
 from opforge.data.dtypes import DType
 from opforge.data.shapes import UNKNOWN
 from opforge.errors import FormatError, OpForgeError
-from opforge.formats.onnx import importing, tensors
-from opforge.formats.onnx.folding import FoldingGraph
-from opforge.formats.onnx.model import Model, Step
+from opforge.formats.onnx import definitions, tensors
+from opforge.formats.onnx.folding import FoldingGraph, Folds
+from opforge.formats.onnx.model import Body, Step
+from opforge.formats.onnx.translation import Translation
 from opforge.graph.building import placeholder
 
 _REFUSALS = (
@@ -33,51 +34,54 @@ class ValueTypes:
     Those nodes may be the ones to be cut off, so one that is unknown or invalid is no error.
     """
 
-    def __init__(self, model: Model, registry: Registry) -> None:
-        self._model, self._registry = model, registry
-        self._inferred: dict[str, TypeProto | None] = {}
+    def __init__(self, body: Body, registry: Registry, outer: ValueTypes | None = None) -> None:
+        self._body, self._registry, self._outer = body, registry, outer
+        self._inferred: dict[str, TypeProto | None] = dict.fromkeys(body.captured if outer else ())
 
     def of(self, name: str) -> DType | str | None:
         """In words if it is no DType, and None if the file does not show it."""
-        with suppress(FormatError):
-            for step in self._model.steps_for([name], self._inferred):
-                self._inferred |= dict.fromkeys(step.outputs) | self._infer(step)
-        proto = self._proto(name)
+        proto = self.proto_of(name)
         return None if proto is None else tensors.describe_type(proto)
 
+    def proto_of(self, name: str) -> TypeProto | None:
+        with suppress(FormatError, KeyError):
+            for step in self._body.steps_for([name], self._inferred):
+                self._inferred |= dict.fromkeys(step.outputs) | self._infer(step)
+        return self._proto(name)
+
     def dtype_of(self, name: str) -> DType | None:
-        found = self.of(name) if name in self._model.producers else None
+        found = self.of(name) if name in self._body.producers else None
         return found if isinstance(found, DType) else None
 
     def _proto(self, name: str) -> TypeProto | None:
         """Without its shape. As in loading, what a node makes counts for more than a note on it."""
-        if name in self._model.initializers:
-            return helper.make_tensor_type_proto(self._model.initializers[name].data_type, None)
-        for proto in self._inferred.get(name), self._model.types.get(name):
+        if self._outer and name not in self._body.producers:
+            return self._outer.proto_of(name)
+        if name in self._body.initializers:
+            return helper.make_tensor_type_proto(self._body.initializers[name].data_type, None)
+        for proto in self._inferred.get(name), self._body.types.get(name):
             if proto is not None and tensors.describe_type(proto):
                 code = proto.tensor_type.elem_type
                 return helper.make_tensor_type_proto(code, None) if code else proto
         return None
 
     def _infer(self, step: Step) -> dict[str, TypeProto]:
-        inputs = {name: self._proto(name) for name in step.inputs if name}
-        if not step.domain:
+        inputs = {name: self._proto(name) for name in step.reads}
+        if not step.domain and (schema := definitions.schema_of(step)):
             # The type of many a result, such as a Cast's or a Shape's, needs none of an input.
             given = {name: proto or TypeProto() for name, proto in inputs.items()}
             with suppress(*_REFUSALS):
-                schema = onnx.defs.get_schema(step.op_type, self._model.opsets.get("", 1))
                 return dict(shape_inference.infer_node_outputs(schema, step.proto, given))
-        elif None not in inputs.values() and importing.is_known(step, self._registry):
+        elif None not in inputs.values():
             with suppress(OpForgeError):
-                return self._translate(step, [inputs.get(name) for name in step.inputs])
+                return self._translate(step, inputs)
         return {}
 
-    def _translate(self, step: Step, types: Sequence[TypeProto | None]) -> dict[str, TypeProto]:
-        with FoldingGraph(0):
-            inputs = [None if x is None else placeholder(*tensors.read_type(x)) for x in types]
-            outputs = importing.translate(step, inputs, self._model, self._registry, step.outputs)
-        return {
-            name: tensors.write_type(value.dtype, UNKNOWN)
-            for name, value in zip(step.outputs, outputs, strict=False)
-            if name
-        }
+    def _translate(self, step: Step, types: Mapping[str, TypeProto]) -> dict[str, TypeProto]:
+        translation = Translation(self._body, FoldingGraph(Folds(0)), self._registry)
+        with translation.graph:
+            for name, proto in types.items():
+                translation.values[name] = placeholder(*tensors.read_type(proto))
+            translation.add_step(step, step.outputs)
+        values = {name: translation.values.get(name) for name in step.outputs}
+        return {k: tensors.write_type(x.dtype, UNKNOWN) for k, x in values.items() if x is not None}

@@ -1,0 +1,128 @@
+"""Adds the steps of an ONNX graph to one of ours, along with the graphs that they lead to."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from opforge.core.registry import Registry
+from opforge.data.shapes import Shape
+from opforge.errors import FormatError, OpForgeError
+from opforge.formats.missing import find_op
+from opforge.formats.onnx import attributes, definitions, importing, tensors
+from opforge.formats.onnx.folding import FoldingGraph
+from opforge.formats.onnx.model import Body, Step
+from opforge.graph.node import Value
+from opforge.support.messages import brief, plural, printable
+
+
+@contextmanager
+def about(subject: str) -> Iterator[None]:
+    """Turn what goes wrong into a FormatError that names its subject."""
+    try:
+        yield
+    except NotImplementedError as error:
+        raise FormatError(f"{subject}: {printable(str(error))} is not supported") from None
+    except (OpForgeError, OverflowError, ValueError) as error:
+        cause = error.__cause__ if isinstance(error, FormatError) else error
+        raise FormatError(f"{subject}: {printable(str(error))}") from cause
+
+
+class Translation:
+    """The values of one body. Its methods add nodes to `graph`, which must be the current one."""
+
+    def __init__(self, body: Body, graph: FoldingGraph, registry: Registry) -> None:
+        self._body, self.graph, self._registry = body, graph, registry
+        self.values: dict[str, Value] = {}
+
+    def run(self, inputs: Sequence[Value], captured: Mapping[str, Value]) -> list[Value]:
+        """The outputs of a body that lies inside another, or defines a node of it."""
+        body = self._body
+        if len(inputs) != len(body.inputs):
+            raise FormatError(f"it takes {plural(len(body.inputs), 'input')}, not {len(inputs)}")
+        self.values |= {**captured, **dict(zip(body.inputs, inputs, strict=True))}
+        steps = body.steps_for(body.outputs, self.values)
+        read = {*body.outputs, *(name for step in steps for name in step.reads)}
+        for name in body.initializers:
+            if name in read and name not in self.values:
+                self.add_initializer(name)
+        for step in steps:
+            self.add_step(step, read)
+        return [self.values[name] for name in body.outputs]
+
+    def add_initializer(self, name: str) -> None:
+        body, arrays = self._body, self.graph.folds.tensors
+        with about(f"initializer {brief(name)}"):
+            if (body, name) not in arrays:
+                arrays[body, name] = tensors.read_tensor(body.initializers[name], body.model.path)
+            self.values[name] = self._as_declared(name, self.graph.constant(arrays[body, name]))
+
+    def add_step(self, step: Step, read: Container[str]) -> None:
+        """`read` has the names of the values that are needed."""
+        start = len(self.graph)
+        with about(self._subject(step)):
+            inputs = [self.values[name] if name else None for name in step.inputs]
+            for name, value in zip(step.outputs, self._translate(step, inputs, read), strict=False):
+                if name and name not in self.values:  # unless the graph was cut here
+                    self.values[name] = self._as_declared(name, value)
+        self.graph.stems.update(dict.fromkeys(self.graph.added_since(start), step.name))
+
+    def _translate(
+        self, step: Step, inputs: Sequence[Value | None], read: Container[str]
+    ) -> Sequence[Any]:
+        """A value for as many outputs as are computed."""
+        if converter := importing.converter_for(step):
+            return importing.convert(converter, step, inputs, self._attributes(step))
+        if op := importing.op_for(step, self._registry):
+            return importing.call_op(op, step, inputs, self._attributes(step), read)
+        return self._expand(step, inputs)
+
+    def _expand(self, step: Step, inputs: Sequence[Value | None]) -> list[Value | None]:
+        importing.check_against_schema(step)
+        types = [None if x is None else tensors.write_type(x.dtype, x.shape) for x in inputs]
+        model = definitions.definition_of(step, types)
+        if model is None:
+            raise NotImplementedError("an op with no converter")
+        definition = _Definition(model, self.graph, self._registry)
+        results = iter(definition.run([x for x in inputs if x is not None], {}))
+        return [next(results) if name else None for name in step.outputs]
+
+    def _attributes(self, step: Step) -> dict[str, Any]:
+        path = self._body.model.path
+        return {a.name: attributes.read(a, path) for a in step.proto.attribute}
+
+    def _subject(self, step: Step) -> str:
+        return str(step)
+
+    def _as_declared(self, name: str, value: Value) -> Value:
+        """Where inference has no rank, the file may. Its numbers are too often stale to use."""
+        if value.shape.rank is None and (names := self._declared_names(name)) is not None:
+            return self._unfolded("EnsureShape", value, names)
+        return value
+
+    def _declared_names(self, name: str) -> list[str | None] | None:
+        sizes = self._declared_shape(name).named_dims
+        return None if sizes is None else [x if isinstance(x, str) else None for x in sizes]
+
+    def _declared_shape(self, name: str) -> Shape:
+        declared = self._body.types.get(name)
+        return Shape(None) if declared is None else tensors.read_shape(declared)
+
+    def _unfolded(self, op_name: str, *arguments: Any) -> Value:
+        """A node of one of the standard ops that pass a value on."""
+        op = find_op(op_name, self._registry, is_users=False)
+        assert op
+        with self.graph.without_folding():
+            result: Value = op(*arguments)
+        return result
+
+
+class _Definition(Translation):
+    """The user has never seen its names, so neither an error nor a size takes one."""
+
+    def _subject(self, step: Step) -> str:
+        return f"through {step.title} of opset {step.opset}"
+
+    def _declared_shape(self, name: str) -> Shape:
+        return Shape(None)

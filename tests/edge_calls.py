@@ -13,10 +13,11 @@ FLOATS = ["bfloat16", "float16", "float32", "float64"]
 INTEGERS = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
 DTYPES = [*FLOATS, "complex64", "complex128", *INTEGERS, "bool"]
 
+TRIGONOMETRY = ["Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"]
 ROUNDED_FREELY = {
     *("RealDiv", "Reciprocal", "Pow", "SquaredDifference", "Sqrt", "Rsqrt", "Exp", "Log", "Log1p"),
     *("Sin", "Cos", "Tanh", "Erf", "Erfc", "Elu", "Sigmoid", "Softplus", "Softmax", "LogSoftmax"),
-    *("Mean", "ComplexAbs"),
+    *("Mean", "ComplexAbs", "Div", "DivNoNan", "Expm1", "Atan2", *TRIGONOMETRY),
 }
 """The other ops must give the very same numbers."""
 
@@ -78,6 +79,8 @@ def assert_same(ours, theirs, name, message):
     elif dtype.kind == "float":
         ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
         ulps = (1 if dtype.numpy.itemsize == 2 else 8) if name in ROUNDED_FREELY else 0
+        if name in ("Sinh", "Cosh") and ulps == 8:
+            ulps = 32  # XLA rounds `x - log(2)` before it takes the exponential
         tiny = float(dtype.limits.smallest_normal)  # XLA and TensorFlow flush what is smaller
         np.testing.assert_allclose(
             ours, theirs, ulps * float(dtype.limits.eps), tiny, True, message
@@ -150,18 +153,21 @@ def _pointwise(dtype):
         *("Neg", "Abs", "Square", "Sqrt", "Rsqrt", "Reciprocal", "Exp", "Log", "Log1p", "Sin"),
         *("Cos", "Tanh", "Erf", "Erfc", "Sign", "Floor", "Ceil", "Round", "IsFinite", "IsNan"),
         *("Relu", "Relu6", "LeakyRelu", "Elu", "Sigmoid", "Softplus", "LogicalNot", "Conj"),
+        *("Expm1", "Rint", "IsInf", "Invert", *TRIGONOMETRY),
     ):
         yield call(name, x)
     for name in (
         *("Add", "AddV2", "Sub", "Mul", "RealDiv", "FloorMod", "Pow", "Maximum", "Minimum"),
         *("SquaredDifference", "Less", "LessEqual", "Greater", "GreaterEqual", "Equal"),
-        *("NotEqual", "LogicalAnd", "LogicalOr"),
+        *("NotEqual", "LogicalAnd", "LogicalOr", "Div", "DivNoNan", "Mod", "TruncateMod", "Atan2"),
+        *("BitwiseAnd", "BitwiseOr", "BitwiseXor", "LeftShift", "RightShift"),
     ):
         yield call(name, *_pairs(x).T)
     yield call("Sub", x[:, None], x)
     moderate = x[~np.isin(abs(x), np.finfo(dtype).max)] if dtype in ("float32", "float64") else x
-    yield call("FloorDiv", moderate[:, None], moderate)  # no quotient is subnormal
-    yield call("FloorDiv", x, 49)
+    for name in "FloorDiv", "TruncateDiv":
+        yield call(name, moderate[:, None], moderate)  # no quotient is subnormal
+        yield call(name, x, 49)
     yield call("LeakyRelu", x, alpha=-2.0)
     yield call("ThresholdRelu", x, thresh=0.1)
     yield call("AddN", [x, x[::-1], x])
@@ -267,6 +273,9 @@ def _arrays(dtype):
     yield call("ConcatV2", [cube, cube[:, :0], cube], -2)
     yield call("Pad", cube, [[0, 0], [1, 0], [2, 3]])
     yield call("PadV2", x, [[0, 2]], last)
+    yield call("MatrixBandPart", _pairs(x)[None], -1, 0)
+    yield call("MatrixBandPart", cube, 1, 2)
+    yield call("MatrixBandPart", cube[:, :0], 0, -1)
 
 
 def _slices(dtype):

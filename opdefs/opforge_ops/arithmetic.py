@@ -118,9 +118,13 @@ RealDiv = (
 
 @RealDiv.gradient
 def _(ctx: of.GradientContext, dz: Any) -> Any:
+    return quotient_gradient(RealDiv, ctx, dz)
+
+
+def quotient_gradient(divide: of.Op, ctx: of.GradientContext, dz: Any) -> Any:
     x, y = ctx.inputs  # and not the quotient, which callers may then change in place
-    dx = ops.real_div(dz, conj(y))
-    return dx, ops.neg(ops.mul(dx, conj(ops.real_div(x, y)))) if ctx.needs_gradient[1] else None
+    dx = divide(dz, conj(y))
+    return dx, ops.neg(ops.mul(dx, conj(divide(x, y)))) if ctx.needs_gradient[1] else None
 
 
 FloorDiv = (

@@ -125,6 +125,22 @@ def _(ctx: of.GradientContext, dy: Any) -> Any:
     return ops.mul(dy, conj(*ctx.outputs))
 
 
+Expm1 = (
+    unary(declare("Expm1"), _INEXACT)
+    .saves("x")
+    .doc("""Computes `exp(x) - 1`, accurately for small `x`.
+
+    >>> of.ops.expm1(1e-20)
+    Tensor(1.e-20, dtype=float32)
+    """)
+)
+
+
+@Expm1.gradient
+def _(ctx: of.GradientContext, dy: Any) -> Any:
+    return ops.mul(dy, conj(ops.exp(*ctx.inputs)))
+
+
 Log = (
     unary(declare("Log"), _INEXACT)
     .saves("x")
@@ -284,6 +300,17 @@ Round = (
     .doc("""Rounds to the nearest whole number, and at a tie to the even one.
 
     >>> of.ops.round([0.5, 1.5, 2.6])
+    Tensor([0., 2., 3.], dtype=float32)
+    """)
+)
+
+Rint = (
+    unary(declare("Rint"), FLOATS)
+    .not_differentiable()
+    .saves()
+    .doc("""The same as Round, for floats alone.
+
+    >>> of.ops.rint([0.5, 1.5, 2.6])
     Tensor([0., 2., 3.], dtype=float32)
     """)
 )

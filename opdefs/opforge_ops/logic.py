@@ -145,6 +145,42 @@ IsNan = (
     """)
 )
 
+IsInf = (
+    unary(declare("IsInf"), FLOATS, result="bool")
+    .not_differentiable()
+    .saves()
+    .doc("""True where `x` is infinite, with either sign.
+
+    >>> of.ops.is_inf([1.0, -np.inf, np.nan])
+    Tensor([False,  True, False], dtype=bool)
+    """)
+)
+
+CheckNumerics = (
+    declare("CheckNumerics")
+    .attr(f"T: {{{FLOATS}}}")
+    .attr("message: string")
+    .input("tensor: T[...]")
+    .output("output: T[...]")
+    .stateful()
+    .saves()
+    .sample([[1.0, -2.0]], message="logits")
+    .sample([], message="")
+    .doc("""Returns `tensor` if it is finite, and otherwise raises a KernelError with `message`.
+
+    Its gradient is checked in the same way.
+
+    >>> of.ops.check_numerics([1.0, np.nan], "the loss")  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    opforge.KernelError: CheckNumerics: ...the loss: the tensor holds NaN
+    """)
+)
+
+
+@CheckNumerics.gradient
+def _(ctx: of.GradientContext, dy: Any) -> Any:
+    return CheckNumerics(dy, f"the gradient of {ctx.attrs['message']!r}")
+
 
 def _select_shape(condition: of.Shape, t: of.Shape, e: of.Shape) -> of.Shape:
     shape = t.merge(e)

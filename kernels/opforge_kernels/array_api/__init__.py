@@ -9,6 +9,7 @@ from opforge_kernels.array_api import (
     activations,
     arithmetic,
     arrays,
+    bits,
     complex_numbers,
     convolution,
     core,
@@ -17,6 +18,7 @@ from opforge_kernels.array_api import (
     error_function,
     linalg,
     logic,
+    matrices,
     reductions,
     slicing,
 )

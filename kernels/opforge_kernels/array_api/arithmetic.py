@@ -1,7 +1,7 @@
 """Kernels for arithmetic on two or more tensors.
 
-Integer FloorDiv, FloorMod and Pow have none, since they refuse some values. Nor have complex
-RealDiv and Pow, on whose infinities and branch cuts the libraries disagree.
+Quotients, remainders and powers of integers have none, since they refuse some values. Nor have
+complex ones, on whose infinities and branch cuts the libraries disagree.
 """
 
 import math
@@ -13,6 +13,7 @@ from opforge_kernels.array_api.base import (
     Array,
     Namespace,
     binary,
+    either,
     greatest_float,
     quiet,
     widen,
@@ -21,13 +22,14 @@ from opforge_kernels.array_api.base import (
 from opforge_kernels.array_api.complex_numbers import by_parts
 from opforge_kernels.array_api.extensions import extension
 from opforge_kernels.array_api.sizes import leading, matched
-from opforge_ops import arithmetic, channels
+from opforge_ops import arithmetic, channels, division
 
 arithmetic.Mul.kernel(binary("multiply"), **ARRAY_API)
 arithmetic.RealDiv.kernel(binary("divide"), **ARRAY_API, T=FLOATS)
 arithmetic.Pow.kernel(binary("pow"), **ARRAY_API, T=FLOATS)
 arithmetic.Maximum.kernel(binary("maximum"), **ARRAY_API)
 arithmetic.Minimum.kernel(binary("minimum"), **ARRAY_API)
+division.Div.kernel(binary("divide"), **ARRAY_API, T=FLOATS)
 
 
 @arithmetic.Add.kernel(**ARRAY_API, T="numbertype")
@@ -57,24 +59,46 @@ def bias_add(value: Array, bias: Array, *, data_format: str, xp: Namespace) -> A
     return add(value, xp.reshape(bias, (*bias.shape, *[1] * (value.ndim - 1 - axis))), xp=xp)
 
 
+@division.DivNoNan.kernel(**ARRAY_API, T=FLOATS)
+@quiet
+def div_no_nan(x: Array, y: Array, *, xp: Namespace) -> Array:
+    return either(xp, y == 0, xp.zeros_like(x), x / y)
+
+
 # With 16 bits the result rests on how the quotient is rounded, and compilers skip that rounding.
 @arithmetic.FloorDiv.kernel(**ARRAY_API, T=["float", "double"])
 @quiet
 def floor_div(x: Array, y: Array, *, xp: Namespace) -> Array:
-    # A compiler would multiply by the reciprocal of a constant, and 49 * (1 / 49) is below 1.
-    divisor = xp.where(xp.isnan(x), x, y)
-    return xp.floor(x / divisor)  # 1 // 0.1 is 9 in most libraries, but 10 in TensorFlow
+    return xp.floor(_quotient(xp, x, y))  # 1 // 0.1 is 9 in most libraries, but 10 in TensorFlow
+
+
+@division.TruncateDiv.kernel(**ARRAY_API, T=["float", "double"])
+@quiet
+def truncate_div(x: Array, y: Array, *, xp: Namespace) -> Array:
+    return xp.trunc(_quotient(xp, x, y))
+
+
+def _quotient(xp: Namespace, x: Array, y: Array) -> Array:
+    """A compiler would multiply by the reciprocal of a constant, and 49 * (1 / 49) is below 1."""
+    return x / xp.where(xp.isnan(x), x, y)
+
+
+@division.Mod.kernel(**ARRAY_API, T=FLOATS)
+@division.TruncateMod.kernel(**ARRAY_API, T=FLOATS)
+@widened
+def truncate_mod(x: Array, y: Array, *, xp: Namespace) -> Array:
+    modulo = extension(xp, "fmod") or xp.remainder  # CuPy's remainder is not exact
+    # PyTorch gives NaN if x / y overflows, so a vast multiple of y comes off first.
+    vast = 2.0 ** (math.frexp(greatest_float(xp, x.dtype))[1] - 1)
+    size = modulo(modulo(xp.abs(x), xp.abs(y) * vast), xp.abs(y))
+    return xp.where(xp.signbit(x), -size, size)
 
 
 @arithmetic.FloorMod.kernel(**ARRAY_API, T=FLOATS)
 @widened
 def floor_mod(x: Array, y: Array, *, xp: Namespace) -> Array:
-    modulo = extension(xp, "fmod") or xp.remainder  # CuPy's remainder is not exact
-    # PyTorch gives NaN if x / y overflows, so a vast multiple of y comes off first.
-    vast = 2.0 ** (math.frexp(greatest_float(xp, x.dtype))[1] - 1)
-    size = modulo(modulo(xp.abs(x), xp.abs(y) * vast), xp.abs(y))
-    rest = xp.where(x < 0, -size, size)
-    return xp.where((size > 0) & ((x < 0) != (y < 0)), rest + y, rest)
+    rest = truncate_mod(x, y, xp=xp)
+    return xp.where((rest != 0) & ((x < 0) != (y < 0)), rest + y, rest)
 
 
 @arithmetic.SquaredDifference.kernel(**ARRAY_API, T="realnumbertype")

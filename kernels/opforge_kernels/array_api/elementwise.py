@@ -19,7 +19,7 @@ from opforge_kernels.array_api.base import (
 from opforge_kernels.array_api.complex_numbers import by_parts
 from opforge_kernels.numpy.core import identity
 from opforge_kernels.numpy.pointwise import dtypes
-from opforge_ops import elementwise
+from opforge_ops import elementwise, trigonometry
 from opforge_ops.casting import Cast
 from opforge_ops.library import SIGNED
 
@@ -28,6 +28,7 @@ elementwise.Square.kernel(unary("square"), **ARRAY_API)
 elementwise.Sqrt.kernel(unary("sqrt"), **ARRAY_API, T=FLOATS)
 elementwise.Reciprocal.kernel(unary("reciprocal"), **ARRAY_API, T=FLOATS)
 elementwise.Exp.kernel(unary("exp"), **ARRAY_API, T=FLOATS)
+elementwise.Expm1.kernel(widened(unary("expm1")), **ARRAY_API, T=FLOATS)
 elementwise.Log.kernel(unary("log"), **ARRAY_API, T=FLOATS)
 elementwise.Log1p.kernel(unary("log1p"), **ARRAY_API, T=FLOATS)
 elementwise.Sin.kernel(unary("sin"), **ARRAY_API, T=FLOATS)
@@ -38,6 +39,23 @@ elementwise.Floor.kernel(unary("floor"), **ARRAY_API)
 elementwise.Ceil.kernel(unary("ceil"), **ARRAY_API)
 elementwise.Round.kernel(widened(unary("round")), **ARRAY_API, T=FLOATS)
 elementwise.Round.kernel(identity, **ARRAY_API, T=dtypes(SIGNED))
+elementwise.Rint.kernel(widened(unary("round")), **ARRAY_API)
+
+trigonometry.Tan.kernel(widened(unary("tan")), **ARRAY_API, T=FLOATS)
+trigonometry.Asin.kernel(widened(unary("asin")), **ARRAY_API, T=FLOATS)
+trigonometry.Acos.kernel(widened(unary("acos")), **ARRAY_API, T=FLOATS)
+trigonometry.Atan.kernel(widened(unary("atan")), **ARRAY_API, T=FLOATS)
+trigonometry.Sinh.kernel(widened(unary("sinh")), **ARRAY_API, T=FLOATS)
+trigonometry.Cosh.kernel(widened(unary("cosh")), **ARRAY_API, T=FLOATS)
+trigonometry.Asinh.kernel(widened(unary("asinh")), **ARRAY_API, T=FLOATS)
+trigonometry.Acosh.kernel(widened(unary("acosh")), **ARRAY_API, T=FLOATS)
+trigonometry.Atanh.kernel(widened(unary("atanh")), **ARRAY_API, T=FLOATS)
+
+
+@trigonometry.Atan2.kernel(**ARRAY_API)
+@widened
+def atan2(y: Array, x: Array, *, xp: Namespace) -> Array:
+    return xp.atan2(y, x)
 
 
 @elementwise.Neg.kernel(**ARRAY_API)

@@ -15,6 +15,7 @@ logic.LogicalOr.kernel(binary("logical_or"), **ARRAY_API)
 logic.LogicalNot.kernel(unary("logical_not"), **ARRAY_API)
 logic.IsFinite.kernel(unary("isfinite"), **ARRAY_API)
 logic.IsNan.kernel(unary("isnan"), **ARRAY_API)
+logic.IsInf.kernel(unary("isinf"), **ARRAY_API)
 
 
 @logic.Select.kernel(**ARRAY_API, T=PLAIN)

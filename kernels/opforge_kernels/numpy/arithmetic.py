@@ -8,7 +8,7 @@ import numpy as np
 from opforge_kernels.numpy import strings
 from opforge_kernels.numpy.pointwise import BASELINE, Array, binary, dtypes, quiet
 from opforge_kernels.numpy.widening import widen
-from opforge_ops import arithmetic
+from opforge_ops import arithmetic, division
 from opforge_ops.library import COMPLEX, FLOATS, INTEGERS, SIGNED
 
 arithmetic.Add.kernel(binary(np.add), T=dtypes(FLOATS, SIGNED, "uint8", COMPLEX), priority=BASELINE)
@@ -21,6 +21,7 @@ arithmetic.FloorMod.kernel(binary(np.remainder), T=dtypes(FLOATS), priority=BASE
 arithmetic.Pow.kernel(binary(np.power), priority=BASELINE)
 arithmetic.Maximum.kernel(binary(np.maximum), priority=BASELINE)
 arithmetic.Minimum.kernel(binary(np.minimum), priority=BASELINE)
+division.Div.kernel(binary(np.divide), T=dtypes(FLOATS, COMPLEX), priority=BASELINE)
 
 
 @arithmetic.AddN.kernel(priority=BASELINE)
@@ -51,6 +52,34 @@ def floor_div_integers(x: Array, y: Array) -> Any:
 def floor_mod_integers(x: Array, y: Array) -> Any:
     _refuse_division_by_zero(x, y)
     return x % y
+
+
+@division.DivNoNan.kernel(priority=BASELINE)
+@quiet
+def div_no_nan(x: Array, y: Array) -> Any:
+    return np.where(y == 0, np.zeros((), x.dtype), x / y)
+
+
+@division.TruncateDiv.kernel(T=dtypes(FLOATS), priority=BASELINE)
+@quiet
+def truncate_div(x: Array, y: Array) -> Any:
+    return np.trunc(x / y)
+
+
+@division.Div.kernel(T=dtypes(INTEGERS), priority=BASELINE)
+@division.TruncateDiv.kernel(T=dtypes(INTEGERS), priority=BASELINE)
+@quiet
+def truncate_div_integers(x: Array, y: Array) -> Any:
+    return (x - truncate_mod(x, y)) // y
+
+
+@division.Mod.kernel(priority=BASELINE)
+@division.TruncateMod.kernel(priority=BASELINE)
+@quiet
+def truncate_mod(x: Array, y: Array) -> Any:
+    if x.dtype.kind in "iu":
+        _refuse_division_by_zero(x, y)
+    return np.fmod(x, y)
 
 
 def _refuse_division_by_zero(x: Array, y: Array) -> None:

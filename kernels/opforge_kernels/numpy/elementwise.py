@@ -6,9 +6,9 @@ import numpy as np
 
 from opforge_kernels.numpy.core import identity
 from opforge_kernels.numpy.error_function import erf, erfc
-from opforge_kernels.numpy.pointwise import BASELINE, Array, dtypes, unary
+from opforge_kernels.numpy.pointwise import BASELINE, Array, dtypes, quiet, unary
 from opforge_kernels.numpy.widening import widened
-from opforge_ops import elementwise
+from opforge_ops import elementwise, trigonometry
 from opforge_ops.library import COMPLEX, FLOATS, SIGNED
 
 elementwise.Neg.kernel(unary(np.negative), priority=BASELINE)
@@ -17,6 +17,7 @@ elementwise.Square.kernel(unary(np.square), priority=BASELINE)
 elementwise.Sqrt.kernel(unary(np.sqrt), priority=BASELINE)
 elementwise.Reciprocal.kernel(unary(np.reciprocal), T=dtypes(FLOATS, COMPLEX), priority=BASELINE)
 elementwise.Exp.kernel(unary(np.exp), priority=BASELINE)
+elementwise.Expm1.kernel(unary(np.expm1), priority=BASELINE)
 elementwise.Log.kernel(unary(np.log), priority=BASELINE)
 elementwise.Log1p.kernel(unary(np.log1p), priority=BASELINE)
 elementwise.Sin.kernel(unary(np.sin), priority=BASELINE)
@@ -29,6 +30,23 @@ elementwise.Floor.kernel(unary(np.floor), priority=BASELINE)
 elementwise.Ceil.kernel(unary(np.ceil), priority=BASELINE)
 elementwise.Round.kernel(unary(np.rint), T=dtypes(FLOATS, COMPLEX), priority=BASELINE)
 elementwise.Round.kernel(identity, T=dtypes(SIGNED), priority=BASELINE)
+elementwise.Rint.kernel(unary(np.rint), priority=BASELINE)
+
+trigonometry.Tan.kernel(unary(np.tan), priority=BASELINE)
+trigonometry.Asin.kernel(unary(np.arcsin), priority=BASELINE)
+trigonometry.Acos.kernel(unary(np.arccos), priority=BASELINE)
+trigonometry.Atan.kernel(unary(np.arctan), priority=BASELINE)
+trigonometry.Sinh.kernel(unary(np.sinh), priority=BASELINE)
+trigonometry.Cosh.kernel(unary(np.cosh), priority=BASELINE)
+trigonometry.Asinh.kernel(unary(np.arcsinh), priority=BASELINE)
+trigonometry.Acosh.kernel(unary(np.arccosh), priority=BASELINE)
+trigonometry.Atanh.kernel(unary(np.arctanh), priority=BASELINE)
+
+
+@trigonometry.Atan2.kernel(priority=BASELINE)
+@quiet
+def atan2(y: Array, x: Array) -> Any:
+    return np.arctan2(y, x)
 
 
 @elementwise.Rsqrt.kernel(priority=BASELINE)

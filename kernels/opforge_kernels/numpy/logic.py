@@ -17,6 +17,16 @@ logic.LogicalOr.kernel(binary(np.logical_or), priority=BASELINE)
 logic.LogicalNot.kernel(unary(np.logical_not), priority=BASELINE)
 logic.IsFinite.kernel(unary(np.isfinite), priority=BASELINE)
 logic.IsNan.kernel(unary(np.isnan), priority=BASELINE)
+logic.IsInf.kernel(unary(np.isinf), priority=BASELINE)
+
+
+@logic.CheckNumerics.kernel(priority=BASELINE)
+@quiet
+def check_numerics(x: Array, *, message: str) -> Array:
+    if np.isfinite(x).all():
+        return x
+    found = [name for name, test in (("NaN", np.isnan), ("infinity", np.isinf)) if test(x).any()]
+    raise ValueError(f"{message}: the tensor holds {' and '.join(found)}")
 
 
 @logic.Equal.kernel(priority=BASELINE)

@@ -1,8 +1,11 @@
 """Derivatives through complex values, against those of PyTorch's built-in ops."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
+from torch.fft import irfft, rfft
 from torch.nn import functional
 
 import opforge as of
@@ -10,7 +13,7 @@ from opforge import ops
 from opforge_kernels import registry
 
 CASES = []
-VECTOR, MATRIX, IMAGE = (3,), (2, 3), (1, 2, 2, 4)
+VECTOR, MATRIX, SQUARE, IMAGE = (3,), (2, 3), (2, 2), (1, 2, 2, 4)
 
 
 def case(name, ours, theirs, *inputs):
@@ -30,6 +33,7 @@ WITH_ZERO = np.array([[1 + 2j, 0, -1j], [2, 1 - 1j, 3j]])
 MASK = np.array([[True, False, True], [False, False, True]])
 
 UNARY = "Neg Square Sqrt Rsqrt Reciprocal Exp Log Log1p Sin Cos Tanh Sigmoid Conj"
+UNARY += " Expm1 Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh"
 for name in UNARY.split():
     case(name, of.get_op(name), getattr(torch, name.lower()))
 case("Real", lambda x: ops.real(x, Tout="float64"), torch.real)
@@ -45,6 +49,8 @@ for name, theirs in {
     "Sub": torch.sub,
     "Mul": torch.mul,
     "RealDiv": torch.div,
+    "Div": torch.div,
+    "DivNoNan": torch.div,
     "Pow": torch.pow,
     "SquaredDifference": lambda x, y: (x - y) * (x - y).conj(),
     "BiasAdd": torch.add,
@@ -96,6 +102,41 @@ einsum_case("ij,kj->ik", MATRIX, MATRIX)
 einsum_case("ii,j->i", (2, 2), VECTOR)
 einsum_case("...i,...i->...", (2, 1, 3), MATRIX)
 einsum_case("ij->j", MATRIX)
+
+case("FFT", ops.fft, torch.fft.fft)
+case("IFFT", ops.ifft, torch.fft.ifft)
+for n in 2, 3, 4, 7:
+    case("RFFT", lambda x, n=n: ops.rfft(x, [n], Tcomplex="complex128"), partial(rfft, n=n), REALS)
+    case("IRFFT", lambda z, n=n: ops.irfft(z, [n], Treal="float64"), partial(irfft, n=n))
+
+
+def system_cases(adjoint):
+    def flip(x):
+        return x.mH if adjoint else x
+
+    inverse, solve = (partial(op, adjoint=adjoint) for op in (ops.matrix_inverse, ops.matrix_solve))
+    case("MatrixInverse", inverse, lambda x: flip(x).inverse(), SQUARE)
+    case("MatrixSolve", solve, lambda x, y: flip(x).inverse() @ y, SQUARE, MATRIX)
+    for lower, triangle in (True, torch.tril), (False, torch.triu):
+        case(
+            "MatrixTriangularSolve",
+            partial(ops.matrix_triangular_solve, lower=lower, adjoint=adjoint),
+            lambda x, y, triangle=triangle: flip(triangle(x)).inverse() @ y,
+            SQUARE,
+            (2, *MATRIX),
+        )
+
+
+system_cases(adjoint=False)
+system_cases(adjoint=True)
+case("MatrixDeterminant", ops.matrix_determinant, torch.linalg.det, (2, 3, 3))
+case("MatrixBandPart", lambda x: ops.matrix_band_part(x, -1, 0), torch.tril)
+case(
+    "Cholesky",
+    lambda x: ops.cholesky(ops.batch_mat_mul_v2(x, x, adj_y=True)),
+    lambda x: torch.linalg.cholesky(x @ x.mH),
+    (3, 5),
+)
 
 case("Sum", lambda x: ops.sum(x, 1), lambda x: x.sum(1))
 case("Mean", lambda x: ops.mean(x, 1), lambda x: x.mean(1))
@@ -154,6 +195,7 @@ case("BatchToSpaceND", lambda x: ops.batch_to_space_nd(x, [3], [[0, 0]]), torch.
 # These give no floats, or have a derivative of zero wherever they have one, or stop gradients.
 # Sign does so as in TensorFlow and JAX.
 CONSTANT = "Assert Equal NotEqual OnesLike Rank Round Shape Sign Size StopGradient Where ZerosLike"
+CONSTANT += " Bitcast"
 
 
 def test_no_op_that_takes_complex_values_is_left_out():

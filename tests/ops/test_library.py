@@ -33,6 +33,7 @@ FAMILIES = {
         Shape Size Rank Reshape Squeeze ExpandDims Transpose BroadcastTo Fill ZerosLike OnesLike
         Range Pack Unpack ConcatV2 Split SplitV Slice StridedSlice GatherV2 Tile ReverseV2 Pad
         PadV2 MirrorPad OneHot DepthToSpace SpaceToDepth SpaceToBatchND BatchToSpaceND
+        Roll GatherNd ScatterNd TensorScatterUpdate ShapeN BroadcastArgs Unique ReverseSequence
     """,
     "lists": """
         TensorListReserve TensorListFromTensor TensorListGetItem TensorListSetItem TensorListStack
@@ -53,7 +54,7 @@ FURTHER = """
     AvgPoolGrad BiasAddGrad BroadcastGradientArgs Conv2DBackpropFilter Cumprod
     DepthwiseConv2dNativeBackpropFilter DepthwiseConv2dNativeBackpropInput EnsureShape
     InvertPermutation MaxPoolGrad MaxPoolGradGrad ResizeBilinearGrad ResizeNearestNeighborGrad
-    StridedSliceGrad
+    StridedSliceGrad TensorScatterMax TensorScatterMin UnsortedSegmentProd
 """
 
 each_op = pytest.mark.parametrize("op", list(registry), ids=lambda op: op.name)

@@ -14,7 +14,15 @@ from opforge_kernels.array_api.base import (
     quiet,
 )
 from opforge_kernels.array_api.sizes import require
-from opforge_ops.arrays import filling, joining, padding, repeating, reshaping, selecting
+from opforge_ops.arrays import (
+    filling,
+    joining,
+    padding,
+    reordering,
+    repeating,
+    reshaping,
+    selecting,
+)
 
 MOVING: dict[str, Any] = {**ARRAY_API, "T": PLAIN}
 
@@ -97,6 +105,13 @@ def transpose(x: Array, perm: Array, *, xp: Namespace) -> Array:
 @selecting.ReverseV2.kernel(**MOVING)
 def reverse(x: Array, axes: Array, *, xp: Namespace) -> Array:
     return xp.flip(x, axis=tuple(axes.tolist())) if axes.size else x
+
+
+@reordering.Roll.kernel(**MOVING)
+def roll(x: Array, shift: Array, axis: Array, *, xp: Namespace) -> Array:
+    for places, along in zip(shift.ravel().tolist(), axis.ravel().tolist(), strict=True):
+        x = xp.roll(x, places, axis=along)
+    return x
 
 
 @joining.Pack.kernel(**MOVING)

@@ -1,4 +1,4 @@
-"""Lists of tensors, which loops fill. Arrays are copied in and out, so that no write reaches one."""
+"""Lists of tensors, which loops fill. Arrays are copied in and out, so no write reaches one."""
 
 from typing import Any, TypeAlias
 

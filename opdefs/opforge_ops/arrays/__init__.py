@@ -6,8 +6,10 @@ from opforge_ops.arrays import (
     joining,
     measuring,
     padding,
+    reordering,
     repeating,
     reshaping,
+    scattering,
     selecting,
     strided,
 )
@@ -18,8 +20,10 @@ __all__ = [
     "joining",
     "measuring",
     "padding",
+    "reordering",
     "repeating",
     "reshaping",
+    "scattering",
     "selecting",
     "strided",
 ]

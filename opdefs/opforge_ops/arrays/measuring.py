@@ -3,7 +3,7 @@
 from typing import Any
 
 import opforge as of
-from opforge_ops.library import declare
+from opforge_ops.library import declare, ops
 
 
 def _one_size_per_axis(input: of.Shape) -> of.Shape:
@@ -25,6 +25,30 @@ Shape = (
     Tensor([1, 3], dtype=int32)
     """)
 )
+
+ShapeN = (
+    declare("ShapeN")
+    .attr("N: int >= 1")
+    .attr("T: type")
+    .attr("out_type: {int32, int64} = int32")
+    .input("input: N * T")
+    .output("output: N * out_type[_]")
+    .shape_fn(lambda input: list(map(_one_size_per_axis, input)))
+    .not_differentiable()
+    .saves()
+    .sample([[[1, 2, 3]], 4, []])
+    .doc("""The Shape of each tensor in a list.
+
+    >>> of.ops.shape_n([[[1, 2, 3]], [4]])
+    [Tensor([1, 3], dtype=int32), Tensor([1], dtype=int32)]
+    """)
+)
+
+
+@ShapeN.decomposition
+def _each_shape(input: list[Any], *, out_type: of.DType) -> list[Any]:
+    return [ops.shape(x, out_type) for x in input]
+
 
 Size = (
     declare("Size")

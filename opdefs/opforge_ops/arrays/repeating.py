@@ -46,6 +46,24 @@ def _broadcast_to_gradient(ctx: of.GradientContext, dy: Any) -> tuple[Any, None]
     return sum_like(dy, ctx.inputs[0]), None
 
 
+BroadcastArgs = (
+    declare("BroadcastArgs")
+    .attr("T: {int32, int64} = int32")
+    .input("s0: T[m]")
+    .input("s1: T[n]")
+    .output("r0: T[max(m, n)]")
+    .not_differentiable()
+    .saves()
+    .sample([2, 1], [4, 1, 3])
+    .sample([0, 1], [1])
+    .sample([], [])
+    .doc("""The shape that two shapes broadcast to.
+
+    >>> of.ops.broadcast_args([2, 1], [4, 1, 3])
+    Tensor([4, 2, 3], dtype=int32)
+    """)
+)
+
 BroadcastGradientArgs = (
     declare("BroadcastGradientArgs")
     .attr("T: {int32, int64} = int32")

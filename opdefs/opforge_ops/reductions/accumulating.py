@@ -97,21 +97,27 @@ def _segments_shape(
     return of.Shape([count]) + data[segment_ids.rank :]
 
 
+def _by_segment(name: str, index_types: str) -> of.Op:
+    return (
+        declare(name)
+        .attr(f"T: {{{NUMBERS}}}")
+        .attr(f"Tindices: {{{index_types}}}")
+        .attr("Tnumsegments: {int32, int64} = int32")
+        .input("data: T")
+        .input("segment_ids: Tindices")
+        .input("num_segments: Tnumsegments[]")
+        .output("output: T")
+        .shape_fn(_segments_shape)
+        .sample([[1, 2], [3, 4], [5, 6]], [2, -1, 2], 3)
+        .sample([[1, 2], [3, 4]], [[0, 1], [1, 1]], 2)
+        .sample([], [], 2)
+    )
+
+
 UnsortedSegmentSum = (
-    declare("UnsortedSegmentSum")
-    .attr(f"T: {{{NUMBERS}}}")
-    .attr("Tindices: {int16, int32, int64}")
-    .attr("Tnumsegments: {int32, int64} = int32")
-    .input("data: T")
-    .input("segment_ids: Tindices")
-    .input("num_segments: Tnumsegments[]")
-    .output("output: T")
-    .shape_fn(_segments_shape)
+    _by_segment("UnsortedSegmentSum", "int16, int32, int64")
     .saves("segment_ids")
     .linear("data")
-    .sample([[1, 2], [3, 4], [5, 6]], [2, -1, 2], 3)
-    .sample([[1, 2], [3, 4]], [[0, 1], [1, 1]], 2)
-    .sample([], [], 2)
     .doc("""Sums the parts of `data` by their id: `output[i]` is `data[segment_ids == i].sum(0)`.
 
     The shape of `data` starts with that of `segment_ids`. A part with a negative id is dropped.
@@ -121,11 +127,50 @@ UnsortedSegmentSum = (
     """)
 )
 
+UnsortedSegmentProd = (
+    _by_segment("UnsortedSegmentProd", "int32, int64")
+    .saves("data", "segment_ids", "num_segments")
+    .sample([0, 2, 0, 3, 0, 4], [0, 0, 1, 1, 1, -1], 2)
+    .doc("""Multiplies the parts of `data` by their id, as UnsortedSegmentSum adds them.
+
+    >>> of.ops.unsorted_segment_prod([5, 2, 3, 4], [2, 0, 2, -1], 3)
+    Tensor([ 2,  1, 15], dtype=int32)
+    """)
+)
+
 
 @UnsortedSegmentSum.gradient
 def _segment_sum_gradient(ctx: of.GradientContext, dy: Any) -> tuple[Any, None, None]:
+    return _for_each_part(ctx, dy), None, None
+
+
+@UnsortedSegmentProd.gradient
+def _segment_prod_gradient(ctx: of.GradientContext, dy: Any) -> tuple[Any, None, None]:
+    """The product of the others: those that are not zero, times those that are.
+
+    The second factor is 1 or 0. But second derivatives need it as the other zero, if there is one.
+    """
+    data, ids, count = ctx.inputs
+    x = conj(data)
+
+    def sum_of_others(terms: Any) -> Any:
+        return ops.sub(_for_each_part(ctx, ops.unsorted_segment_sum(terms, ids, count)), terms)
+
+    is_zero = ops.equal(x, 0)
+    factors = ops.select_v2(is_zero, 1, x)
+    whole = ops.mul(dy, ops.unsorted_segment_prod(factors, ids, count))
+    zero_count = sum_of_others(ops.cast(is_zero, "int32"))
+    lone_zero = ops.select_v2(
+        ops.equal(zero_count, 1), sum_of_others(ops.select_v2(is_zero, x, 0)), 0
+    )
+    zeros = ops.select_v2(ops.equal(zero_count, 0), 1, lone_zero)
+    return ops.mul(ops.real_div(_for_each_part(ctx, whole), factors), zeros), None, None
+
+
+def _for_each_part(ctx: of.GradientContext, totals: Any) -> Any:
+    """The row of `totals` for each part's segment."""
     data, ids, _ = ctx.inputs
     # Dropped parts read an added first row of zeros, which is the sum of no rows.
-    zeros = ops.sum(ops.strided_slice(dy, [0], [0], [1]), 0, keep_dims=True)
+    zeros = ops.sum(ops.strided_slice(totals, [0], [0], [1]), 0, keep_dims=True)
     rows = ops.add_v2(as_int32(ops.maximum(ids, -1)), 1)
-    return shaped_like(ops.gather_v2(ops.concat_v2([zeros, dy], 0), rows, 0), data), None, None
+    return shaped_like(ops.gather_v2(ops.concat_v2([zeros, totals], 0), rows, 0), data)

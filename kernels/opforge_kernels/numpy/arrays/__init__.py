@@ -6,8 +6,10 @@ from opforge_kernels.numpy.arrays import (
     joining,
     measuring,
     padding,
+    reordering,
     repeating,
     reshaping,
+    scattering,
     selecting,
 )
 
@@ -17,7 +19,9 @@ __all__ = [
     "joining",
     "measuring",
     "padding",
+    "reordering",
     "repeating",
     "reshaping",
+    "scattering",
     "selecting",
 ]

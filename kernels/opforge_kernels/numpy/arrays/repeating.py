@@ -12,6 +12,16 @@ def broadcast_to(x: Array, shape: Array) -> Array:
     return np.broadcast_to(x, shape.tolist())
 
 
+@repeating.BroadcastArgs.kernel(priority=BASELINE)
+def broadcast_args(s0: Array, s1: Array) -> Array:
+    """As in TensorFlow, a negative size is no error, but differs from the others."""
+    rank = max(len(s0), len(s1))
+    a, b = (np.concatenate([np.ones(rank - len(s), s.dtype), s]) for s in (s0, s1))
+    if ((a != b) & (a != 1) & (b != 1)).any():
+        raise ValueError(f"shapes {s0.tolist()} and {s1.tolist()} do not broadcast")
+    return np.where(a == 1, b, a)
+
+
 @repeating.BroadcastGradientArgs.kernel(priority=BASELINE)
 def broadcast_gradient_args(s0: Array, s1: Array) -> tuple[Array, ...]:
     shapes = s0.tolist(), s1.tolist()

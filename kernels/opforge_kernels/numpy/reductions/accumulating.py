@@ -1,9 +1,8 @@
 """Kernels for running totals, and for totals by segment."""
 
-import math
-
 import numpy as np
 
+from opforge_kernels.numpy.arrays.scattering import combine_rows
 from opforge_kernels.numpy.pointwise import BASELINE, Array, quiet
 from opforge_ops.reductions import accumulating
 
@@ -31,15 +30,22 @@ def cumprod(x: Array, axis: Array, *, exclusive: bool, reverse: bool) -> Array:
     return _scan(np.multiply, x, int(axis), exclusive, reverse)
 
 
+def _by_segment(ufunc: np.ufunc, data: Array, segment_ids: Array, count: int) -> Array:
+    if (greatest := int(segment_ids.max(initial=-1))) >= count:
+        raise IndexError(f"segment id {greatest} must be less than num_segments, which is {count}")
+    # A spare last row takes the parts that are dropped.
+    totals = np.full((count + 1, *data.shape[segment_ids.ndim :]), ufunc.identity, data.dtype)
+    combine_rows(ufunc, totals, np.maximum(segment_ids, -1, dtype=np.intp), data)
+    return totals[:-1]
+
+
 @accumulating.UnsortedSegmentSum.kernel(priority=BASELINE)
 @quiet
 def unsorted_segment_sum(data: Array, segment_ids: Array, num_segments: Array) -> Array:
-    count, part_shape = int(num_segments), data.shape[segment_ids.ndim :]
-    if (greatest := int(segment_ids.max(initial=-1))) >= count:
-        raise IndexError(f"segment id {greatest} must be less than num_segments, which is {count}")
-    # A spare last row takes the parts that are dropped. `at` is fast only on flat arrays.
-    width = math.prod(part_shape)
-    totals = np.zeros((count + 1, *part_shape), data.dtype)
-    rows = np.maximum(segment_ids, -1, dtype=np.intp).reshape(-1, 1)
-    np.add.at(totals.reshape(-1), (rows * width + np.arange(width)).ravel(), data.ravel())
-    return totals[:-1]
+    return _by_segment(np.add, data, segment_ids, int(num_segments))
+
+
+@accumulating.UnsortedSegmentProd.kernel(priority=BASELINE)
+@quiet
+def unsorted_segment_prod(data: Array, segment_ids: Array, num_segments: Array) -> Array:
+    return _by_segment(np.multiply, data, segment_ids, int(num_segments))

@@ -11,9 +11,7 @@ from opforge_ops.library import ops
 from opforge_ops.onnx.exporters.operands import (
     cast,
     fixed,
-    int64,
     number,
-    rank,
     vector,
     wide_type,
     widely,
@@ -90,16 +88,3 @@ def top_k(onnx: Writer, x: of.Value, k: of.Value, *, index_type: of.DType) -> An
 def cumsum(onnx: Writer, x: of.Value, axis: of.Value, *, exclusive: bool, reverse: bool) -> Any:
     attrs = {"exclusive": exclusive, "reverse": reverse}
     return widely(onnx, x.dtype, lambda x: onnx.CumSum(x, axis, **attrs), x)
-
-
-@exporter(ops.unsorted_segment_sum)
-def segment_sum(onnx: Writer, data: of.Value, ids: of.Value, count: of.Value) -> Any:
-    """Data with a negative id goes to one more segment, which is then dropped."""
-    rows, segments = vector(onnx, count), int64(onnx, ids)
-    shape = onnx.Concat(onnx.Add(rows, 1), onnx.Shape(data, start=rank(ids)), axis=0)
-    places = onnx.Where(onnx.Less(segments, 0), int64(onnx, count), segments)
-    # ONNX Runtime has no such sum for floats of 16 bits.
-    wide = of.as_dtype("float32") if data.dtype in ("float16", "bfloat16") else data.dtype
-    zeros, terms = onnx.Expand(number(0, wide), shape), cast(onnx, data, data.dtype, wide)
-    sums = onnx.ScatterND(zeros, onnx.Unsqueeze(places, [-1]), terms, reduction="add")
-    return cast(onnx, onnx.Slice(sums, [0], rows, [0]), wide, data.dtype)

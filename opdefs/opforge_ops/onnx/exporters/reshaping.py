@@ -7,12 +7,26 @@ import numpy as np
 import opforge as of
 from opforge.formats.onnx import Writer, exporter
 from opforge_ops.library import ops
-from opforge_ops.onnx.exporters.operands import cast, fixed, reshape, transposed, vector
+from opforge_ops.onnx.exporters.operands import cast, fixed, number, reshape, transposed, vector
 
 
 @exporter(ops.shape)
 def shape(onnx: Writer, x: of.Value, *, out_type: of.DType) -> Any:
     return cast(onnx, onnx.Shape(x), "int64", out_type)
+
+
+@exporter(ops.shape_n)
+def shape_n(onnx: Writer, values: list[of.Value], *, out_type: of.DType) -> Any:
+    return [shape(onnx, x, out_type=out_type) for x in values]
+
+
+@exporter(ops.broadcast_args)
+def broadcast_args(onnx: Writer, s0: of.Value, s1: of.Value) -> Any:
+    length, one = onnx.Max(onnx.Shape(s0), onnx.Shape(s1)), number(1, s0.dtype)
+    a, b = (
+        onnx.Concat(onnx.Expand(one, onnx.Sub(length, onnx.Shape(s))), s, axis=0) for s in (s0, s1)
+    )
+    return onnx.Where(onnx.Equal(a, one), b, a)
 
 
 @exporter(ops.size)

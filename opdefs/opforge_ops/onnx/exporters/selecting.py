@@ -122,3 +122,37 @@ def where(onnx: Writer, x: of.Value) -> Any:
     if x.shape.rank == 0:
         raise NotImplementedError("a scalar input")
     return onnx.Transpose(onnx.NonZero(cast(onnx, x, x.dtype, "bool")), perm=[1, 0])
+
+
+@exporter(ops.roll)
+def roll(onnx: Writer, x: of.Value, shift: of.Value, axis: of.Value) -> Any:
+    y, shifts = x, vector(onnx, shift)
+    for position, along in enumerate(np.ravel(fixed("axis", axis)).tolist()):
+        length = size(onnx, x, along)
+        period = onnx.Max(length, 1)
+        places = onnx.Mod(onnx.Gather(shifts, position), period)
+        y = onnx.Gather(y, onnx.Mod(onnx.Sub(onnx.Range(0, length, 1), places), period), axis=along)
+    return y
+
+
+@exporter(ops.reverse_sequence)
+def reverse_sequence(
+    onnx: Writer, x: of.Value, lengths: of.Value, *, seq_dim: int, batch_dim: int
+) -> Any:
+    """ONNX wants those two axes first."""
+    order = [batch_dim, seq_dim, *(i for i in range(rank(x)) if i not in (batch_dim, seq_dim))]
+    sequences = transposed(onnx, x, order)
+    y = onnx.ReverseSequence(sequences, int64(onnx, lengths), batch_axis=0, time_axis=1)
+    return transposed(onnx, y, np.argsort(order).tolist())
+
+
+@exporter(ops.unique)
+def unique(onnx: Writer, x: of.Value, *, out_idx: of.DType) -> Any:
+    keys = cast(onnx, x, x.dtype, "int64") if x.dtype.kind in ("bool", "int") else x
+    if x.dtype.kind == "float":  # ONNX leaves NaN open, so each gets a negative key of its own
+        wide = cast(onnx, x, x.dtype, "float64")
+        is_nan = onnx.IsNaN(wide)
+        groups = onnx.Unique(onnx.Where(is_nan, 0.0, wide), sorted=0, outputs=3)[2]
+        keys = onnx.Where(is_nan, onnx.Sub(-1, onnx.Range(0, size(onnx, x, 0), 1)), groups)
+    _, firsts, groups = onnx.Unique(keys, sorted=0, outputs=3)
+    return onnx.Gather(x, firsts), cast(onnx, groups, "int64", out_idx)

@@ -30,4 +30,5 @@ from opforge_ops.onnx.importers import (
     scattering,
     selecting,
     softmax,
+    unique,
 )

@@ -10,9 +10,12 @@ from opforge_ops.library import ops
 from opforge_ops.onnx.importers.sizes import (
     cast,
     count_to,
+    from_start,
     integers,
     items,
     known,
+    position,
+    rank,
     scalar,
     shaped,
     size,
@@ -53,6 +56,23 @@ def range_(start: Any, limit: Any, delta: Any, *, stash_type: of.DType | None = 
     return ops.range(first, last, step)
 
 
+@importer("EyeLike")
+def eye_like(x: Any, *, k: int, dtype: of.DType | None = None) -> Any:
+    return cast(ops.equal(_diagonals(shaped(x, [None, None])), k), dtype or x.dtype)
+
+
+@importer("OneHot")
+def one_hot(indices: Any, depth: Any, values: Any, *, axis: int, opset: int) -> Any:
+    """From opset 11, a negative index counts from the end."""
+    classes, values = cast(scalar(depth), "int64"), shaped(values, [2])
+    places = cast(indices, "int64")
+    places = from_start(places, classes) if opset >= 11 else places
+    axis = axis if axis >= -1 else position(axis, rank(indices) + 1)
+    # A depth that int32 cannot hold becomes -1, which is refused.
+    count = cast(ops.select_v2((classes >= 0) & (classes < 2**31), classes, -1), "int32")
+    return ops.one_hot(places, count, values[1], values[0], axis)
+
+
 @importer("Expand")
 def expand(x: Any, shape: Any) -> Any:
     if None in (x.shape.rank, shape.shape.size):
@@ -77,7 +97,11 @@ def tile(x: Any, repeats: Any) -> Any:
 
 @importer("Trilu")
 def trilu(x: Any, k: Any = None, *, upper: int) -> Any:
-    diagonals = count_to(size(x, -1)) - count_to(size(x, -2))[:, None]
-    bound = 0 if k is None else scalar(k)
+    diagonals, bound = _diagonals(x), 0 if k is None else scalar(k)
     is_kept = diagonals >= bound if upper else diagonals <= bound
     return ops.select_v2(is_kept, x, ops.zeros_like(x))
+
+
+def _diagonals(x: Any) -> Any:
+    """For each element of a matrix, how far it lies above the main diagonal."""
+    return count_to(size(x, -1)) - count_to(size(x, -2))[:, None]

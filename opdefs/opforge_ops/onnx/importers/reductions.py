@@ -26,8 +26,10 @@ def _reduction(reduce: Callable[..., Any]) -> Callable[..., Any]:
     def convert(x: Any, axes: Any = (), *, keepdims: int, noop_with_empty_axes: int = 0) -> Any:
         axes = integers(axes)
         count = axes.shape.size
-        if count is None and not noop_with_empty_axes:
-            raise NotImplementedError("a list of axes whose length is unknown")
+        if count is None and not noop_with_empty_axes:  # every axis, if the list proves empty
+            listed = ops.size(axes, "int64") > 0
+            every = count_to(ops.select_v2(listed, integers(0), integers(ops.rank(x))))
+            axes = ops.concat_v2([axes, every], 0)
         if count == 0 and not noop_with_empty_axes:
             if x.shape.rank is None:
                 return reduce(x, ops.range(0, ops.rank(x), 1), bool(keepdims))
@@ -56,15 +58,23 @@ def _sum_square(x: Any, *how: Any) -> Any:
     return cast(ops.sum(ops.square(widened(x)), *how), x.dtype)
 
 
+def _as_floats(x: Any) -> Any:
+    return cast(x, "float64") if x.dtype.kind == "int" else widened(x)
+
+
 def _l2(x: Any, *how: Any) -> Any:
-    wide = cast(x, "float64") if x.dtype.kind == "int" else widened(x)
-    return cast(ops.sqrt(_sum_square(wide, *how)), x.dtype)
+    return cast(ops.sqrt(_sum_square(_as_floats(x), *how)), x.dtype)
+
+
+def _log_sum(x: Any, *how: Any) -> Any:
+    return cast(ops.log(ops.sum(_as_floats(x), *how)), x.dtype)
 
 
 for _name, _reduce in {
     "ReduceL1": _l1,
     "ReduceL2": _l2,
-    "ReduceLogSumExp": lambda x, *how: cast(log_sum_exp(widened(x), *how), x.dtype),
+    "ReduceLogSum": _log_sum,
+    "ReduceLogSumExp": lambda x, *how: cast(log_sum_exp(_as_floats(x), *how), x.dtype),
     "ReduceMax": _max,
     "ReduceMean": ops.mean,
     "ReduceMin": _min,
@@ -135,3 +145,8 @@ def _least_floats(x: Any, k: Any) -> Any:
 @importer("CumSum")
 def cum_sum(x: Any, axis: Any, *, exclusive: int, reverse: int) -> Any:
     return ops.cumsum(x, scalar(axis), bool(exclusive), bool(reverse))
+
+
+@importer("CumProd")
+def cum_prod(x: Any, axis: Any, *, exclusive: int, reverse: int) -> Any:
+    return ops.cumprod(x, scalar(axis), bool(exclusive), bool(reverse))

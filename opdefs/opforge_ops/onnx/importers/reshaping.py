@@ -5,6 +5,7 @@ from typing import Any
 from opforge.formats.onnx import importer
 from opforge_ops.library import ops
 from opforge_ops.onnx.importers.sizes import (
+    from_start,
     integers,
     is_packed,
     is_size_of,
@@ -17,7 +18,6 @@ from opforge_ops.onnx.importers.sizes import (
     shaped,
     size,
     sizes,
-    spread,
     vector,
 )
 from opforge_ops.shape_rules import MAX_RANK
@@ -54,6 +54,9 @@ def reshape(x: Any, shape: Any, *, allowzero: int = 0) -> Any:
 
 @importer("Flatten")
 def flatten(x: Any, *, axis: int) -> Any:
+    if x.shape.rank is None:
+        shape = ops.shape(x, "int64")
+        return reshaped(x, [ops.prod(shape[:axis], 0), ops.prod(shape[axis:], 0)])
     own = sizes(x)
     split = axis if axis == len(own) else position(axis, len(own))
     return reshaped(x, [product(own[:split]), product(own[split:])])
@@ -66,40 +69,48 @@ def squeeze(x: Any, axes: Any = ()) -> Any:
         return items(x)[0]
     if known(axes) is not None:
         return ops.squeeze(x, axes.constant.ravel())
-    is_listed = _marks(axes, rank(x))
-    kept = ops.gather_v2(ops.shape(x, "int64"), ops.where(~is_listed)[:, 0], 0)
-    return shaped(ops.reshape(x, kept), [None] * (rank(x) - len(items(axes))))
+    axes, shape = ops.reshape(axes, [-1]), ops.shape(x, "int64")
+    # A list that proves empty stands for every axis of size 1.
+    is_listed = _marks(axes, _rank(x)) | (ops.equal(size(axes, 0), 0) & ops.equal(shape, 1))
+    squeezed = ops.reshape(x, ops.gather_v2(shape, ops.where(~is_listed)[:, 0], 0))
+    if x.shape.rank is None or not axes.shape.size:
+        return squeezed
+    return shaped(squeezed, [None] * (rank(x) - len(items(axes))))
 
 
 @importer("Unsqueeze")
 def unsqueeze(x: Any, axes: Any) -> Any:
     axes = ops.reshape(integers(axes), [-1])
-    listed = [known(axis) for axis in items(axes)]
+    listed = [None] if axes.shape.size is None else [known(axis) for axis in items(axes)]
     if x.shape.rank == 0 and listed in ([0], [-1]):
         return ops.pack([x])
-    if None not in listed:
-        if len(listed) > 1:
-            count = rank(x) + len(listed)
-            listed = sorted(position(axis, count) for axis in listed)
-            if len(set(listed)) < len(listed):
-                raise ValueError(f"the axes {listed} must differ")
-        for axis in listed:
+    if None not in listed and x.shape.rank is not None:
+        listed = [position(axis, rank(x) + len(listed)) for axis in listed]
+    if None not in listed and len({axis < 0 for axis in listed}) < 2:
+        if len(set(listed)) < len(listed):
+            raise ValueError(f"the axes {sorted(listed)} must differ")
+        for axis in sorted(listed, key=abs):
             x = ops.expand_dims(x, axis)
         return x
-    is_new = _marks(axes, rank(x) + len(listed))
+    is_new = _marks(axes, _rank(x) + size(axes, 0))
     old_axes = ops.cumsum(ops.cast(~is_new, "int64"), 0, exclusive=True)
-    old_sizes = ops.gather_v2(vector([*sizes(x), 1]), old_axes, 0)
+    old_sizes = ops.gather_v2(ops.concat_v2([shape_(x), integers([1])], 0), old_axes, 0)
     return ops.reshape(x, ops.select_v2(is_new, 1, old_sizes))
 
 
-def _marks(axes: Any, count: int) -> Any:
+def _rank(x: Any) -> Any:
+    return integers(ops.rank(x) if x.shape.rank is None else x.shape.rank)
+
+
+def _marks(axes: Any, count: Any) -> Any:
     """For each of `count` axes, whether it is listed."""
-    return ops.pack(spread([True] * len(items(axes)), axes, [False] * count))
+    places = from_start(axes, count)[:, None]
+    return ops.scatter_nd(places, ops.ones_like(axes), vector([count])) > 0
 
 
 @importer("Transpose")
 def transpose(x: Any, *, perm: list[int] | None = None) -> Any:
-    return ops.transpose(x, integers(range(rank(x))[::-1] if perm is None else perm))
+    return ops.transpose(x, ops.range(_rank(x) - 1, -1, -1) if perm is None else integers(perm))
 
 
 @importer("Concat")

@@ -1,4 +1,4 @@
-"""Ops that pick elements by position, or put them back."""
+"""Ops that pick elements by position."""
 
 from typing import Any
 
@@ -6,29 +6,23 @@ from opforge.formats.onnx import importer
 from opforge_ops.library import ops
 from opforge_ops.onnx.importers.sizes import (
     LARGEST,
-    count_to,
+    coordinates,
+    from_start,
     integers,
     is_packed,
     items,
     known,
-    product,
+    position,
     rank,
-    reshaped,
     shaped,
     size,
     sizes,
     spread,
+    tuples_from_start,
     vector,
     with_last,
 )
 from opforge_ops.shape_rules import MAX_RANK
-
-
-def _from_start(indices: Any, limit: Any) -> Any:
-    indices = integers(indices)
-    if indices.constant is not None and (indices.constant >= 0).all():
-        return indices
-    return ops.select_v2(indices < 0, indices + limit, indices)
 
 
 def _is_shape(x: Any) -> bool:
@@ -37,7 +31,7 @@ def _is_shape(x: Any) -> bool:
 
 @importer("Gather")
 def gather(x: Any, indices: Any, *, axis: int) -> Any:
-    indices = _from_start(indices, size(x, axis))
+    indices = from_start(indices, size(x, axis))
     picks = indices.constant
     if _is_shape(x) and picks is not None and picks.ndim <= 1 and picks.size <= MAX_RANK:
         own = dict(enumerate(items(x)))
@@ -50,60 +44,29 @@ def gather(x: Any, indices: Any, *, axis: int) -> Any:
 def gather_elements(x: Any, indices: Any, *, axis: int) -> Any:
     x, indices = with_last(x, axis), with_last(indices, axis)
     rows = ops.slice(x, integers([0] * rank(x)), vector([*sizes(indices)[:-1], -1]))
-    picked = ops.gather_v2(rows, _from_start(indices, size(x, -1)), -1, batch_dims=rank(x) - 1)
+    picked = ops.gather_v2(rows, from_start(indices, size(x, -1)), -1, batch_dims=rank(x) - 1)
     return with_last(shaped(picked, indices.shape), axis)
 
 
 @importer("GatherND")
 def gather_nd(x: Any, indices: Any, *, batch_dims: int = 0) -> Any:
-    rows, offsets = _as_rows(x, indices, batch_dims)
-    return ops.gather_v2(rows, offsets, batch_dims, batch_dims=batch_dims)
+    tuples = tuples_from_start(indices, x, batch_dims)
+    if batch_dims:
+        x = shaped(x, indices.shape[:batch_dims] + [None] * (rank(x) - batch_dims))
+        batch = ops.pack(coordinates(sizes(indices)[:-1])[:batch_dims], axis=-1)
+        tuples = ops.concat_v2([batch, tuples], -1)
+    return ops.gather_nd(x, tuples)
 
 
-@importer("ScatterND")
-def scatter_nd(x: Any, indices: Any, updates: Any, *, reduction: str = "none") -> Any:
-    rows, offsets = _as_rows(x, indices, 0)
-    count = size(rows, 0)
-    offsets = ops.select_v2(offsets < 0, count, offsets)  # to be refused, not dropped
-    if reduction == "add":
-        return reshaped(rows + ops.unsorted_segment_sum(updates, offsets, count), sizes(x))
-    if reduction != "none":
-        raise NotImplementedError(f"reduction={reduction!r}")
-    # Each row is taken from behind the old rows if an update names it.
-    offsets = ops.reshape(offsets, [-1])
-    new_rows = reshaped(updates, [size(offsets, 0), *sizes(rows)[1:]])
-    last = _last_mentions(offsets, count)
-    sources = ops.select_v2(last < 0, count_to(count), last + count)
-    return reshaped(ops.gather_v2(ops.concat_v2([rows, new_rows], 0), sources, 0), sizes(x))
+@importer("Compress")
+def compress(x: Any, condition: Any, *, axis: int | None = None) -> Any:
+    kept = ops.where(shaped(condition, [None]))[:, 0]
+    return ops.gather_v2(ops.reshape(x, [-1]) if axis is None else x, kept, axis or 0)
 
 
-def _last_mentions(offsets: Any, count: Any) -> Any:
-    """For each of `count` rows, the last position in `offsets` that names it, or -1.
-
-    ONNX forbids naming a row twice, but PyTorch exports that, and runtimes let the last one win.
-    """
-    # A stable sort of the reversed list starts each run of equal offsets with the last of them.
-    length, no_row = size(offsets, 0), integers([-1])
-    backwards = ops.concat_v2([ops.reverse_v2(offsets, [0]), no_row], 0)
-    ordered, places = ops.top_k_v2(backwards, length + 1, index_type="int64")
-    is_repeat = ops.equal(ordered, ops.concat_v2([no_row, ordered[:-1]], 0))
-    rows = ops.select_v2(is_repeat, -1, ordered)
-    return ops.unsorted_segment_sum(length - places, rows, count) - 1
-
-
-def _as_rows(x: Any, indices: Any, batch_dims: int) -> tuple[Any, Any]:
-    """`x` with the indexed axes made one, and where in it each tuple points, or -1 if outside."""
-    depth, own = indices.shape[-1], sizes(x)
-    if depth is None:
-        raise NotImplementedError("an index tuple of unknown length")
-    if not 0 <= batch_dims < batch_dims + depth <= len(own):
-        raise ValueError(f"{depth} indices after {batch_dims} batch axes do not fit {x.shape}")
-    indexed = own[batch_dims : batch_dims + depth]
-    tuples = _from_start(indices, vector(indexed))
-    is_inside = ops.all((tuples >= 0) & (tuples < vector(indexed)), -1)
-    offsets = ops.sum(tuples * vector([product(indexed[i + 1 :]) for i in range(depth)]), -1)
-    rows = reshaped(x, [*own[:batch_dims], product(indexed), *own[batch_dims + depth :]])
-    return rows, ops.select_v2(is_inside, offsets, -1)
+@importer("ReverseSequence")
+def reverse_sequence(x: Any, lengths: Any, *, batch_axis: int, time_axis: int) -> Any:
+    return ops.reverse_sequence(x, lengths, time_axis, batch_axis)
 
 
 @importer("NonZero")
@@ -113,8 +76,10 @@ def non_zero(x: Any) -> Any:
 
 @importer("Slice")
 def slice_(x: Any, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
-    count, length = rank(x), starts.shape if axes is None else axes.shape
-    axes = range(len(items(starts))) if axes is None else axes
+    axes = integers(range(len(items(starts))) if axes is None else axes)
+    if x.shape.rank is None and known(axes) is not None:
+        return _slice_of_any_rank(x, starts, ends, known(axes), steps)
+    count, length = rank(x), axes.shape
 
     def per_axis(given: Any, default: int) -> list[Any]:
         others = [integers(default)] * count
@@ -131,6 +96,17 @@ def slice_(x: Any, starts: Any, ends: Any, axes: Any = None, steps: Any = None) 
         if None not in bounds:
             return vector(items(x)[slice(*bounds)])
     return x[tuple(key)]
+
+
+def _slice_of_any_rank(x: Any, starts: Any, ends: Any, axes: list[int], steps: Any) -> Any:
+    """An axis at a time, since some may count from the start and others from the end."""
+    given = starts, ends, [1] * len(axes) if steps is None else steps
+    columns = [items(shaped(integers(bounds), [len(axes)])) for bounds in given]
+    for axis, start, end, step in zip(axes, *columns, strict=True):
+        part, whole = _part(x, axis, start, end, step), [slice(None)]
+        position(axis, MAX_RANK)
+        x = x[*whole * axis, part] if axis >= 0 else x[..., part, *whole * (-1 - axis)]
+    return x
 
 
 def _part(x: Any, axis: int, start: Any, end: Any, step: Any) -> slice:

@@ -148,6 +148,30 @@ def clamped(indices: Any, limit: Any) -> Any:
     return ops.maximum(ops.minimum(indices, limit - 1), 0)
 
 
+def from_start(indices: Any, limit: Any) -> Any:
+    """Indices into an axis of this size, with the negative ones counted from the start instead."""
+    indices = integers(indices)
+    if indices.constant is not None and (indices.constant >= 0).all():
+        return indices
+    return ops.select_v2(indices < 0, indices + limit, indices)
+
+
+def tuples_from_start(indices: Any, x: Any, skipped: int = 0) -> Any:
+    """`from_start` for tuples, which index the axes of `x` after the first `skipped`."""
+    depth = indices.shape[-1]
+    if depth is None or x.shape.rank is None:
+        return from_start(indices, ops.shape(x, "int64")[skipped : skipped + size(indices, -1)])
+    if not 0 <= skipped < skipped + depth <= rank(x):
+        raise ValueError(f"{depth} indices after {skipped} batch axes do not fit {x.shape}")
+    return from_start(indices, vector(sizes(x)[skipped : skipped + depth]))
+
+
+def coordinates(shape: Sequence[Any]) -> list[Any]:
+    """For each axis of a tensor of these sizes, the index of every element along it."""
+    lines = [trailing(count_to(n), len(shape) - 1 - axis) for axis, n in enumerate(shape)]
+    return [ops.broadcast_to(line, vector(shape)) for line in lines]
+
+
 def with_last(x: Any, axis: int) -> Any:
     """With this axis and the last one swapped. Doing it again undoes it."""
     if axis == -1 or position(axis, rank(x)) == rank(x) - 1:

@@ -46,6 +46,7 @@ TASKS = [
         "graphs",
         "Graph placeholder constant name_scope control_dependencies device Session Node Value",
     ),
+    Task("Functions and control flow", "functions", "trace cond while_loop Function"),
     Task("Rewriting graphs", "optimiser", "rewrite producer readers", "opforge.optimiser"),
     Task(
         "Files and versions",
@@ -81,9 +82,12 @@ PLUMBING = {
     "CheckError": "__init__",
     "DType": "__init__ dtype",
     "Fault": "is_direct",
-    "Graph": "add add_alias add_bound add_node claim_prefix own_node scope",
+    "Function": "__init__ is_pure",
+    "Graph": (
+        "add add_alias add_bound add_node add_source claim_prefix empty_like freeze own_node scope"
+    ),
     "KernelContext": "__init__",
-    "Node": "__init__ aliases blamed copy is_pinned placement position",
+    "Node": "__init__ aliases blamed copy has_effects is_pinned placement position",
     "Op": (
         "__init__ binder choose decomposed family_launcher find gradient_rule kernel_table "
         "launcher memo parent select"

@@ -10,6 +10,7 @@ from opforge_ops import (
     channels,
     complex_numbers,
     control,
+    control_gradients,
     convolution,
     core,
     detection,

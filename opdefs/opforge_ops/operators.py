@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 import opforge as of
-from opforge_ops import arithmetic, elementwise, logic
+from opforge_ops import arithmetic, control, core, elementwise, logic
 from opforge_ops.complex_numbers import is_complex, magnitude
 from opforge_ops.library import ops
 
@@ -54,6 +54,10 @@ def _array_api() -> Any:
 of.register_operator("array_api", _array_api)
 of.register_operator("blank", _blank)
 of.register_operator("shaped_like", _shaped_like)
+of.register_operator("identity", core.Identity)
+of.register_operator("call", control.call)
+of.register_operator("cond", control.branch)
+of.register_operator("while", control.loop)
 of.register_operator("add", arithmetic.AddV2)
 of.register_operator("sub", arithmetic.Sub)
 of.register_operator("mul", arithmetic.Mul)

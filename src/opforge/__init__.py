@@ -50,6 +50,7 @@ _when_imported("keras", lambda _: importlib.import_module("opforge.bridges.keras
 _DEFERRED = {
     **dict.fromkeys(("grad", "gradients", "jvp", "value_and_grad"), "autodiff"),
     **dict.fromkeys(("load_graph", "load_op_list", "save_graph"), "formats"),
+    **dict.fromkeys(("Function", "cond", "trace", "while_loop"), "functions"),
     "Session": "session.session",
     "breaking_changes": "publishing.compatibility",
     "check_op": "testing",
@@ -59,6 +60,7 @@ _DEFERRED = {
 if TYPE_CHECKING:
     from opforge.autodiff import grad, gradients, jvp, value_and_grad
     from opforge.formats import load_graph, load_op_list, save_graph
+    from opforge.functions import Function, cond, trace, while_loop
     from opforge.native.cpp import cpp
     from opforge.publishing.compatibility import breaking_changes
     from opforge.session.session import Session
@@ -83,6 +85,7 @@ __all__ = [
     "DType",
     "DispatchError",
     "FormatError",
+    "Function",
     "GradientContext",
     "Graph",
     "Handle",
@@ -106,6 +109,7 @@ __all__ = [
     "as_dtype",
     "breaking_changes",
     "check_op",
+    "cond",
     "constant",
     "constant_value",
     "control_dependencies",
@@ -128,5 +132,7 @@ __all__ = [
     "register_operator",
     "save_graph",
     "shape_of",
+    "trace",
     "value_and_grad",
+    "while_loop",
 ]

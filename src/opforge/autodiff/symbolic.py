@@ -54,7 +54,7 @@ def _between(nodes: list[Node], sources: list[Value], sinks: list[Value]) -> lis
         flows = zip(node.inputs, node.binding.differentiable_inputs, strict=True)
         needs = [flow and value in varying for value, flow in flows]
         if any(needs):
-            if not any(node.binding.differentiable_outputs):
+            if node.binding.has_handles:
                 node.op.derivative.require_no_handles(node.binding)
             varying.update(itertools.compress(node.outputs, node.binding.differentiable_outputs))
             call = BoundCall(node.op, node.binding)

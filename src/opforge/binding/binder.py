@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
@@ -22,6 +23,7 @@ from opforge.defs.layout import Layout, Lengths
 from opforge.defs.op_def import OpDef, Resolved
 from opforge.defs.values import fingerprint, has_symbols
 from opforge.errors import ValidationError
+from opforge.support import trees
 from opforge.support.caching import remember
 
 MAX_KEY_BYTES = 1024
@@ -70,6 +72,18 @@ class Binding:
         self.memo: dict[Hashable, Any] = {}
         """What other layers have worked out for the whole family."""
         self._shapes: dict[Hashable, tuple[Shape, ...]] = {}
+
+    @cached_property
+    def functions(self) -> tuple[Any, ...]:
+        """The traced functions among the attrs."""
+        attrs = [attr for attr in self.op_def.attrs if attr.kind == "func"]
+        values = trees.leaves([self.attrs[attr.name] for attr in attrs])
+        return tuple([value for value in values if value and value.is_traced])
+
+    @cached_property
+    def has_effects(self) -> bool:
+        """Whether a call must not be dropped, merged or reordered."""
+        return self.op_def.has_effects or any(f.is_stateful for f in self.functions)
 
     def sibling(self, numbers: dict[str, Any], is_symbolic: bool) -> Binding:
         """It shares all else, shape inference too, since no pattern or rule reads a number."""

@@ -51,7 +51,7 @@ class BoundCall(NamedTuple):
     @property
     def has_effects(self) -> bool:
         """Whether a compiler must not drop, merge or reorder the call."""
-        return self.binding.op_def.has_effects
+        return self.binding.has_effects
 
     def with_numbers(self, values: Sequence[Any]) -> BoundCall:
         """The same call, with other values for the op's numbers."""

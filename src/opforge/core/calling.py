@@ -41,7 +41,7 @@ def call({positional} *_extra, {keywords} name=None, **_unknown):
     if _extra or _unknown:
         _caller.refuse(_extra, _unknown)
     try:
-        _key = (_caller, name, _scope() is None, {keys})
+        _key = (_caller, name, (_now := _scope()) and not _now.graph.trace, {keys})
         _prepared = _op._table.prepared.get(_key)
     except _NO_KEY:
         _key = _prepared = None

@@ -99,8 +99,13 @@ class Derivative:
         raise error.blame(self.op.name)
 
     def require_no_handles(self, binding: Binding) -> None:
-        """For a call with no differentiable output, whose rule would be passed over in silence."""
-        if self.origin and any(dtype.kind == "opaque" for dtype in binding.output_types):
+        """Refuse a call whose gradient would be lost in silence, as no Handle carries one.
+
+        That is so if it has a rule but no differentiable output, or calls a function, which may
+        put anything in a Handle.
+        """
+        is_lost = binding.functions or (self.origin and True not in binding.differentiable_outputs)
+        if is_lost and any(dtype.kind == "opaque" for dtype in binding.output_types):
             raise ValidationError(
                 "it has a gradient, but none can pass through the Handle that it gives. "
                 "If that is to count as a constant, declare the op .not_differentiable()"

@@ -86,6 +86,9 @@ class _DataHandler(Handler):
         array: Array = CPU.read_only(operand.to_array(self.dtype_of(value)))
         return array
 
+    def truth(self, flag: Any) -> bool:
+        return bool(flag)
+
 
 def _blank(device: Library, shape: Any, dtype: DType, change: int) -> Any:
     return device.empty(outlined(shape, change), dtype)

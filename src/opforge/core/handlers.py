@@ -26,7 +26,7 @@ from opforge.defs.layout import Layout
 from opforge.dispatch.selection import Demand
 from opforge.errors import OpForgeError, ValidationError
 from opforge.support.caching import ByType, remember
-from opforge.support.scope import active_scope
+from opforge.support.scope import active_scope, active_trace
 
 Prepared: TypeAlias = Callable[..., Any]
 """Takes an op's inputs, with a list for a list arg, and then its numbers. It gives the result."""
@@ -81,6 +81,11 @@ class Handler(ABC):
     def constant_value(self, value: Any) -> Array | None:
         return None
 
+    def truth(self, flag: Any) -> bool | None:
+        """Of a bool scalar, if Python may branch on it."""
+        known = self.constant_value(flag)
+        return None if known is None else bool(known)
+
     @abstractmethod
     def blank(self, value: Any) -> Blank:
         """It keeps no data alive."""
@@ -124,7 +129,14 @@ def choose(inputs: Sequence[Any]) -> Handler:
     for value in inputs:
         if (handler := HANDLERS[type(value)]).precedence > chosen.precedence:
             chosen = handler
-    return load(kinds.GRAPH) if chosen is for_data and active_scope.get() else chosen
+    if (scope := active_scope.get()) is None:
+        return chosen
+    trace = scope.graph.trace
+    return (
+        load(kinds.GRAPH)
+        if chosen is for_data or (trace and trace.takes(chosen, inputs))
+        else chosen
+    )
 
 
 def prepare(call: Call, key: Hashable = None, handler: Handler | None = None) -> Prepared:
@@ -134,7 +146,7 @@ def prepare(call: Call, key: Hashable = None, handler: Handler | None = None) ->
     prepared = handler.prepare(bound, call.inputs)
     if bound.has_effects:
         prepared = tentative.guarding_effects(prepared)
-    if key is not None and bound.binding.is_shared and call.name is None:
+    if key is not None and bound.binding.is_shared and call.name is None and not active_trace():
         remember(table.prepared, key, prepared)
     return prepared
 
@@ -151,7 +163,7 @@ def run(call: Call, handler: Handler | None = None) -> list[Any]:
 def repeat(call: BoundCall, inputs: Sequence[Any]) -> Any:
     """The result of the same call on other inputs, which may be of any kind."""
     op, binding, label, _, name = call
-    key: Any = binding.family, label, name, active_scope.get() is None
+    key: Any = binding.family, label, name, (scope := active_scope.get()) and not scope.graph.trace
     try:
         key += tuple([KEYS[type(value)](value) for value in inputs])
         prepared = op.kernel_table.prepared.get(key)

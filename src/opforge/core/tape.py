@@ -24,14 +24,15 @@ Row: TypeAlias = Sequence[Any]
 """Flat, with values of any kind that ops take."""
 OnRows: TypeAlias = Callable[[list[Any]], Row]
 
-_levels = itertools.count()
+next_level = itertools.count().__next__
+"""Tapes and traces are numbered as they begin."""
 
 
 class Tape:
     """It records inside `with`. Afterwards its tracers count as plain values."""
 
     def __init__(self) -> None:
-        self.level = next(_levels)
+        self.level = next_level()
         """A later tape is inside an earlier one, whose tracers it treats as plain values."""
         self.steps: list[Step] | None = None
 
@@ -215,8 +216,9 @@ class _TapeHandler(Handler):
             result = handlers.repeat(made, primals)
             if tape.steps is None or True not in needs:
                 return result
-            if True not in varying:
+            if binding.has_handles:
                 call.op.derivative.require_no_handles(binding)
+            if True not in varying:
                 return result
             for position in literals:  # as the kernel saw them
                 primals[position] = operands.read(binding, position, primals[position])[0]

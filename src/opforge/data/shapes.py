@@ -104,6 +104,13 @@ class Shape:
             raise ValidationError(f"shapes {self} and {other} must be the same")
         return Shape(b if a is None or (_is_open(a) and not _is_open(b)) else a for a, b in pairs)
 
+    def either(self, other: ShapeLike) -> Shape:
+        """What holds for a tensor whichever of the two shapes it has."""
+        ours, theirs = self._named, Shape(other)._named
+        if ours is None or theirs is None or len(ours) != len(theirs):
+            return Shape(None)
+        return Shape(a if _are_same(a, b) else None for a, b in zip(ours, theirs, strict=True))
+
     def broadcast(self, *others: ShapeLike) -> Shape:
         """The shape that these broadcast to, by NumPy's rule."""
         shapes = [self, *map(Shape, others)]
@@ -114,7 +121,9 @@ class Shape:
             stretched = [size for size in column if not _is_open(size) and size != 1]
             if any(size != stretched[0] for size in stretched):
                 raise ValidationError(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
-            sizes.append(stretched[0] if stretched else _either(list(filter(_is_open, column))))
+            sizes.append(
+                stretched[0] if stretched else _open_broadcast(list(filter(_is_open, column)))
+            )
         return Shape(sizes if len(ranked) == len(shapes) else None)
 
     def with_rank(self, rank: int) -> Shape:
@@ -236,7 +245,12 @@ def _is_open(size: object) -> bool:
     return size is None or type(size) is str or type(size) is StandIn
 
 
-def _either(sizes: Sequence[Any]) -> Any:
+def _are_same(a: Any, b: Any) -> bool:
+    """Whatever they turn out to be."""
+    return a.is_same(b) if type(a) is StandIn else type(a) is type(b) and bool(a == b)
+
+
+def _open_broadcast(sizes: Sequence[Any]) -> Any:
     """What open sizes broadcast to. Any of them may be 1, unless they are all the same."""
     first = sizes[0] if sizes else 1
     if stand_in := [size for size in sizes if type(size) is StandIn]:

@@ -18,6 +18,7 @@ from opforge.defs.bounds import Bound, Bounds
 from opforge.defs.printing import VALUE_FIELDS, VALUE_KINDS
 from opforge.defs.tensor_proto import TensorDecoder
 from opforge.defs.values import AttrKind, Func, kind_of
+from opforge.errors import FormatError
 from opforge.support.messages import brief
 
 Json: TypeAlias = dict[str, Any]
@@ -223,6 +224,8 @@ def _element_to_json(value: Any) -> Any:
         case "tensor":
             return _tensor_to_json(value)
         case "func":
+            if value.is_traced:
+                raise FormatError(f"{value} can be stored only in a graph's file")
             attrs = {name: value_to_dict(item) for name, item in value.attrs}
             return without_empty(name=value.name, attr=attrs)
     return value

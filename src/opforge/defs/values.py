@@ -26,7 +26,7 @@ def fingerprint(value: Any, max_bytes: float = math.inf) -> object:
     """A key that is equal only for values that mean the same as attrs.
 
     Python's own equality will not do: `1 == 1.0 == True`, `0.0 == -0.0` and `nan != nan`.
-    Raises TypeError for a value that has no key, or an array larger than `max_bytes`.
+    Raises TypeError for a value that has no key, or holds arrays larger than `max_bytes`.
     """
     kind = type(value)
     if kind in _EXACT_TYPES or isinstance(value, np.dtype | type):
@@ -37,6 +37,8 @@ def fingerprint(value: Any, max_bytes: float = math.inf) -> object:
         return kind, fingerprint(value.named_dims)
     if kind is tuple or kind is list:
         return tuple([fingerprint(item, max_bytes) for item in value])
+    if isinstance(value, Func) and value.nbytes <= max_bytes:
+        return kind, value
     array = unwrap(value)
     if isinstance(array, np.ndarray | np.generic) and array.nbytes <= max_bytes:
         content = tuple(array.flat) if array.dtype.hasobject else array.tobytes()
@@ -59,16 +61,26 @@ def freeze(value: Any) -> Any:
 
 @frozen
 class Func:
-    """The value of a `func` attr: a function's name, with attrs of its own."""
+    """The value of a `func` attr: a function's name, with attrs of its own.
+
+    A traced function is a Func too, of a higher layer.
+    """
 
     name: str
     attrs: tuple[tuple[str, Any], ...] = field(default=(), eq=fingerprint, converter=freeze)
+
+    is_traced, nbytes = False, 0.0
+
+    def __call__(self, *args: Any) -> Any:
+        raise ValidationError(
+            f"{brief(self.name)} is only the name of a function. One from of.trace can be called"
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Func, (self.name, self.attrs)
 
 
-_EXACT_TYPES = frozenset({int, bool, str, bytes, range, type(None), DType, Func})
+_EXACT_TYPES = frozenset({int, bool, str, bytes, range, type(None), DType})
 _KINDS: dict[type, AttrKind] = {
     str: "string",
     int: "int",
@@ -77,7 +89,6 @@ _KINDS: dict[type, AttrKind] = {
     DType: "type",
     Shape: "shape",
     np.ndarray: "tensor",
-    Func: "func",
 }
 
 
@@ -85,7 +96,7 @@ def kind_of(value: object) -> AttrKind:
     """The kind of a converted value that is not a list, and that can be stored."""
     if isinstance(value, Handle):
         raise FormatError(f"{value!r} holds a Python object, which cannot be stored")
-    return _KINDS[type(value)]
+    return "func" if isinstance(value, Func) else _KINDS[type(value)]
 
 
 def convert(kind: AttrKind, value: object, subject: str) -> Any:
@@ -161,6 +172,6 @@ _CONVERTERS: dict[AttrKind, tuple[str, Callable[[Any], Any]]] = {
     "type": ("a type", as_dtype),
     "shape": ("a shape", _shape),
     "tensor": ("a tensor", _tensor),
-    "func": ("a function's name", _func),
+    "func": ("a function from of.trace, or a name", _func),
 }
 KINDS = tuple(_CONVERTERS)

@@ -15,11 +15,10 @@ from opforge.data.libraries import NO_DEVICE, device_scope
 from opforge.errors import FormatError, RegistrationError, ValidationError
 from opforge.formats.atomic import replacing
 from opforge.formats.lookalikes import refuse_lookalike
-from opforge.formats.ordering import needed_by
 from opforge.formats.request import DEFAULT_MAX_BYTES, Request, as_list
 from opforge.formats.storable import check_storable
 from opforge.graph.graph import Graph
-from opforge.graph.node import Node, Value
+from opforge.graph.node import Node, Value, needed_by
 from opforge.graph.placing import place_loaded
 from opforge.support.messages import brief, listing, printable
 from opforge.support.scope import contained

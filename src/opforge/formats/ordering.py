@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
 from opforge.errors import FormatError
-from opforge.graph.node import Node, ancestors
+from opforge.graph.node import needed_by as needed_by
 from opforge.support.messages import brief, shorten
 
 K = TypeVar("K", bound=Hashable)
@@ -39,8 +39,3 @@ def in_order(
                 path[parent] = iter(parents(parent))
                 stack.append(parent)
     return list(done)
-
-
-def needed_by(roots: Iterable[Node]) -> list[Node]:
-    """The roots and all the nodes that they read or wait for, in order."""
-    return ancestors(roots, lambda node: [*(x.node for x in node.inputs), *node.control_inputs])

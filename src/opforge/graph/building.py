@@ -16,7 +16,7 @@ from opforge.errors import ValidationError, blaming
 from opforge.graph.builtins import Const, Placeholder, const_call
 from opforge.graph.graph import Graph, Scope, check_name
 from opforge.graph.node import Node, Value
-from opforge.support.scope import active_scope, setting
+from opforge.support.scope import active_scope, active_trace, setting
 
 
 def constant(value: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Any:
@@ -65,6 +65,8 @@ def control_dependencies(dependencies: Iterable[Any]) -> Iterator[None]:
     if isinstance(dependencies, Node | Value):
         dependencies = [dependencies]
     items, scope = list(dependencies), active_scope.get()
+    if trace := active_trace():
+        items = trace.without_outer(items)
     graphs = [item.graph for item in items if isinstance(item, Node | Value)]
     if graphs or scope:
         graph: Graph = graphs[0] if graphs else scope.graph

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple, Self
 from opforge.core.call import BoundCall, Call
 from opforge.core.handlers import choose
 from opforge.core.op import Op
-from opforge.data.libraries import Library, get_device
+from opforge.data.libraries import CPU, Library, get_device
 from opforge.errors import NodeLookupError, ValidationError, blaming
 from opforge.graph import drawing
+from opforge.graph.capturing import Trace
 from opforge.graph.node import Node, Value
 from opforge.graph.validation import make_node, name_data_sizes
 from opforge.support.forks import new_lock
@@ -69,6 +70,8 @@ class Graph:
         self._suffixes: dict[str, int] = {}
         self._prefixes: set[str] = set()
         self._lock = new_lock()
+        self._is_frozen = False
+        self.trace: Trace | None = None
 
     @property
     def nodes(self) -> tuple[Node, ...]:
@@ -143,6 +146,17 @@ class Graph:
         node = self._add(call, inputs, self.scope(), user_location(), device)
         return Added(node, node.outputs)
 
+    def add_source(self, call: BoundCall) -> Node:
+        """Add a node with no inputs, on the CPU and in no scope."""
+        return self._add(call, (), Scope(self), user_location(), CPU)
+
+    def empty_like(self) -> Graph:
+        """For a function that is traced while this graph is being built."""
+        return Graph()
+
+    def freeze(self) -> None:
+        self._is_frozen, self.trace = True, None
+
     def scope(self) -> Scope:
         """The innermost scope that the running code has entered in this graph."""
         scope: Scope | None = active_scope.get()
@@ -173,6 +187,11 @@ class Graph:
         made_at: Location,
         device: Library | None,
     ) -> Node:
+        if self._is_frozen:
+            raise ValidationError(
+                "it takes a value from inside a function, whose tracing is over. "
+                "Return that value from the function"
+            )
         if call.name is not None:
             check_name(call.name)
         node, constants = make_node(call, inputs, self, made_at, device)

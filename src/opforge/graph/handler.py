@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from opforge.binding.binder import Dims
+from opforge.binding.inference import InputType
 from opforge.core import results
 from opforge.core.call import BoundCall
-from opforge.core.handlers import Blank, Handler, KeyFunction, Prepared, shape_of
+from opforge.core.handlers import Blank, Handler, KeyFunction, Prepared, dtype_of, is_data, shape_of
 from opforge.core.operands import Operand, device_of_call
 from opforge.data import operators
 from opforge.data.arrays import Array
@@ -19,11 +20,15 @@ from opforge.dispatch.selection import Demand
 from opforge.graph.building import name_scope
 from opforge.graph.node import Value
 from opforge.graph.placing import requested_device
-from opforge.support.scope import active_scope
+from opforge.support.scope import active_scope, active_trace
 
 
 class _GraphHandler(Handler):
     precedence = 2
+
+    def type_of(self, value: Any) -> InputType:
+        """A function that is being traced may capture a value of any kind."""
+        return dtype_of(value) if active_trace() and not is_data(value) else super().type_of(value)
 
     def prepare(self, call: BoundCall, inputs: Sequence[Any]) -> Prepared:
         package = results.packager(call.binding)
@@ -32,7 +37,10 @@ class _GraphHandler(Handler):
 
         def add(*args: Any) -> Any:
             made, inputs = call.given(args)
-            graph = active_scope.get().graph if first is None else inputs[first].node.graph
+            if trace := active_trace():
+                graph, inputs = trace.graph, trace.inputs(inputs, call.binding.value_inputs)
+            else:
+                graph = active_scope.get().graph if first is None else inputs[first].node.graph
             node, outputs = graph.add_bound(made, inputs)
             return package(outputs) if call.binding.outputs.args else node
 
@@ -54,7 +62,11 @@ class _GraphHandler(Handler):
 
     def constant_value(self, value: Value) -> Array | None:
         scope = active_scope.get()
-        if value.constant is not None and scope and scope.graph is value.graph:
+        if (
+            value.constant is not None
+            and scope
+            and (scope.graph is value.graph or scope.graph.trace)
+        ):
             value.node.is_pinned = True
         return value.constant
 

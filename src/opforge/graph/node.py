@@ -83,6 +83,11 @@ class Node:
         """Every attr, with defaults and inferred ones."""
         return self.binding.attrs
 
+    @property
+    def has_effects(self) -> bool:
+        """Whether running it matters even where nothing reads its outputs."""
+        return self.binding.has_effects or bool(self.binding.ref_inputs)
+
     def copy(self, inputs: tuple[Value, ...], device: Library) -> Node:
         """A node like this one, for a plan. It belongs to no graph yet."""
         shapes = tuple([value.shape for value in self.outputs])
@@ -169,3 +174,8 @@ class _Sameness:
 def ancestors(roots: Iterable[Node], parents: Callable[[Node], Iterable[Node]]) -> list[Node]:
     """The roots and all that `parents` leads to, in an order in which they can run."""
     return sorted(reachable(roots, parents), key=lambda node: node.position)
+
+
+def needed_by(roots: Iterable[Node]) -> list[Node]:
+    """The roots and all the nodes that they read or wait for, in order."""
+    return ancestors(roots, lambda node: [*(x.node for x in node.inputs), *node.control_inputs])

@@ -15,6 +15,12 @@ active_scope: ContextVar[Any] = ContextVar("active_scope", default=None)
 """The Scope of the graph that is being built, or None."""
 
 
+def active_trace() -> Any:
+    """The Trace, if that graph is a function's."""
+    scope = active_scope.get()
+    return scope and scope.graph.trace
+
+
 @contextmanager
 def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
     """For a user's `with` block."""

@@ -112,6 +112,9 @@ class _TorchHandler(FrameworkHandler):
             return None
         return read_only(to_array(tensor))
 
+    def truth(self, flag: torch.Tensor) -> bool:
+        return bool(flag)  # PyTorch's tracers know what to make of a branch in Python
+
     def frozen_value(self, tensor: torch.Tensor) -> None:
         return None  # some tracers run on real tensors
 

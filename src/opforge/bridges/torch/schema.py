@@ -12,6 +12,7 @@ import torch
 
 from opforge.binding.binder import MAX_KEY_BYTES, Binding
 from opforge.binding.signature import inferred_attrs, positional_attrs
+from opforge.bridges.torch import functions
 from opforge.bridges.torch.tensors import own_type, require_dense, torch_type
 from opforge.core.call import BoundCall, Call
 from opforge.core.op import Op
@@ -52,6 +53,7 @@ _CODINGS = {
     "list(string)": _Coding("str[]", list),
     "type": _Coding("ScalarType", torch_type, own_type),
     "shape": _Coding("SymInt[]", _encode_shape, _decode_shape),
+    **dict.fromkeys(("func", "list(func)"), _Coding("str", functions.encode, functions.decode)),
 }
 _AS_JSON = _Coding(
     "str",

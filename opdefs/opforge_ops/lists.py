@@ -10,7 +10,7 @@ from opforge_ops.shape_rules import Constant, of_rank
 from opforge_ops.tensor_list import TensorList
 
 _SAMPLE = of.Handle(
-    TensorList(of.as_dtype("float32"), of.Shape([None]), 3).with_item(1, np.float32([1, 2]))
+    TensorList(of.as_dtype("float32"), of.Shape([None]), 3).with_item(1, np.array([1, 2], np.float32))
 )
 
 
@@ -109,8 +109,8 @@ TensorListSetItem = (
     .output("output_handle: variant[]")
     .check(_holds_tensors)
     .saves()
-    .sample(_SAMPLE, 0, np.float32([3, 4]))
-    .sample(_SAMPLE, 5, np.float32([]), resize_if_index_out_of_bounds=True)
+    .sample(_SAMPLE, 0, np.array([3, 4], np.float32))
+    .sample(_SAMPLE, 5, np.array([], np.float32), resize_if_index_out_of_bounds=True)
     .doc("""A list with `item` at `index`. The given list keeps its contents.
 
     With `resize_if_index_out_of_bounds`, the list grows to reach an index past its end.

@@ -81,7 +81,7 @@ def squeeze(x: Any, axes: Any = ()) -> Any:
 @importer("Unsqueeze")
 def unsqueeze(x: Any, axes: Any) -> Any:
     axes = ops.reshape(integers(axes), [-1])
-    listed = [None] if axes.shape.size is None else [known(axis) for axis in items(axes)]
+    listed: list[Any] = [None] if axes.shape.size is None else [known(axis) for axis in items(axes)]
     if x.shape.rank == 0 and listed in ([0], [-1]):
         return ops.pack([x])
     if None not in listed and x.shape.rank is not None:

@@ -87,6 +87,12 @@ def test_unique(axis, is_sorted):
     assert_same(Backend.run_model(model, feeds), runtime(model).run(None, feeds))
 
 
+def test_col2im():
+    attrs = {"dilations": [2, 1], "pads": [1, 2, 0, 1], "strides": [1, 2], "dynamic": (1, 2)}
+    compare("Col2Im", data(2, 12, 9), np.int64([4, 5]), np.int64([2, 3]), **attrs)
+    compare("Col2Im", data(1, 4, 12), np.int64([3, 3, 3]), np.int64([2, 1, 2]))
+
+
 def test_the_others():
     x = data(3, 4)
     compare("Compress", x, np.array([False, True, True]), dynamic=(1,))

@@ -1,4 +1,4 @@
-"""Ops that write into a copy of a tensor by position."""
+"""Ops that write or add elements into a tensor by position."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,8 +11,11 @@ from opforge_ops.onnx.importers.sizes import (
     count_to,
     from_start,
     integers,
+    items,
     position,
+    product,
     rank,
+    reshaped,
     shaped,
     size,
     sizes,
@@ -50,6 +53,38 @@ def tensor_scatter(cache: Any, update: Any, starts: Any = None, *, axis: int, mo
     if mode == "circular":
         steps = steps % size(cache, axis)
     return _scatter(cache, ops.pack([*others, steps], axis=-1), update, "none")
+
+
+@importer("Col2Im")
+def col2im(
+    x: Any,
+    image_shape: Any,
+    block_shape: Any,
+    *,
+    dilations: list[int] | None = None,
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+) -> Any:
+    """Each element is added to the pixel that its tap of its block lies on."""
+    image, block = items(integers(image_shape)), items(integers(block_shape))
+    count, ones = len(image), [1] * len(image)
+    dilations, pads, strides = dilations or ones, pads or [0, 0] * count, strides or ones
+    if min(dilations + strides, default=1) < 1 or min(pads, default=0) < 0:
+        raise ValueError("dilations and strides must be positive, and pads must not be negative")
+    pixels = integers([[0]])  # by tap and by block, and negative in the padding
+    for length, taps, dilation, stride, before, after in zip(
+        image, block, dilations, strides, pads[:count], pads[count:], strict=True
+    ):
+        starts = ops.range(integers(-before), length + after - (taps - 1) * dilation, stride)
+        places = (count_to(taps)[:, None] * dilation + starts)[:, None, :]
+        is_inside = (places >= 0) & (places < length)
+        joined = ops.select_v2(is_inside, pixels[:, None, :, None] * length + places, -1)
+        pixels = reshaped(joined, [size(pixels, 0) * taps, size(pixels, 1) * size(starts, 0)])
+    batch, rows, blocks = sizes(shaped(x, [None] * 3))
+    channels = rows // product(block)
+    columns = ops.transpose(reshaped(x, [batch, channels, product(block), blocks]), [2, 3, 0, 1])
+    sums = cast(ops.unsorted_segment_sum(widened(columns), pixels, product(image)), x.dtype)
+    return reshaped(ops.transpose(sums, [1, 2, 0]), [batch, channels, *image])
 
 
 def _scatter(x: Any, tuples: Any, updates: Any, reduction: str) -> Any:

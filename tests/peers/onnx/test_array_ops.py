@@ -136,6 +136,24 @@ def test_an_unknown_rank_and_lists_of_unknown_length(op_type, inputs, attrs):
 
 
 @pytest.mark.parametrize(
+    ("op_type", "inputs"),
+    [
+        ("Slice", ([0, -1], [2, -9], [1, -1], [1, -2])),
+        ("Slice", ([1], [2])),
+        ("Pad", ([1, -1, 0, 2], np.float32(7), [-1, 0])),
+        ("Pad", ([1, 0, 0, 0, 2, 1],)),
+    ],
+    ids=str,
+)
+def test_bounds_of_unknown_length(op_type, inputs):
+    model, feeds = one_node(op_type, [data(2, 3, 4), *inputs], {}, fed=range(len(inputs) + 1))
+    for info in model.graph.input[1:]:
+        for dim in info.type.tensor_type.shape.dim:
+            dim.dim_param = f"{info.name}_length"
+    assert_same(Backend.run_model(model, feeds), runtime(model).run(None, feeds))
+
+
+@pytest.mark.parametrize(
     ("build", "x"),
     [
         (ops.unique, np.float32([np.nan, 0, 2, np.nan, -0.0, 2])),

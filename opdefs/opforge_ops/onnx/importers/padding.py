@@ -17,13 +17,20 @@ from opforge_ops.onnx.importers.sizes import (
     spread,
     vector,
 )
+from opforge_ops.shape_rules import of_rank
 
 
 @importer("Pad")
 def pad(x: Any, pads: Any, value: Any = None, axes: Any = None, *, mode: str) -> Any:
-    half = rank(x) if axes is None else len(items(axes))
-    amounts, zeros = items(shaped(pads, [2 * half])), [integers(0)] * rank(x)
-    before, after = spread(amounts[:half], axes, zeros), spread(amounts[half:], axes, zeros)
+    if axes is None and pads.shape.size is not None:
+        x = shaped(x, of_rank(pads.shape.size // 2))
+    half = rank(x) if axes is None else axes.shape.size
+    if half is None:
+        sides = ops.split(0, pads, 2)
+    else:
+        amounts = items(shaped(pads, [2 * half]))
+        sides = vector(amounts[:half]), vector(amounts[half:])
+    before, after = (spread(side, axes, [integers(0)] * rank(x)) for side in sides)
     if mode == "constant":
         return cropped(padded(x, before, after, value), before, after)
     x = cropped(x, before, after)

@@ -7,6 +7,7 @@ from opforge_ops.library import ops
 from opforge_ops.onnx.importers.sizes import (
     LARGEST,
     coordinates,
+    count_to,
     from_start,
     integers,
     is_packed,
@@ -22,7 +23,7 @@ from opforge_ops.onnx.importers.sizes import (
     vector,
     with_last,
 )
-from opforge_ops.shape_rules import MAX_RANK
+from opforge_ops.shape_rules import MAX_RANK, of_rank
 
 
 def _is_shape(x: Any) -> bool:
@@ -42,6 +43,7 @@ def gather(x: Any, indices: Any, *, axis: int) -> Any:
 
 @importer("GatherElements")
 def gather_elements(x: Any, indices: Any, *, axis: int) -> Any:
+    x = shaped(x, of_rank(indices.shape.rank))
     x, indices = with_last(x, axis), with_last(indices, axis)
     rows = ops.slice(x, integers([0] * rank(x)), vector([*sizes(indices)[:-1], -1]))
     picked = ops.gather_v2(rows, from_start(indices, size(x, -1)), -1, batch_dims=rank(x) - 1)
@@ -76,18 +78,14 @@ def non_zero(x: Any) -> Any:
 
 @importer("Slice")
 def slice_(x: Any, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
-    axes = integers(range(len(items(starts))) if axes is None else axes)
+    axes = count_to(size(starts, 0)) if axes is None else integers(axes)
     if x.shape.rank is None and known(axes) is not None:
         return _slice_of_any_rank(x, starts, ends, known(axes), steps)
-    count, length = rank(x), axes.shape
+    count = rank(x)
 
     def per_axis(given: Any, default: int) -> list[Any]:
         others = [integers(default)] * count
-        return (
-            others
-            if given is None
-            else spread(items(shaped(integers(given), length)), axes, others)
-        )
+        return others if given is None else spread(shaped(given, axes.shape), axes, others)
 
     starts, ends, steps = per_axis(starts, 0), per_axis(ends, LARGEST), per_axis(steps, 1)
     key = list(map(_part, [x] * count, range(count), starts, ends, steps))

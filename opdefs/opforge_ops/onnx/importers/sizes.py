@@ -106,20 +106,21 @@ def vector(scalars: Sequence[Any]) -> Any:
     return ops.pack(list(map(integers, scalars))) if scalars else integers([])
 
 
-def spread(values: Sequence[Any], axes: Any, others: Sequence[Any]) -> list[Any]:
-    """An item for each axis: from `values` for those in `axes`, and else from `others`."""
+def spread(values: Any, axes: Any, others: Sequence[Any]) -> list[Any]:
+    """An item for each axis: from the vector `values` for those in `axes`, else from `others`."""
     result, count = list(others), len(others)
-    listed = items(integers(range(count) if axes is None else axes))
-    if len(values) != len(listed):
-        raise ValueError(f"it has {len(values)} values for {len(listed)} axes")
+    values = integers(values)
+    axes = count_to(size(values, 0)) if axes is None else integers(axes)
+    if known(axes) is None or values.shape.size is None:
+        places = from_start(shaped(axes, [None]), count)[:, None]
+        return items(ops.tensor_scatter_update(vector(others), places, values))
+    listed, given = items(axes), items(values)
+    if len(given) != len(listed):
+        raise ValueError(f"it has {len(given)} values for {len(listed)} axes")
     if not len(listed) <= count <= MAX_RANK:
         raise ValueError(f"it lists {len(listed)} axes of a tensor of rank {count}")
-    for axis, value in zip(listed, values, strict=True):
-        if known(axis) is not None:
-            result[position(known(axis), count)] = value
-        else:
-            chosen = axis % count
-            result = [ops.select_v2(ops.equal(chosen, i), value, x) for i, x in enumerate(result)]
+    for axis, value in zip(listed, given, strict=True):
+        result[position(known(axis), count)] = value
     return result
 
 

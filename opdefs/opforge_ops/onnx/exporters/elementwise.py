@@ -1,6 +1,7 @@
 """Arithmetic, comparison, logic and casts."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -16,15 +17,24 @@ def _renamed(op_type: str) -> Callable[..., Any]:
 
 for _op, _name in {
     ops.abs: "Abs",
+    ops.acos: "Acos",
+    ops.acosh: "Acosh",
     ops.add_v2: "Add",
+    ops.asin: "Asin",
+    ops.asinh: "Asinh",
+    ops.atan: "Atan",
+    ops.atanh: "Atanh",
     ops.ceil: "Ceil",
     ops.cos: "Cos",
+    ops.cosh: "Cosh",
+    ops.div: "Div",
     ops.elu: "Elu",
     ops.erf: "Erf",
     ops.exp: "Exp",
     ops.floor: "Floor",
     ops.greater: "Greater",
     ops.greater_equal: "GreaterOrEqual",
+    ops.is_inf: "IsInf",
     ops.is_nan: "IsNaN",
     ops.less: "Less",
     ops.less_equal: "LessOrEqual",
@@ -36,12 +46,15 @@ for _op, _name in {
     ops.neg: "Neg",
     ops.real_div: "Div",
     ops.reciprocal: "Reciprocal",
+    ops.rint: "Round",
     ops.sigmoid: "Sigmoid",
     ops.sign: "Sign",
     ops.sin: "Sin",
+    ops.sinh: "Sinh",
     ops.softplus: "Softplus",
     ops.sqrt: "Sqrt",
     ops.sub: "Sub",
+    ops.tan: "Tan",
     ops.tanh: "Tanh",
 }.items():
     exporter(_op)(_renamed(_name))
@@ -119,6 +132,51 @@ def log1p(onnx: Writer, x: of.Value) -> Any:
     u = onnx.Add(x, one)
     factor = onnx.Where(onnx.Equal(u, x), one, onnx.Div(x, onnx.Sub(u, one)))
     return onnx.Where(onnx.Equal(u, one), x, onnx.Mul(onnx.Log(u), factor))
+
+
+@exporter(ops.expm1)
+def expm1(onnx: Writer, x: of.Value) -> Any:
+    """Near 0, the factor `x / log(u)` makes up for what was lost in rounding `u`."""
+    one, u = number(1, x.dtype), onnx.Exp(x)
+    plain = onnx.Sub(u, one)
+    near_zero = onnx.Where(onnx.Equal(u, one), x, onnx.Mul(plain, onnx.Div(x, onnx.Log(u))))
+    return onnx.Where(onnx.Less(onnx.Abs(x), one), near_zero, plain)
+
+
+@exporter(ops.atan2)
+def atan2(onnx: Writer, y: of.Value, x: of.Value) -> Any:
+    """The angle in the first quadrant, mirrored by the signs, even those of zeros."""
+
+    def is_negative(z: of.Value) -> Any:
+        return onnx.Less(onnx.Add(z, onnx.Reciprocal(z)), number(0, z.dtype))
+
+    rise, run = onnx.Abs(y), onnx.Abs(x)
+    angle = onnx.Atan(onnx.Where(onnx.Equal(rise, run), onnx.Sign(rise), onnx.Div(rise, run)))
+    angle = onnx.Where(is_negative(x), onnx.Sub(number(math.pi, x.dtype), angle), angle)
+    return onnx.Where(is_negative(y), onnx.Neg(angle), angle)
+
+
+@exporter(ops.div_no_nan)
+def div_no_nan(onnx: Writer, x: of.Value, y: of.Value) -> Any:
+    zero = number(0, y.dtype)
+    return onnx.Where(onnx.Equal(y, zero), zero, onnx.Div(x, y))
+
+
+@exporter(ops.truncate_div)
+def truncate_div(onnx: Writer, x: of.Value, y: of.Value) -> Any:
+    quotient = onnx.Div(x, y)
+    if x.dtype.kind == "int":
+        return quotient
+    is_negative = onnx.Less(quotient, number(0, x.dtype))
+    return onnx.Where(is_negative, onnx.Ceil(quotient), onnx.Floor(quotient))
+
+
+@exporter(ops.mod)
+@exporter(ops.truncate_mod)
+def truncate_mod(onnx: Writer, x: of.Value, y: of.Value) -> Any:
+    if x.dtype.kind == "int":  # which ONNX Runtime's `fmod` would round to doubles
+        return onnx.Sub(x, onnx.Mul(onnx.Div(x, y), y))
+    return onnx.Mod(x, y, fmod=1)
 
 
 @exporter(ops.floor_div)

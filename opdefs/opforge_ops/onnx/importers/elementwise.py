@@ -25,10 +25,18 @@ def _variadic(op: of.Op) -> Callable[..., Any]:
 
 
 for _name, _op in {
+    "Acos": ops.acos,
+    "Acosh": ops.acosh,
+    "Asin": ops.asin,
+    "Asinh": ops.asinh,
+    "Atan": ops.atan,
+    "Atanh": ops.atanh,
     "Ceil": ops.ceil,
     "Cos": ops.cos,
+    "Cosh": ops.cosh,
     "Erf": ops.erf,
     "Exp": ops.exp,
+    "Expm1": ops.expm1,
     "Floor": ops.floor,
     "Identity": ops.identity,
     "IsNaN": ops.is_nan,
@@ -40,8 +48,10 @@ for _name, _op in {
     "Round": ops.round,
     "Sigmoid": ops.sigmoid,
     "Sin": ops.sin,
+    "Sinh": ops.sinh,
     "Softplus": ops.softplus,
     "Sqrt": ops.sqrt,
+    "Tan": ops.tan,
     "Tanh": ops.tanh,
 }.items():
     importer(_name)(_unary(_op))
@@ -83,24 +93,15 @@ def sign(x: Any) -> Any:
 
 @importer("Div")
 def div(a: Any, b: Any) -> Any:
-    if a.dtype.kind != "int":
-        return a / b
-    return a // b + ops.cast(_floor_is_not_truncation(a, b), a.dtype)
+    return ops.truncate_div(a, b) if a.dtype.kind == "int" else a / b
 
 
 @importer("Mod")
 def mod(a: Any, b: Any, *, fmod: int) -> Any:
-    if not fmod:
+    if not fmod or a.dtype.numpy.kind == "u":
         return a % b
-    if a.dtype.kind == "int":
-        return ops.select_v2(_floor_is_not_truncation(a, b), a % b - b, a % b)
-    magnitude = abs(a) % abs(b)
-    signed = ops.select_v2(a < 0, -magnitude, magnitude)
-    return ops.select_v2(abs(a) < abs(b), a, signed)  # which keeps the sign of a zero
-
-
-def _floor_is_not_truncation(a: Any, b: Any) -> Any:
-    return ops.not_equal(a % b, 0) & ops.not_equal(a < 0, b < 0)
+    common = "int32" if a.dtype in ("int8", "int16") else a.dtype
+    return cast(ops.truncate_mod(cast(a, common), cast(b, common)), a.dtype)
 
 
 @importer("Pow")
@@ -121,6 +122,8 @@ def clip(x: Any, low: Any = None, high: Any = None) -> Any:
 
 @importer("IsInf")
 def is_inf(x: Any, *, detect_negative: int, detect_positive: int) -> Any:
+    if detect_negative and detect_positive:
+        return ops.is_inf(x)
     low, high = -np.inf if detect_negative else np.nan, np.inf if detect_positive else np.nan
     return ops.equal(x, low) | ops.equal(x, high)
 

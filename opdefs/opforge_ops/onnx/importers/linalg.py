@@ -1,10 +1,10 @@
 """Matrix products."""
 
-from collections import Counter
 from typing import Any
 
 from opforge.formats.onnx import importer
 from opforge_ops.library import ops
+from opforge_ops.onnx.importers import einsum  # noqa: F401
 from opforge_ops.onnx.importers.sizes import cast, shaped, widened
 
 
@@ -37,15 +37,3 @@ def gemm(
     if c is not None and beta != 0:
         result += scaled(widened(c), beta)
     return cast(result, a.dtype)
-
-
-@importer("Einsum")
-def einsum(*operands: Any, equation: str) -> Any:
-    if len(operands) > 2:
-        raise NotImplementedError("a product of more than two operands")
-    equation = equation.replace(" ", "")
-    if "->" not in equation:  # the output has the letters that occur once, in order
-        counts = Counter(filter(str.isalpha, equation))
-        letters = "".join(sorted(letter for letter in counts if counts[letter] == 1))
-        equation += "->" + "..." * ("..." in equation) + letters
-    return ops.einsum(operands, equation)

@@ -1,1 +1,12 @@
-"""Solving, inverting and factoring matrices."""
+"""Determinants."""
+
+from typing import Any
+
+from opforge.formats.onnx import importer
+from opforge_ops.library import ops
+from opforge_ops.onnx.importers.sizes import cast, widened
+
+
+@importer("Det")
+def det(x: Any) -> Any:
+    return cast(ops.matrix_determinant(widened(x)), x.dtype)

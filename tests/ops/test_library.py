@@ -17,10 +17,11 @@ FAMILIES = {
     "elementwise": """
         Add AddV2 AddN Sub Mul RealDiv FloorDiv FloorMod Pow Maximum Minimum SquaredDifference Neg
         Abs Sign Square Sqrt Rsqrt Reciprocal Exp Log Log1p Sin Cos Tanh Erf Erfc Floor Ceil Round
-        Cast
+        Cast Div DivNoNan Mod TruncateDiv TruncateMod Rint Expm1 IsInf Tan Asin Acos Atan Atan2 Sinh
+        Cosh Asinh Acosh Atanh CheckNumerics
     """,
     "complex": """
-        Complex ComplexAbs Conj Imag Real
+        Complex ComplexAbs Conj Imag Real FFT IFFT RFFT IRFFT
     """,
     "logic": """
         Equal NotEqual Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr LogicalNot
@@ -41,11 +42,30 @@ FAMILIES = {
     """,
     "linalg": """
         MatMul BatchMatMul BatchMatMulV2 Einsum
+        MatrixSolve MatrixTriangularSolve MatrixInverse MatrixDeterminant Cholesky MatrixBandPart
     """,
     "nn": """
         Relu Relu6 LeakyRelu Elu Sigmoid Softplus Softmax LogSoftmax BiasAdd Conv2D
         Conv2DBackpropInput DepthwiseConv2dNative MaxPool AvgPool FusedBatchNorm FusedBatchNormV3
         ResizeNearestNeighbor ResizeBilinear
+        Selu Softsign LRN Conv3D MaxPool3D AvgPool3D Conv3DBackpropInputV2
+        SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits
+    """,
+    "functions": """
+        If StatelessIf While StatelessWhile Case StatelessCase PartitionedCall
+        StatefulPartitionedCall
+    """,
+    "bits": """
+        BitwiseAnd BitwiseOr BitwiseXor Invert LeftShift RightShift Bitcast
+    """,
+    "detection": """
+        NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5 CropAndResize
+    """,
+    "random": """
+        RandomUniform RandomUniformInt RandomStandardNormal
+    """,
+    "of ONNX": """
+        DynamicQuantizeLinear GRU LSTM MatMulInteger RNN
     """,
 }
 PROMISED = ["Const", "Placeholder", "ThresholdRelu", *" ".join(FAMILIES.values()).split()]
@@ -54,7 +74,7 @@ FURTHER = """
     AvgPoolGrad BiasAddGrad BroadcastGradientArgs Conv2DBackpropFilter Cumprod
     DepthwiseConv2dNativeBackpropFilter DepthwiseConv2dNativeBackpropInput EnsureShape
     InvertPermutation MaxPoolGrad MaxPoolGradGrad ResizeBilinearGrad ResizeNearestNeighborGrad
-    StridedSliceGrad TensorScatterMax TensorScatterMin UnsortedSegmentProd
+    Multinomial StridedSliceGrad TensorScatterMax TensorScatterMin UnsortedSegmentProd
 """
 
 each_op = pytest.mark.parametrize("op", list(registry), ids=lambda op: op.name)

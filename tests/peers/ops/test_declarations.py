@@ -9,7 +9,7 @@ from tensorflow.python.framework import kernels, op_def_registry
 import opforge as of
 from opforge_kernels import registry
 
-OUR_OWN = {"ThresholdRelu"}
+OUR_OWN = {"DynamicQuantizeLinear", "GRU", "LSTM", "MatMulInteger", "RNN", "ThresholdRelu"}
 NAMES = ["Const", "Placeholder", *(op.name for op in registry if op.name not in OUR_OWN)]
 
 # What NumPy can compute with. Quantized, opaque and sub-byte types are left out.

@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 
 import opforge as of
 from opforge.formats.onnx import Backend
+from opforge.formats.onnx.functions import walk
 from opforge.releases import is_at_least
 
 
@@ -35,7 +36,7 @@ def parse(graph, opset=21, functions=""):
     # The parser of onnx 1.17 takes no "" for an input that is left out.
     model = onnx.parser.parse_model(re.sub(r'(?<=[( ])""(?=[,)])', "LEFT_OUT", text))
     for body in model.graph, *model.functions:
-        for node in body.node:
+        for node in walk(body.node):
             node.input[:] = ["" if name == "LEFT_OUT" else name for name in node.input]
     return model
 

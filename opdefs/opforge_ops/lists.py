@@ -10,7 +10,9 @@ from opforge_ops.shape_rules import Constant, of_rank
 from opforge_ops.tensor_list import TensorList
 
 _SAMPLE = of.Handle(
-    TensorList(of.as_dtype("float32"), of.Shape([None]), 3).with_item(1, np.array([1, 2], np.float32))
+    TensorList(of.as_dtype("float32"), of.Shape([None]), 3).with_item(
+        1, np.array([1, 2], np.float32)
+    )
 )
 
 

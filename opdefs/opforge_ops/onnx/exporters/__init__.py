@@ -11,6 +11,7 @@ from opforge_ops.onnx.exporters import (
     fourier,
     images,
     linalg,
+    lists,
     losses,
     matrices,
     quantised,

@@ -127,6 +127,8 @@ def _exact(text: Any, stored: Any) -> Any:
 
 
 def _function_name(func: Func) -> bytes:
+    if func.is_traced:
+        raise FormatError(f"a custom node cannot hold the traced function {brief(func.name)}")
     if func.attrs:
         raise FormatError(f"the function {brief(func.name)} has attrs, which ONNX cannot hold")
     return to_bytes(func.name)

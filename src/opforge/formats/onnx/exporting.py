@@ -23,16 +23,20 @@ from opforge.formats.kept import visible_outputs
 from opforge.formats.missing import MissingOp, module_of
 from opforge.formats.onnx import custom, tensors
 from opforge.formats.onnx.converters import EXPORTERS, Exporter
-from opforge.formats.onnx.functions import MAX_DEPTH
+from opforge.formats.onnx.drafts import Draft, Wire
+from opforge.formats.onnx.functions import MAX_DEPTH, walk
 from opforge.formats.onnx.naming import Names
 from opforge.formats.onnx.schemas import ensure_schema, onnx_infers_custom_nodes
-from opforge.formats.onnx.writer import OPSET, Draft, Wire, Writer
+from opforge.formats.onnx.writer import OPSET, Writer
 from opforge.formats.ordering import needed_by
 from opforge.formats.storable import check_storable
-from opforge.graph.building import constant, placeholder
+from opforge.functions.function import Function
+from opforge.functions.replaying import replay
+from opforge.graph.building import constant, name_scope, placeholder
 from opforge.graph.builtins import Const, Placeholder
 from opforge.graph.graph import Graph
 from opforge.graph.node import Node, Value
+from opforge.plugins import is_standard
 from opforge.support.messages import brief, plural
 
 FUNCTION_DOMAIN = "opforge.functions"
@@ -51,7 +55,7 @@ def default_of(node: Node) -> Array | None:
 
 
 def opsets_for(nodes: Sequence[Any]) -> list[Any]:
-    domains = sorted({node.domain for node in nodes} - {""})
+    domains = sorted({node.domain for node in walk(nodes)} - {""})
     return [helper.make_opsetid("", OPSET), *(helper.make_opsetid(d, 1) for d in domains)]
 
 
@@ -64,10 +68,15 @@ class Translator:
 
     def write(self, nodes: Sequence[Node], results: Iterable[Value]) -> Writer:
         """A node's residuals are written only if one is read, or is among the `results`."""
+        writer = Writer(self._inline)
+        self._write_into(writer, nodes, results)
+        return writer
+
+    def _write_into(self, writer: Writer, nodes: Sequence[Node], results: Iterable[Value]) -> None:
         _refuse_unknown(nodes)
         if self._depth:
             check_storable(nodes)
-        writer, read = Writer(), {*results, *(value for node in nodes for value in node.inputs)}
+        read = {*results, *(value for node in nodes for value in node.inputs)}
         for node in nodes:
             writer._stem = node.name
             gives_residuals = not read.isdisjoint(node.outputs[node.binding.visible.count :])
@@ -86,15 +95,26 @@ class Translator:
                 if wire and wire.source and _needs_hint(wire.source, value, lacks_rank):
                     wire.hint = value
                 writer._wires[value] = wire
-        return writer
+
+    def _inline(self, writer: Writer, function: Function, inputs: Sequence[Any]) -> list[Any]:
+        """It is traced again, since many ONNX ops need the constants that it may be given."""
+        stem, values = writer._stem, {}
+        with Graph() as graph, name_scope(stem):
+            for parameter, item in zip(function.inputs, inputs, strict=True):
+                values[parameter] = _stand_in(writer, parameter, item)
+            results = replay(function.nodes, values, function.outputs, ())
+            outputs = [x if isinstance(x, Value) else constant(x) for x in results]
+        self._write_into(writer, [node for node in graph if node.op is not Placeholder], outputs)
+        writer._stem = stem
+        return [writer._wire(value) for value in outputs]
 
     def _node(self, writer: Writer, node: Node, gives_residuals: bool) -> Sequence[Wire | None]:
         for earlier in node.control_inputs:
-            if earlier.op.op_def.is_stateful:
+            if _is_stateful(earlier):
                 raise NotImplementedError(f"a control dependency on stateful {_subject(earlier)}")
         if node.op in (Const, Placeholder):
             return [_source(writer, node.outputs[0])]
-        if not self._depth and (default := default_of(node)) is not None:
+        if not self._depth and not writer._block and (default := default_of(node)) is not None:
             return [Wire(name_of(node.outputs[0]), data=default)]
         if node.op in EXPORTERS:
             return _export(EXPORTERS[node.op], writer, node)
@@ -164,9 +184,29 @@ class Translator:
 
 def _needs_hint(source: Draft, value: Value, lacks_rank: bool) -> bool:
     """Whether ONNX might not infer what the graph knows of a value. Its checker needs each type."""
+    if value.dtype.kind == "opaque":
+        return False
     if source.proto.domain and not onnx_infers_custom_nodes():
         return True
     return lacks_rank and value.shape.rank is not None
+
+
+def _stand_in(writer: Writer, parameter: Value, item: Any) -> Any:
+    """What a function gets for an input, which is None if the function is known not to read it."""
+    if isinstance(item, Value) and item.constant is not None:
+        return constant(item.constant)
+    shape = item.shape if isinstance(item, Value) else parameter.shape
+    value = placeholder(parameter.dtype, shape if shape.rank is not None else parameter.shape)
+    is_known = item is None or isinstance(item, Value)
+    writer._wires[value] = writer._wires.get(item) if is_known else writer._wire(item)
+    return value
+
+
+def _is_stateful(node: Node) -> bool:
+    """TensorFlow calls a function as a stateful one for as little as reading a weight."""
+    if inner := node.binding.functions:
+        return any(function.is_stateful for function in inner)
+    return node.op.op_def.is_stateful
 
 
 def _in_ops(node: Node) -> InOps | None:
@@ -192,6 +232,8 @@ def _source(writer: Writer, value: Value) -> Wire:
 
 def _export(exporter: Exporter, writer: Writer, node: Node) -> list[Wire | None]:
     """Like a decomposition, an exporter may stop before the residuals."""
+    if is_standard(exporter.origin):
+        _check_handles(node)
     keywords = functions.as_keywords(node.attrs, exporter.keywords)
     if "outputs" in exporter.keywords:
         keywords.setdefault("outputs", visible_outputs(node))
@@ -199,6 +241,17 @@ def _export(exporter: Exporter, writer: Writer, node: Node) -> list[Wire | None]
     is_whole = isinstance(result, tuple) and len(result) == len(node.binding.outputs.args)
     layout = node.binding.outputs if is_whole else node.binding.visible
     return [None if x is None else writer._wire(x) for x in flatten(result, layout)]
+
+
+def _check_handles(node: Node) -> None:
+    """A list is written as a tensor, which an op for any type, such as Shape, would mistake."""
+    slots = zip(node.inputs, node.binding.inputs.slots, strict=True)
+    generic = [x for x, (_, arg) in slots if x.dtype.kind == "opaque" and arg.type_attr]
+    passes_them_on = node.binding.input_types == node.binding.output_types and all(
+        y.shape.rank == 0 for y in node.outputs if y.dtype.kind == "opaque"
+    )
+    if generic and not (node.binding.functions or passes_them_on):
+        tensors.refuse_handles(x.dtype for x in generic)
 
 
 def _subject(node: Node) -> str:

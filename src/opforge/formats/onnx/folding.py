@@ -12,6 +12,7 @@ import numpy as np
 from opforge.core.call import BoundCall
 from opforge.data import arrays
 from opforge.data.arrays import Array
+from opforge.data.dtypes import DType
 from opforge.data.libraries import Library
 from opforge.defs.values import fingerprint
 from opforge.errors import DispatchError, KernelError
@@ -34,6 +35,8 @@ class Folds:
         """So that a weight which many nodes share is laid out once."""
         self.tensors: dict[Hashable, Array] = {}
         """The file's own, so that a body that is translated again reads none again."""
+        self.output_dtypes: dict[Hashable, list[DType]] = {}
+        """Of bodies, so that the time to find them does not double with each level of nesting."""
 
 
 class FoldingGraph(Graph):
@@ -48,6 +51,9 @@ class FoldingGraph(Graph):
         self._is_folding = True
         self.stems: dict[Node, str] = {}
         """For each node, the name of the ONNX node that it comes from."""
+
+    def empty_like(self) -> FoldingGraph:
+        return FoldingGraph(self.folds)
 
     def constant(self, array: Array) -> Value:
         return self.add(const_call(array)).outputs[0]
@@ -76,10 +82,10 @@ class FoldingGraph(Graph):
         inputs = [value.constant for value in node.inputs if value.constant is not None]
         if not inputs or len(inputs) < len(node.inputs):
             return None
-        # Loading runs no user's kernel.
-        if node.op.op_def.is_stateful or not is_standard(node.op.origin):
+        # Loading runs no user's kernel, and no loop, which might never end.
+        if node.op.op_def.is_stateful or not is_standard(node.op.origin) or node.binding.functions:
             return None
-        if not all(value.shape.is_known for value in node.outputs):
+        if not all(y.shape.is_known and y.dtype.kind != "opaque" for y in node.outputs):
             return None
         attrs = tuple(map(fingerprint, node.attrs.values()))
         key = node.op, attrs, tuple(map(tensors.identity, inputs))

@@ -44,12 +44,12 @@ def inlined_nodes(model: ModelProto, opsets: dict[str, int]) -> Sequence[NodePro
     for key in called:
         extents[key] = _extent(functions[key].node, extents, functions[key].attribute_proto)
         _check_opsets(functions[key], opsets)
-    whole = _extent([node for node in _walk(nodes) if _key(node) in functions], extents)
+    whole = _extent([node for node in walk(nodes) if _key(node) in functions], extents)
     try:
         work = _without_weights(model, [functions[key] for key in called], opsets)
         # The inliner ignores defaults. So inline callers first, and fill those in between rounds.
         for depth in range(whole.depth - 1, 0, -1):
-            for node in _walk(work.graph.node):
+            for node in walk(work.graph.node):
                 if _key(node) in functions:
                     given = {attribute.name for attribute in node.attribute}
                     defaults = functions[_key(node)].attribute_proto
@@ -70,16 +70,16 @@ def _describe(key: Key) -> str:
     return f"function {brief(key[1])}"
 
 
-def _walk(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+def walk(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
     for node in nodes:
         yield node
         for attribute in node.attribute:
             for graph in (attribute.g, *attribute.graphs):
-                yield from _walk(graph.node)
+                yield from walk(graph.node)
 
 
 def _calls(nodes: Iterable[NodeProto], functions: Mapping[Key, FunctionProto]) -> list[Key]:
-    return [_key(node) for node in _walk(nodes) if _key(node) in functions]
+    return [_key(node) for node in walk(nodes) if _key(node) in functions]
 
 
 def _extent(
@@ -87,7 +87,7 @@ def _extent(
 ) -> _Extent:
     """A few functions that each call the next twice can describe more nodes than memory holds."""
     count = size = copies = depth = 0
-    for node in _walk(nodes):
+    for node in walk(nodes):
         callee = extents.get(_key(node), _Extent(1, 0, 1, 0))
         count, depth = count + callee.nodes, max(depth, callee.depth)
         size += callee.size + node.ByteSize() * callee.copies
@@ -107,7 +107,7 @@ def _check_opsets(function: FunctionProto, opsets: dict[str, int]) -> None:
     for domain, version in own.items():
         opsets.setdefault(domain, version)
     if "" in own and own[""] != opsets[""]:
-        nodes = _walk(function.node)
+        nodes = walk(function.node)
         for op_type in {node.op_type for node in nodes if not plain_domain(node.domain)}:
             if differs(op_type, own[""], opsets[""]):
                 raise FormatError(

@@ -59,7 +59,7 @@ def named_copy(
     for node in nodes:
         name = chosen.get(node.outputs[0], "") if len(node.outputs) == 1 else ""
         if name in blocked or not _is_valid(name):
-            name = names.fresh(_tidy(f"{stems.get(node) or name}/{node.op.name}"))
+            name = names.fresh(tidy(f"{stems.get(node) or name}/{node.op.name}"))
         inputs = [copies[value.node].outputs[value.index] for value in node.inputs]
         absent = node.binding.inputs.absent
         copies[node] = graph.add_node(
@@ -86,5 +86,5 @@ def _is_valid(name: str) -> bool:
     return True
 
 
-def _tidy(name: str) -> str:
+def tidy(name: str) -> str:
     return "".join(c if c.isprintable() and c not in "^:>" else "_" for c in shorten(name, 300))

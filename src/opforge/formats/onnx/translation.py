@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from opforge.core.registry import Registry
+from opforge.data.dtypes import DType, as_dtype
 from opforge.data.shapes import Shape
 from opforge.errors import FormatError, OpForgeError
 from opforge.formats.missing import find_op
 from opforge.formats.onnx import attributes, definitions, importing, tensors
 from opforge.formats.onnx.folding import FoldingGraph
 from opforge.formats.onnx.model import Body, Step
+from opforge.formats.onnx.naming import tidy
+from opforge.functions.tracing import Spec, Traced
+from opforge.graph.building import constant, name_scope
 from opforge.graph.node import Value
 from opforge.support.messages import brief, plural, printable
+from opforge.support.scope import active_scope
 
 
 @contextmanager
@@ -41,7 +46,9 @@ class Translation:
         body = self._body
         if len(inputs) != len(body.inputs):
             raise FormatError(f"it takes {plural(len(body.inputs), 'input')}, not {len(inputs)}")
-        self.values |= {**captured, **dict(zip(body.inputs, inputs, strict=True))}
+        self.values |= captured
+        for name, value in zip(body.inputs, inputs, strict=True):
+            self.values[name] = self._as_declared(name, value)
         steps = body.steps_for(body.outputs, self.values)
         read = {*body.outputs, *(name for step in steps for name in step.reads)}
         for name in body.initializers:
@@ -61,8 +68,8 @@ class Translation:
     def add_step(self, step: Step, read: Container[str]) -> None:
         """`read` has the names of the values that are needed."""
         start = len(self.graph)
-        with about(self._subject(step)):
-            inputs = [self.values[name] if name else None for name in step.inputs]
+        with about(self._subject(step)), self._naming(step):
+            inputs = [self._local(self.values[name]) if name else None for name in step.inputs]
             for name, value in zip(step.outputs, self._translate(step, inputs, read), strict=False):
                 if name and name not in self.values:  # unless the graph was cut here
                     self.values[name] = self._as_declared(name, value)
@@ -73,9 +80,10 @@ class Translation:
     ) -> Sequence[Any]:
         """A value for as many outputs as are computed."""
         if converter := importing.converter_for(step):
-            return importing.convert(converter, step, inputs, self._attributes(step))
+            values = {key: Subgraph(key, body, self) for key, body in step.bodies.items()}
+            return importing.convert(converter, step, inputs, self._attributes(step, values))
         if op := importing.op_for(step, self._registry):
-            return importing.call_op(op, step, inputs, self._attributes(step), read)
+            return importing.call_op(op, step, inputs, self._attributes(step, {}), read)
         return self._expand(step, inputs)
 
     def _expand(self, step: Step, inputs: Sequence[Value | None]) -> list[Value | None]:
@@ -88,9 +96,20 @@ class Translation:
         results = iter(definition.run([x for x in inputs if x is not None], {}))
         return [next(results) if name else None for name in step.outputs]
 
-    def _attributes(self, step: Step) -> dict[str, Any]:
+    def _attributes(self, step: Step, graphs: Mapping[str, Subgraph]) -> dict[str, Any]:
         path = self._body.model.path
-        return {a.name: attributes.read(a, path) for a in step.proto.attribute}
+        return {
+            a.name: graphs.get(a.name) or attributes.read(a, path) for a in step.proto.attribute
+        }
+
+    def _local(self, value: Value) -> Value:
+        """A constant from around a body stays one inside it, so that ops on it are folded."""
+        array = value.constant
+        return value if array is None or value.graph is self.graph else self.graph.constant(array)
+
+    def _naming(self, step: Step) -> AbstractContextManager[None]:
+        """A function's nodes keep the names that they are made with. Others are named later."""
+        return name_scope(tidy(step.name or step.op_type)) if self.graph.trace else nullcontext()
 
     def _subject(self, step: Step) -> str:
         return str(step)
@@ -124,5 +143,37 @@ class _Definition(Translation):
     def _subject(self, step: Step) -> str:
         return f"through {step.title} of opset {step.opset}"
 
+    def _naming(self, step: Step) -> AbstractContextManager[None]:
+        return nullcontext()
+
     def _declared_shape(self, name: str) -> Shape:
         return Shape(None)
+
+
+class Subgraph:
+    """What an importer gets for an attribute that is a graph: a function from values to a tuple.
+
+    Each call adds the graph's nodes anew, so `of.cond` and `of.while_loop` can trace it.
+    """
+
+    def __init__(self, name: str, body: Body, outer: Translation) -> None:
+        self._name, self._body, self._outer = name, body, outer
+        self.input_shapes = [tensors.read_shape(info.type) for info in body.inputs.values()]
+        """As the file declares them."""
+
+    def __call__(self, *inputs: Any) -> tuple[Value, ...]:
+        outer, graph = self._outer, active_scope.get().graph
+        inner = (_Definition if isinstance(outer, _Definition) else Translation)(
+            self._body, graph, outer._registry
+        )
+        with about(f"in {printable(self._name)}"):
+            values = [x if isinstance(x, Value) else constant(x) for x in inputs]
+            return tuple(inner.run(values, {x: outer.values[x] for x in self._body.captured}))
+
+    def output_dtypes(self, *parameters: tuple[Any, Any]) -> list[DType]:
+        """For inputs of these dtypes and shapes. It adds no node."""
+        specs = [Spec(as_dtype(dtype), Shape(shape)) for dtype, shape in parameters]
+        known, key = self._outer.graph.folds.output_dtypes, (self._body, *(x.dtype for x in specs))
+        if key not in known:
+            known[key] = [value.dtype for value in Traced(self, specs).outputs]
+        return known[key]

@@ -4,47 +4,24 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, NodeProto, TensorProto, helper
+from onnx import AttributeProto, NodeProto, helper
 
 from opforge.data.arrays import Array
 from opforge.data.dtypes import DType
 from opforge.errors import FormatError
 from opforge.formats.onnx import tensors
-from opforge.formats.onnx.naming import Names
+from opforge.formats.onnx.drafts import Block, Body, Draft, Namer, ValueType, Wire, sources
 from opforge.formats.ordering import in_order
+from opforge.functions.function import Function
 from opforge.graph.node import Value
-from opforge.support.messages import brief, shorten
+from opforge.support.messages import brief
 
 OPSET = 21
 IR_VERSION = 10
-
-
-class Wire:
-    """A value in the ONNX graph. It gets its name last, when the graph's own have been given."""
-
-    def __init__(self, stem: str, source: Draft | None = None, data: Array | None = None) -> None:
-        self.stem, self.source, self.data = stem, source, data
-        self.name: str | None = None
-        self.hint: Value | None = None
-        """A value whose shape is worth recording, since a reader might not infer it."""
-
-
-class Draft:
-    """An ONNX node whose values may not have their names yet."""
-
-    def __init__(self, proto: NodeProto, inputs: Sequence[Wire | None], count: int) -> None:
-        self.proto, self.inputs = proto, inputs
-        self.outputs = [Wire(proto.name, self) for _ in range(count)]
-
-
-class Body(NamedTuple):
-    nodes: list[NodeProto]
-    constants: list[TensorProto]
-    hints: dict[str, Value]
 
 
 class Writer:
@@ -55,7 +32,9 @@ class Writer:
     gives one result, or with `outputs=n` a list of them.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, inline: Callable[..., list[Any]] | None = None) -> None:
+        self._inline = inline
+        self._block: Block | None = None
         self._wires: dict[Value, Wire | None] = {}
         self._shared: dict[object, Wire] = {}
         self._stem = ""
@@ -65,11 +44,40 @@ class Writer:
             raise AttributeError(f"ONNX has no op {brief(op_type)} in opset {OPSET}")
         return functools.partial(self._write, op_type)
 
+    def inline(self, function: Function, *inputs: Any) -> list[Any]:
+        """Write the nodes of a traced function, and give a result for each of its outputs."""
+        assert self._inline
+        return self._inline(self, function, inputs)
+
+    def graph(
+        self,
+        write: Callable[..., Sequence[Any]],
+        inputs: Sequence[ValueType],
+        outputs: Sequence[ValueType],
+    ) -> Block:
+        """An attribute that is a graph, such as a Loop's body, made of the calls in `write`.
+
+        That takes the graph's inputs and returns its outputs, and may use any earlier result.
+        `inputs` and `outputs` have a `(dtype, shape)` for each, or None to leave it to ONNX.
+        """
+        outer = self._block
+        self._block = block = Block(self._stem, inputs)
+        try:
+            # ONNX wants a node of the graph's own for each output.
+            results = [self._write("Identity", result) for result in write(*block.inputs)]
+        finally:
+            self._block = outer
+        block.close(dict(zip(results, outputs, strict=True)))
+        return block
+
     def _write(
         self, op_type: str, /, *inputs: Any, outputs: int | None = None, **attrs: Any
     ) -> Any:
+        blocks = {name: attrs.pop(name) for name in [*attrs] if isinstance(attrs[name], Block)}
         protos = [_attribute(op_type, k, value) for k, value in attrs.items() if value is not None]
         wires = self._add(op_type, "", inputs, 1 if outputs is None else outputs, protos)
+        for draft in sources(wires[:1]):
+            draft.blocks = blocks
         return wires[0] if outputs is None else wires
 
     def _add(
@@ -86,7 +94,8 @@ class Writer:
             proto.domain = domain
         for key, note in (metadata or {}).items():
             proto.metadata_props.add(key=key, value=note)
-        return Draft(proto, [None if x is None else self._wire(x) for x in inputs], count).outputs
+        wires = [None if x is None else self._wire(x) for x in inputs]
+        return Draft(proto, wires, count, self._block).outputs
 
     def _wire(self, item: Any) -> Wire:
         if isinstance(item, Wire):
@@ -116,25 +125,7 @@ class Writer:
                 wire = self._write("Identity", wire)
             wire.name = name
             results.append(wire)
-        drafts = in_order(_sources(results), lambda draft: _sources(draft.inputs))
-        value_names, node_names, body = Names([*inputs, *outputs]), Names([]), Body([], [], {})
-        for draft in drafts:
-            for wire in filter(None, [*draft.inputs, *draft.outputs]):
-                if wire.name is None:
-                    wire.name = value_names.fresh(shorten(wire.stem, 300))
-                    if wire.data is not None:
-                        body.constants.append(tensors.write_tensor(wire.data, wire.name))
-                    elif wire.hint is not None:
-                        body.hints[wire.name] = wire.hint
-            draft.proto.name = node_names.fresh(draft.proto.name)
-            draft.proto.input.extend(wire.name if wire else "" for wire in draft.inputs)
-            draft.proto.output.extend(wire.name for wire in draft.outputs)
-            body.nodes.append(draft.proto)
-        return body
-
-
-def _sources(wires: Iterable[Wire | None]) -> list[Draft]:
-    return [wire.source for wire in wires if wire and wire.source]
+        return Namer([*inputs, *outputs]).body(in_order(sources(results), Draft.needs))
 
 
 def _attribute(op_type: str, name: str, value: Any) -> AttributeProto:

@@ -72,3 +72,8 @@ def tokens(size, length):
         "attention_mask": (np.arange(length) < np.c_[lengths]).astype(np.int64),
         "token_type_ids": random.integers(2, size=(size, length)),
     }
+
+
+def piper_voice():
+    path = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    return hf_hub_download("rhasspy/piper-voices", path)

@@ -1,4 +1,4 @@
-"""ONNX's own node tests. Run this file as a script for the table in docs/onnx.md."""
+"""ONNX's own node tests. Run this file with PYTHONPATH=tests for the table in docs/onnx-ops.md."""
 
 import collections
 import functools
@@ -11,29 +11,20 @@ import onnx
 from onnx.backend.test.case.node import collect_testcases
 
 import opforge as of
-from opforge.formats.onnx import Backend, converters
+from onnx_models import needs_onnx
+from opforge.formats.onnx import Backend
 from opforge.releases import is_at_least
 
-CORE_OPS = set(
-    re.findall(
-        r"\w+",
-        """
-        Abs Add And ArgMax AveragePool BatchNormalization Cast Clip Concat Constant ConstantOfShape
-        Conv ConvTranspose Div Dropout Equal Erf Exp Expand Flatten Gather Gelu Gemm
-        GlobalAveragePool Greater HardSigmoid HardSwish Identity LayerNormalization LeakyRelu Less
-        Log LogSoftmax MatMul Max MaxPool Min Mul Neg Not Or Pad Pow Range ReduceMax ReduceMean
-        ReduceSum Relu Reshape Resize Shape Sigmoid Slice Softmax Split Sqrt Squeeze Sub Tanh Tile
-        Transpose Unsqueeze Where
-        """,
-    )
-)
-INTEGERS = [f"{u}INT{n}" for u in ("", "U") for n in (8, 16, 32, 64)]
-PLAIN_TYPES = {
-    getattr(onnx.TensorProto, name) for name in ("BOOL", "FLOAT16", "FLOAT", "DOUBLE", *INTEGERS)
-}
-SEVERAL_CORE, SEVERAL_OTHERS = "several core ops", "several ops, not all core"
+LEAST_PASSING = 1800
 TWO_STEPS = "off by at most two steps of float16"
-DOCS = Path(__file__).parents[3] / "docs" / "onnx.md"
+RANDOM = "other random numbers"
+REFUSALS = {
+    "Refused: an element type of under 8 bits, or an 8-bit float": r"element type \w+ is not supported$",
+    "Refused: a sequence or an optional": r"the (sequence|optional) type|\n    \w*(Sequence|Optional)",
+    "Refused: another op with no converter": r"this process lacks:\n",
+    "Refused: an option of an op": r".: .+ is not supported$",
+}
+DOCS = Path(__file__).parents[3] / "docs" / "onnx-ops.md"
 
 # The release of onnx from which each of these cases is right. Before it, those of Resize expect
 # what ONNX Runtime does not give either, and those of bfloat16 hold their data as uint16.
@@ -42,7 +33,7 @@ RIGHT_SINCE = {
     r"test_cast(like)?_(FLOAT_to_BFLOAT16|BFLOAT16_to_FLOAT)(_expanded)?": "1.19",
 }
 
-Result = collections.namedtuple("Result", "name group is_core is_plain refusal fault")
+Result = collections.namedtuple("Result", "name refusal fault")
 
 
 def as_array(data):
@@ -66,6 +57,8 @@ def fault_of(prepared, case):
                 is_right = np.allclose(*pair, rtol, case.atol, equal_nan=True)
             if is_right:
                 continue
+            if re.match("test_(bernoulli|training_dropout)", case.name):  # NumPy's, of one seed
+                return RANDOM
             if (
                 ours.dtype != np.float16
                 or (np.nextafter(np.nextafter(ours, theirs), theirs) != theirs).any()
@@ -77,8 +70,7 @@ def fault_of(prepared, case):
 
 @functools.cache
 def results():
-    """Of each case that uses only ops with a converter."""
-    converters.load_converters()
+    """Of every case. Any other error than a FormatError from loading fails the tests."""
     with warnings.catch_warnings(action="ignore"):
         cases = collect_testcases(None)
     wrong = [name for name, release in RIGHT_SINCE.items() if not is_at_least("onnx", release)]
@@ -86,58 +78,43 @@ def results():
     for case in cases:
         if any(re.fullmatch(name, case.name) for name in wrong):
             continue
-        graph = case.model.graph
-        if not all((node.domain, node.op_type) in converters.IMPORTERS for node in graph.node):
-            continue
-        ops = {node.op_type for node in graph.node}
-        types = {info.type.tensor_type.elem_type for info in (*graph.input, *graph.output)}
-        is_core = ops <= CORE_OPS
-        group = min(ops) if len(ops) == 1 else SEVERAL_CORE if is_core else SEVERAL_OTHERS
         try:
-            outcome = None, fault_of(Backend.prepare(case.model), case)
+            prepared = Backend.prepare(case.model)
         except of.FormatError as error:
-            outcome = str(error), None
-        found.append(Result(case.name, group, is_core, types <= PLAIN_TYPES, *outcome))
+            found.append(Result(case.name, str(error), None))
+        else:
+            found.append(Result(case.name, None, fault_of(prepared, case)))
     return found
 
 
+def outcome(result):
+    if result.fault:
+        return "Random, so not compared" if result.fault == RANDOM else "Out of tolerance"
+    if not result.refusal:
+        return "Pass"
+    return next(title for title, pattern in REFUSALS.items() if re.search(pattern, result.refusal))
+
+
 def table():
-    lines = ["| Ops | Cases | Pass | Refused | Out of tolerance |", "|---|--:|--:|--:|--:|"]
-
-    def add(title, rows):
-        refused, wrong = sum(bool(r.refusal) for r in rows), sum(bool(r.fault) for r in rows)
-        lines.append(
-            f"| {title} | {len(rows)} | {len(rows) - refused - wrong} | {refused} | {wrong} |"
-        )
-
-    for title, is_core in ("core", True), ("other", False):
-        rows = [r for r in results() if r.is_plain and r.is_core == is_core]
-        flawed = sorted({r.group for r in rows if r.refusal or r.fault})
-        add(f"**All {title} ops**", rows)
-        for group in flawed:
-            add(group, [r for r in rows if r.group == group])
-        add("the rest", [r for r in rows if r.group not in flawed])
-    return "\n".join(lines)
-
-
-def test_every_core_op_is_tested():
-    assert {result.group for result in results()} >= CORE_OPS
+    counts = collections.Counter(map(outcome, results()))
+    rows = [f"| {title} | {count} |" for title, count in counts.most_common()]
+    return "\n".join(["| Outcome | Cases |", "|---|--:|", *rows, f"| All | {len(results())} |"])
 
 
 def test_none_gives_a_wrong_value():
     """One case of attention expects a Softmax that rounds to float16 at each step, not once."""
-    faults = {result.name: result.fault for result in results() if result.fault}
+    faults = {result.name: result.fault for result in results() if result.fault not in (None, RANDOM)}
     assert faults.items() <= {("test_attention_4d_causal_fp16_expanded", TWO_STEPS)}
 
 
-def test_nine_in_ten_of_the_core_cases_pass():
-    core = [result for result in results() if result.is_core and result.is_plain]
-    assert sum(not result.refusal for result in core) >= 0.9 * len(core)
+@needs_onnx("1.24", "this count")
+def test_enough_pass():
+    assert sum(outcome(result) == "Pass" for result in results()) >= LEAST_PASSING
 
 
 def test_the_rest_are_refused_by_name():
     refusals = [result.refusal for result in results() if result.refusal]
-    assert [text for text in refusals if not re.search(r".: .+ is not supported$", text)] == []
+    assert [text for text in refusals if not re.search("|".join(REFUSALS.values()), text)] == []
 
 
 def test_the_docs_have_the_table():

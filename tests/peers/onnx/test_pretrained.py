@@ -47,3 +47,18 @@ def test_resnet18(options, tmp_path):
     torch.onnx.export(model, example, path, input_names=["images"], verbose=False, **options)
     images = np.random.default_rng(0).normal(size=(3, 3, 224, 224)).astype(np.float32)
     check(path, tmp_path, [{"images": images[:1]}, {"images": images}])
+
+
+def test_a_piper_voice_with_its_noise_off():
+    path = pretrained.piper_voice()
+    original, session = runtime(path), of.Session(of.load_graph(path))
+    hello = [1, 0, 20, 0, 59, 0, 24, 0, 120, 0, 27, 0, 100, 0, 2]
+    for phonemes, slowness in (hello, 1), (hello[:7], 1.3):
+        feeds = {
+            "input": np.int64([phonemes]),
+            "input_lengths": np.int64([len(phonemes)]),
+            "scales": np.float32([0, slowness, 0]),
+        }
+        (expected,) = original.run(["output"], feeds)
+        assert abs(expected).max() > 0.05
+        np.testing.assert_allclose(session.run("output", feeds), expected, 0, 1e-4, strict=True)

@@ -174,7 +174,7 @@ def _known(shape: of.Shape) -> int:
 
 
 def _declare_while(name: str) -> of.Op:
-    flag = "bool", []
+    flag = "bool", ()
     return (
         declare(name)
         .attr("T: list(type) >= 0")

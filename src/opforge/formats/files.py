@@ -14,7 +14,7 @@ from opforge.core.registry import DEFAULT, Registry
 from opforge.data.libraries import NO_DEVICE, device_scope
 from opforge.errors import FormatError, RegistrationError, ValidationError
 from opforge.formats.atomic import replacing
-from opforge.formats.lookalikes import refuse_lookalike
+from opforge.formats.lookalikes import refuse_lookalike, saved_model_file
 from opforge.formats.request import DEFAULT_MAX_BYTES, Request, as_list
 from opforge.formats.storable import check_storable
 from opforge.graph.graph import Graph
@@ -36,12 +36,16 @@ _FORMATS = {
 }
 
 
-class Format(Protocol):
-    """The functions of a format's module."""
+class Source(Protocol):
+    """What reads a format."""
 
     def load(self, path: Path, request: Request) -> Graph: ...
 
     def summarize(self, path: Path, registry: Registry) -> Summary: ...
+
+
+class Format(Source, Protocol):
+    """The functions of a format's module."""
 
     def dump(
         self, path: Path, nodes: Sequence[Node], outputs: Mapping[str, Value | Node] | None
@@ -56,8 +60,9 @@ def load_graph(
     outputs: str | Iterable[str] | None = None,
     registry: Registry | None = None,
     max_bytes: int = DEFAULT_MAX_BYTES,
+    signature: str | None = None,
 ) -> Graph:
-    """Read a graph from a `.pb`, `.pbtxt` or `.onnx` file, and validate it as if it were built.
+    """Read a `.pb`, `.pbtxt` or `.onnx` file or a SavedModel, and validate it as if it were built.
 
     `inputs` maps the names of values to a dtype, or to a dtype and a shape. Each becomes a
     placeholder. `outputs` names what to keep, along with all that it needs. Both cut the graph
@@ -65,10 +70,12 @@ def load_graph(
 
     Ops that are not standard are looked up in `registry`. A file whose constants would take
     more than `max_bytes` is refused. Inside `with of.device(...)`, the nodes go on that device.
+
+    `signature` picks another of a SavedModel's signatures than "serving_default".
     """
     path, request = _as_path(path), Request.of(inputs, outputs, registry, max_bytes)
     with naming(path):
-        graph = _on_cpu(_format_to_read(path).load, path, request)
+        graph = _on_cpu(_source(path, signature).load, path, request)
     place_loaded(graph)
     return graph
 
@@ -112,10 +119,12 @@ def load_op_list(
     return request.registry
 
 
-def summarize(path: PathLike, registry: Registry = DEFAULT) -> Summary:
+def summarize(
+    path: PathLike, registry: Registry = DEFAULT, signature: str | None = None
+) -> Summary:
     path = _as_path(path)
     with naming(path):
-        return _format_to_read(path).summarize(path, registry)
+        return _source(path, signature).summarize(path, registry)
 
 
 @contextmanager
@@ -150,8 +159,13 @@ def _format(path: Path) -> Format:
     return cast(Format, importlib.import_module(_FORMATS[path.suffix.lower()]))
 
 
-def _format_to_read(path: Path) -> Format:
+def _source(path: Path, signature: str | None) -> Source:
+    if file := saved_model_file(path):
+        module = importlib.import_module("opforge.formats.graphdef.saved_model")
+        return cast(Source, module.SavedModel(file, signature))
     refuse_lookalike(path)
+    if signature is not None and path.exists():
+        raise FormatError(f"only a SavedModel has signatures, such as {brief(signature)}")
     return _format(path)
 
 

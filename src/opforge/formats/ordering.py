@@ -13,7 +13,10 @@ K = TypeVar("K", bound=Hashable)
 
 
 def in_order(
-    roots: Iterable[K], parents: Callable[[K], Iterable[K]], describe: Callable[[K], str] = brief
+    roots: Iterable[K],
+    parents: Callable[[K], Iterable[K]],
+    describe: Callable[[K], str] = brief,
+    problem: str = "the graph has a cycle",
 ) -> list[K]:
     """The roots and all that `parents` leads to, each after its parents.
 
@@ -34,7 +37,7 @@ def in_order(
                 done[stack.pop()] = None
             elif parent in path:
                 cycle = map(describe, [parent, *reversed(stack[stack.index(parent) :])])
-                raise FormatError(f"the graph has a cycle: {shorten(' -> '.join(cycle), 400)}")
+                raise FormatError(f"{problem}: {shorten(' -> '.join(cycle), 400)}")
             else:
                 path[parent] = iter(parents(parent))
                 stack.append(parent)

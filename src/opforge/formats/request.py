@@ -14,6 +14,8 @@ from opforge.support.messages import brief
 
 DEFAULT_MAX_BYTES = 2**31
 """As much as a protobuf message can hold, so that only a file that expands can pass it."""
+BYTES_PER_NODE = 1024
+"""What a node counts as, where a file can ask for many in a few bytes."""
 
 
 class Budget:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from opforge.data.handles import Handle
 from opforge.defs.values import Func
 from opforge.errors import FormatError
 from opforge.formats.gaps import unmarkable_gaps
+from opforge.functions.function import functions_in
 from opforge.graph.node import Node
 from opforge.support.messages import brief
 
 
-def check_storable(nodes: Iterable[Node]) -> None:
-    for node in nodes:
+def check_storable(nodes: Collection[Node]) -> None:
+    for node in (*nodes, *(x for function in functions_in(nodes) for x in function.nodes)):
         if fault := _handle_fault(node) or _list_fault(node):
             raise FormatError(f"{node.op.name} (node {brief(node.name)}): {fault}")
 
@@ -22,6 +23,7 @@ def check_storable(nodes: Iterable[Node]) -> None:
 def elements(value: Any) -> Iterator[Any]:
     """What an attr's value is made of, in lists and in the attrs of functions."""
     if isinstance(value, Func):
+        yield value
         value = tuple(item for _, item in value.attrs)
     if isinstance(value, tuple):
         for item in value:

@@ -135,11 +135,23 @@ class Function(Func):
         return f"function {brief(self.name)}"
 
     def __repr__(self) -> str:
-        results = f"({describe(self.outputs)})" if self.gives_tuple else describe(self.outputs)
-        return f"<Function {self.name}({describe(self.inputs)}) -> {results}>"
+        results = f"({_describe(self.outputs)})" if self.gives_tuple else _describe(self.outputs)
+        return f"<Function {self.name}({_describe(self.inputs)}) -> {results}>"
 
 
-def describe(values: Iterable[Value]) -> str:
+def functions_in(nodes: Iterable[Node]) -> list[Function]:
+    """Each that the nodes hold, or that those hold in turn."""
+    found: dict[Function, None] = {}
+    pending = list(nodes)
+    for node in pending:
+        for function in node.binding.functions:
+            if function not in found:
+                found[function] = None
+                pending += function.nodes
+    return list(found)
+
+
+def _describe(values: Iterable[Value]) -> str:
     return ", ".join(f"{value.dtype}{value.shape}" for value in values)
 
 

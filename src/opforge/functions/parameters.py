@@ -85,7 +85,7 @@ class Parameters:
         )
 
 
-def _key(args: Sequence[Any]) -> Hashable:
+def _key(args: Sequence[Any]) -> tuple[Any, ...]:
     return tuple([(x.dtype, x.shape) if type(x) is np.ndarray else type(x) for x in args])
 
 

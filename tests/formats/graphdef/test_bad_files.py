@@ -38,7 +38,7 @@ X = placeholder("x")
             node("m", "Merge", "n") + node("n", "NextIteration", "m"),
             "TensorFlow 1 control flow is not supported: Merge (node 'm'), NextIteration",
         ),
-        (placeholder("x", _opforge_version="i: 3"), "format version 3"),
+        (placeholder("x", _opforge_version="i: 4"), "format version 4"),
         (placeholder("x", "type: DT_FLOAT_REF"), "node 'x', attr 'dtype': unknown type"),
         (placeholder("x", "type: 77"), "unknown type 'number 77'"),
         (placeholder("x", 'placeholder: "T"'), "only a function's body"),

@@ -158,11 +158,11 @@ class TestMissingOps:
 
     @pytest.mark.parametrize(
         ("op", "remark"),
-        [("VariableV2", "freeze it"), ("While", "Control flow"), ("body", "Functions")],
+        [("VariableV2", "freeze it"), ("AssignAddVariableOp", "changes a variable")],
     )
     def test_an_op_that_declaring_would_not_supply_is_explained(self, load, op, remark):
         with raises(of.FormatError, op, remark) as caught:
-            load(node("a", op), 'library { function { signature { name: "body" } } }')
+            load(node("a", op))
         assert "register_op" not in str(caught.value)
         assert "Import or declare" not in str(caught.value)
 

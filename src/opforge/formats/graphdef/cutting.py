@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator
 
 from opforge.errors import FormatError
-from opforge.formats.graphdef.stored import Port, StoredGraph, StoredNode
+from opforge.formats.graphdef.nodes import Port, StoredNode
+from opforge.formats.graphdef.stored import StoredGraph
 from opforge.formats.ordering import in_order
 from opforge.support.messages import brief, listing
 from opforge.support.trees import reachable

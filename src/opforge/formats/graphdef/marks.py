@@ -3,11 +3,11 @@
 Stored graphs depend on these names, and docs/files.md describes them.
 """
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """To be raised when a reader that ignored some new mark would misread the file.
 
 A file gets the lowest version that holds it. Version 2 has GAPS, NONE, OUTLINES and the names
-of sizes.
+of sizes. Version 3 has functions, with OUTPUTS and TUPLE.
 """
 
 VERSION = "_opforge_version"
@@ -22,4 +22,9 @@ NONE = "_opforge_none"
 RESIDUALS = "_opforge_residuals"
 FIRST_RESIDUAL = "_opforge_first_residual"
 OUTLINES = "_opforge_outlines"
+OUTPUTS = "_opforge_outputs"
+TUPLE = "_opforge_tuple"
 EXACT_PREFIX = "_opforge_exact_"
+
+SHAPES = "_output_shapes"
+"""This one is TensorFlow's own."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import functools
 import io
 import re
 from collections.abc import Iterable, Mapping
@@ -17,6 +18,8 @@ from opforge.support.messages import printable, shorten
 Message: TypeAlias = Any
 
 GraphDef = require("tensorboard.compat.proto.graph_pb2", "graphdef").GraphDef
+NodeDef = require("tensorboard.compat.proto.node_def_pb2", "graphdef").NodeDef
+MetaGraphDef = require("tensorboard.compat.proto.meta_graph_pb2", "graphdef").MetaGraphDef
 OpList = require("tensorboard.compat.proto.op_def_pb2", "graphdef").OpList
 _DataType = require("tensorboard.compat.proto.types_pb2", "graphdef").DataType
 json_format = require("google.protobuf.json_format", "graphdef")
@@ -26,7 +29,7 @@ _message = require("google.protobuf.message", "graphdef")
 _MAX_MESSAGE_BYTES = 2**31 - 1
 _TOO_LARGE = "a protobuf file may hold at most 2 GiB"
 # tf.io.write_graph writes text unless it is told not to, so many a .pb file holds text.
-_TEXT_START = re.compile(rb"(\xef\xbb\xbf)?\s*(node|op) \{\r?\n")
+_TEXT_START = re.compile(rb"(\xef\xbb\xbf)?\s*(node|op|library) \{\r?\n")
 _UNKNOWN_TYPE = re.compile(r'DataType" has no value named (\w+)')
 
 _NUMBERS = {dtype.proto_name: number for number, dtype in enumerate(dtypes.ALL, 1)}
@@ -89,11 +92,28 @@ def read(path: Path, message: Message) -> Message:
     return message
 
 
+@functools.cache
+def saved_model_class() -> Any:
+    """Tensorboard has the messages in a SavedModel, but not the one around them."""
+    file = require("google.protobuf.descriptor_pb2", "graphdef").FileDescriptorProto(
+        name="opforge/saved_model.proto",
+        package="opforge",
+        dependency=[MetaGraphDef.DESCRIPTOR.file.name],
+    )
+    fields, meta_graph = file.message_type.add(name="SavedModel").field, MetaGraphDef.DESCRIPTOR
+    fields.add(name="saved_model_schema_version", number=1, type="TYPE_INT64")
+    fields.add(
+        name="meta_graphs", number=2, label="LABEL_REPEATED", type_name=f".{meta_graph.full_name}"
+    )
+    descriptor = meta_graph.file.pool.AddSerializedFile(file.SerializeToString())
+    factory = require("google.protobuf.message_factory", "graphdef")
+    return factory.GetMessageClass(descriptor.message_types_by_name["SavedModel"])
+
+
 def is_meta_graph(path: Path) -> bool:
     """Its first bytes are too like a GraphDef's to tell by."""
-    message = require("tensorboard.compat.proto.meta_graph_pb2", "graphdef").MetaGraphDef()
     try:
-        nodes = [] if _is_text(path) else read(path, message).graph_def.node
+        nodes = [] if _is_text(path) else read(path, MetaGraphDef()).graph_def.node
     except FormatError:
         return False
     return bool(nodes) and all(node.name and node.op for node in nodes)

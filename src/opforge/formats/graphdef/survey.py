@@ -22,8 +22,11 @@ from opforge.defs.values import Func
 from opforge.errors import OpForgeError
 from opforge.formats import gaps
 from opforge.formats.arg_layout import Types
+from opforge.formats.graphdef import marks
+from opforge.formats.graphdef.calls import prefixed
 from opforge.formats.graphdef.cutting import is_control_flow
-from opforge.formats.graphdef.stored import Port, StoredGraph, StoredNode
+from opforge.formats.graphdef.nodes import Port, StoredNode
+from opforge.formats.graphdef.stored import StoredGraph
 from opforge.formats.missing import MissingOp, find_op
 from opforge.formats.starter import Use, guess_outputs, starter
 from opforge.formats.summary import Summary, Terminal
@@ -31,33 +34,36 @@ from opforge.graph.builtins import Const, Placeholder
 
 _MAX_GUESSED_TENSORS = 1024
 
-_NOT_FROZEN = "The graph has variables: freeze it first"
-_NO_FUNCTIONS = "Functions are not supported: inline them when freezing"
-_VARIABLE_OPS = (
+_READING_VARIABLES = (
     *("Variable", "VariableV2", "VarHandleOp", "ReadVariableOp", "ResourceGather"),
     *("IsVariableInitialized", "VarIsInitializedOp", "SaveV2", "RestoreV2"),
+)
+_CHANGING_VARIABLES = (
     *(f"Assign{how}{kind}" for how in ("", "Add", "Sub") for kind in ("", "VariableOp")),
+    *(f"ResourceScatter{how}" for how in ("Add", "Sub", "Update", "NdAdd", "NdUpdate")),
 )
 _REMARKS = {
-    **dict.fromkeys(_VARIABLE_OPS, _NOT_FROZEN),
-    **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall"), _NO_FUNCTIONS),
-    **{
-        prefix + name: "Control flow is not supported"
-        for name in ("If", "While", "Case")
-        for prefix in ("", "Stateless")
-    },
+    **dict.fromkeys(
+        _READING_VARIABLES, "The graph has variables: freeze it first, or load its SavedModel"
+    ),
+    **dict.fromkeys(_CHANGING_VARIABLES, "It changes a variable, but those load only as constants"),
 }
 
 
 def summarize(path: Path, registry: Registry) -> Summary:
-    stored = StoredGraph(path)
-    survey, nodes = Survey(stored, registry), list(stored.nodes.values())
+    stored = StoredGraph.read(path, registry)
     version = f", opforge format {stored.version}" if stored.version else ""
+    return summary_of(stored, registry, f"GraphDef (producer {stored.producer}{version})")
+
+
+def summary_of(stored: StoredGraph, registry: Registry, title: str) -> Summary:
+    survey, nodes = Survey(stored, registry), list(stored.nodes.values())
+    inner = [node for node in survey.nodes_in_bodies(nodes) if node.op != "Placeholder"]
     return Summary(
-        f"GraphDef (producer {stored.producer}{version})",
+        title,
         list(survey.inputs()),
         list(survey.outputs()),
-        Counter(node.op for node in nodes),
+        Counter(node.op for node in nodes + inner),
         survey.missing(nodes),
         lambda name: survey.type_of(stored.port(name)),
     )
@@ -76,7 +82,21 @@ class Survey:
             self._ops[key] = find_op(node.op, self._registry, is_users=key[1])
         return self._ops[key]
 
+    def nodes_in_bodies(self, nodes: Sequence[StoredNode]) -> list[StoredNode]:
+        """Those of each function that the nodes need, once, under the function's name."""
+        library = self._stored.library
+        keys = library.reached_from([key for node in nodes for key in library.needed_by(node)])
+        return [prefixed(x, f"{key}/") for key in keys for x in library[key].nodes.values()]
+
     def missing(self, nodes: Sequence[StoredNode]) -> list[MissingOp]:
+        """The ops that these nodes and their functions lack."""
+        nodes = [*nodes, *self.nodes_in_bodies(nodes)]
+        if all(map(self.op_of, nodes)):
+            return []
+        whole = self._stored.with_nodes([*self._stored.nodes.values(), *nodes])
+        return Survey(whole, self._registry)._missing(nodes)
+
+    def _missing(self, nodes: Sequence[StoredNode]) -> list[MissingOp]:
         by_op = defaultdict(list)
         for node in nodes:
             if self.op_of(node) is None:
@@ -154,8 +174,6 @@ class Survey:
     def _remark(self, node: StoredNode) -> str:
         if is_control_flow(node):
             return "TensorFlow 1 control flow is not supported"
-        if node.op in self._stored.functions:
-            return _NO_FUNCTIONS
         if mode := Mode.of(node.op):
             kernel = "gradient_kernel" if mode is Mode.REVERSE else "jvp_kernel"
             return f"It comes with its op's {kernel}"
@@ -163,7 +181,7 @@ class Survey:
 
     def _use(self, node: StoredNode) -> Use:
         wanted = self._wanted_types[node.name]
-        shapes = node.message.attr.get("_output_shapes")
+        shapes = node.message.attr.get(marks.SHAPES)
         count = max(max(wanted, default=0) + 1, len(shapes.list.shape) if shapes else 0)
         return Use(
             node.with_gaps([self.type_of(port) for port in node.inputs]),

@@ -1,0 +1,132 @@
+"""Builds the functions of a file, for the shapes that their callers give them."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from opforge.data.shapes import UNKNOWN, Shape
+from opforge.defs.values import Func
+from opforge.errors import FormatError, OpForgeError
+from opforge.formats.graphdef.builder import Builder, spend
+from opforge.formats.graphdef.cutting import needed_nodes
+from opforge.formats.graphdef.library import LOOPS, arguments_of
+from opforge.formats.graphdef.nodes import Port, StoredNode
+from opforge.formats.graphdef.stored import StoredGraph
+from opforge.formats.graphdef.survey import Survey
+from opforge.formats.missing import missing_ops_error
+from opforge.formats.request import BYTES_PER_NODE, Budget, Cut
+from opforge.functions.function import Function
+from opforge.graph.node import Value
+from opforge.support import trees
+from opforge.support.location import Location, user_frame
+from opforge.support.messages import brief
+
+_Shapes: TypeAlias = Sequence[Shape]
+
+
+class Bodies:
+    """opforge stores the shape of each parameter. TensorFlow may not, so the caller's are used."""
+
+    def __init__(
+        self, stored: StoredGraph, survey: Survey, budget: Budget, made_at: Location
+    ) -> None:
+        self._stored, self._survey, self._budget, self._made_at = stored, survey, budget, made_at
+        self._library = stored.library
+        self._built: dict[tuple[Any, ...], Function] = {}
+        self._open: set[str] = set()
+
+    def resolved(
+        self, node: StoredNode, attrs: dict[str, Any], inputs: Sequence[Value]
+    ) -> dict[str, Any]:
+        """The attrs, with each function that the file has in the place of its name."""
+        arguments = arguments_of(node)
+        shapes: _Shapes | None = None
+        if arguments is not None and not self._library.is_ours:
+            shapes = [value.shape for value in inputs[len(inputs) - len(arguments) :]]
+            if node.op in LOOPS and isinstance(attrs.get("body"), Func):
+                shapes = self._invariants(attrs["body"].name, shapes)
+        needed = self._library.needed_by(node)
+
+        def resolve(value: Any) -> Any:
+            if not (isinstance(value, Func) and value.name in self._library):
+                return value
+            return self._function(value.name, shapes) if value.name in needed else self._try(value)
+
+        return trees.map_leaves(resolve, attrs)  # type: ignore[no-any-return]
+
+    def _invariants(self, body: str, shapes: _Shapes) -> _Shapes:
+        """What holds at every step of a loop. Each retry forgets a size, so it ends."""
+        while True:
+            function = self._function(body, shapes)
+            if len(function.outputs) != len(shapes):
+                return shapes  # for the op to refuse
+            loosened = [x.either(y.shape) for x, y in zip(shapes, function.outputs, strict=True)]
+            if _key(loosened) == _key(shapes):
+                return shapes
+            shapes = loosened
+
+    def _try(self, func: Func) -> Func:
+        try:
+            if func.attrs or func.name in self._open:
+                raise FormatError("recursion, and attrs of a function's own, are not supported")
+            self._library.reached_from([func.name])
+            return self._function(func.name, None)
+        except OpForgeError as error:
+            message = f"function {brief(func.name)} is loaded as its name alone: {error}"
+            warnings.warn(message, stacklevel=user_frame()[1])
+            return func
+
+    def _function(self, key: str, shapes: _Shapes | None) -> Function:
+        parameters = self._parameters(key, shapes)
+        known = key, _key([Shape(cut.shape) for cut in parameters.values()])
+        if known not in self._built:
+            self._open.add(key)
+            try:
+                self._built[known] = self._build(key, parameters)
+            except OpForgeError as error:
+                error.add_note(f"This is in the function {brief(key)}")
+                raise
+            finally:
+                self._open.remove(key)
+        return self._built[known]
+
+    def _parameters(self, key: str, given: _Shapes | None) -> dict[Port, Cut]:
+        function, cuts = self._library[key], {}
+        if given is None or len(given) != len(function.parameters):
+            given = [UNKNOWN] * len(function.parameters)
+        for name, shape in zip(function.parameters, given, strict=True):
+            node = function.nodes[name]
+            stated = node.attr("shape") if "shape" in node.attr_names else UNKNOWN
+            shape = stated.merge(shape) if stated.is_compatible_with(shape) else stated
+            cuts[Port(name, 0)] = Cut(node.attr("dtype"), shape)
+        return cuts
+
+    def _build(self, key: str, parameters: dict[Port, Cut]) -> Function:
+        function = self._library[key]
+        body = self._stored.with_nodes(function.nodes.values())
+        roots = [*function.results, *(Port(name, 0) for name in function.effects)]
+        nodes = needed_nodes(body, parameters, roots)
+        if missing := self._survey.missing(nodes):
+            raise missing_ops_error(missing)
+        ops = {node: op for node in nodes if (op := self._survey.op_of(node))}
+        self._budget.spend(BYTES_PER_NODE * (len(ops) + 1), f"function {brief(key)}")
+        builder = Builder(body, self._made_at, self.resolved)
+        for port, cut in parameters.items():
+            builder.add_placeholder(port, cut)
+        for node, op in ops.items():
+            spend(self._budget, node, op)
+            builder.add_node(node, op)
+        inputs, outputs = (
+            [builder.value(port, f"function {brief(key)}") for port in ports]
+            for ports in (parameters, function.results)
+        )
+        effects = [node for node in builder.graph if node.name in function.effects]
+        return Function(
+            function.name, builder.graph, inputs, outputs, effects, function.gives_tuple
+        )
+
+
+def _key(shapes: _Shapes) -> tuple[Any, ...]:
+    return tuple([shape.named_dims for shape in shapes])

@@ -103,6 +103,7 @@ def test_the_others():
     compare("ReverseSequence", x, np.int64([4, 1, 2]), batch_axis=0, time_axis=1)
     compare("ReduceLogSum", abs(x), np.int64([1]), dynamic=(1,))
     compare("ReduceLogSum", np.int32([[3, 9], [40, 2]]), keepdims=0)
+    compare("ReduceLogSumExp", np.int32([[3, 9], [2, 2]]), np.int64([1]))
 
 
 @pytest.mark.parametrize(

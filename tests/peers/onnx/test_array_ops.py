@@ -93,6 +93,11 @@ def test_col2im():
     compare("Col2Im", data(1, 4, 12), np.int64([3, 3, 3]), np.int64([2, 1, 2]))
 
 
+@pytest.mark.parametrize("opset", [11, 13])
+def test_hardmax(opset):
+    compare("Hardmax", data(2, 3, 4).round(-1), axis=1, opset=opset)
+
+
 def test_the_others():
     x = data(3, 4)
     compare("Compress", x, np.array([False, True, True]), dynamic=(1,))

@@ -7,15 +7,20 @@ from typing import Any
 import opforge as of
 from opforge.formats.onnx import importer
 from opforge_ops.library import ops
+from opforge_ops.onnx.importers.reshaping import flatten
 from opforge_ops.onnx.importers.sizes import (
     cast,
     count_to,
     integers,
     known,
+    position,
     rank,
+    reshaped,
     scalar,
     shaped,
     size,
+    sizes,
+    trailing,
     widened,
     with_last,
 )
@@ -106,8 +111,17 @@ def _extreme(find: of.Op, reduce: of.Op, worst: float) -> Callable[..., Any]:
     return convert
 
 
-importer("ArgMax")(_extreme(ops.arg_max, ops.max, -math.inf))
+_arg_max = importer("ArgMax")(_extreme(ops.arg_max, ops.max, -math.inf))
 importer("ArgMin")(_extreme(ops.arg_min, ops.min, math.inf))
+
+
+@importer("Hardmax")
+def hardmax(x: Any, *, axis: int, opset: int) -> Any:
+    """Before opset 13, the axis and all after it count as one."""
+    if opset < 13:
+        return reshaped(hardmax(flatten(x, axis=axis), axis=-1, opset=13), sizes(x))
+    places = trailing(count_to(size(x, axis)), rank(x) - 1 - position(axis, rank(x)))
+    return shaped(cast(ops.equal(places, _arg_max(x, axis=axis, keepdims=1)), x.dtype), x.shape)
 
 
 @importer("TopK")

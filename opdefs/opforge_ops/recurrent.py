@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 import opforge as of
 from opforge_ops import fused
 from opforge_ops.library import FLOATS, declare
@@ -40,7 +42,7 @@ def as_attrs(named: Sequence[tuple[str, tuple[float, ...]]]) -> dict[str, Any]:
     }
 
 
-def _layer(name: str, *states: str) -> of.Op:
+def _layer(name: str, states: Sequence[str], *others: str) -> of.Op:
     gates, usual = f"{GATES[name]} * units", list(USUAL[name])
     op = (
         declare(name)
@@ -49,11 +51,6 @@ def _layer(name: str, *states: str) -> of.Op:
         .input(f"w: T[{gates}, features]", doc="The weights of `x`.")
         .input(f"r: T[{gates}, units]", doc="The weights of the state `h`.")
         .input(f"bias: T[{gates}]")
-        .input(
-            "lengths: int32[batch]?",
-            doc="Past its length, a sequence keeps its state and gives zeros."
-            " One of no steps ends with a state of zeros.",
-        )
         .output("y: T[steps, batch, units]", doc="`h` after each step.")
         .attr("reverse: bool = false", doc="Whether each sequence is read from its end.")
         .attr(
@@ -66,34 +63,43 @@ def _layer(name: str, *states: str) -> of.Op:
         .saves()
     )
     for state in states:
-        op.input(f"initial_{state}: T[batch, units]?", doc="Zeros, if it is left out.")
+        op.input(f"initial_{state}: T[batch, units]")
         op.output(f"{state}: T[batch, units]")
-    return op
+    for spec in others:
+        op.input(spec)
+    return op.input(
+        "lengths: int32[batch]?",
+        doc="Past its length, a sequence keeps its state and gives zeros."
+        " One of no steps ends with a state of zeros.",
+    )
 
 
-def _sample(name: str) -> tuple[Any, ...]:
+def _sample(name: str, *shapes: tuple[int, ...]) -> list[Any]:
+    """Three steps of two sequences, with numbers too small to saturate a gate."""
     rows = 2 * GATES[name]
-    return distinct(3, 2, 1), distinct(rows, 1), distinct(rows, 2), distinct(rows), [3, 1]
+    every = (3, 2, 1), (rows, 1), (rows, 2), (rows,), (2, 2), *shapes
+    return [np.sin(distinct(*shape)).tolist() for shape in every]
 
 
 RNN = (
-    _layer("RNN", "h")
+    _layer("RNN", ["h"])
     .sample(*_sample("RNN"))
+    .sample(*_sample("RNN"), [3, 1], reverse=True)
     .doc("""A simple recurrent layer. With the activation `f`, each step computes
 
         h = f(x @ w.T + h @ r.T + bias)
 
-    >>> y, h = of.ops.rnn([[[1.0]], [[2.0]]], [[1.0]], [[10.0]], [0.0], activations=["Relu"])
+    >>> y, h = of.ops.rnn([[[1.0]], [[2.0]]], [[1]], [[10]], [0], [[0]], activations=["Relu"])
     >>> y.data.ravel().tolist()
     [1.0, 12.0]
     """)
 )
 
 GRU = (
-    _layer("GRU", "h")
-    .input("state_bias: T[units]?")
+    _layer("GRU", ["h"], "state_bias: T[units]")
     .attr("linear_before_reset: bool = false")
-    .sample(*_sample("GRU"))
+    .sample(*_sample("GRU", (2,)))
+    .sample(*_sample("GRU", (2,)), [0, 2], linear_before_reset=True)
     .doc("""A layer of gated recurrent units.
 
     `w`, `r` and `bias` have three parts. With the activations `f` and `g`, each step computes
@@ -106,17 +112,17 @@ GRU = (
     With `linear_before_reset`, as in PyTorch, `past` is `reset * (h @ r[2].T + state_bias)`.
 
     >>> zeros = np.zeros((3, 1))
-    >>> y, h = of.ops.gru([[[1.0]], [[2.0]]], zeros, zeros, [0, 0, 0], initial_h=[[8.0]])
+    >>> y, h = of.ops.gru([[[1.0]], [[2.0]]], zeros, zeros, [0, 0, 0], [[8]], [0])
     >>> y.ravel().tolist()
     [4.0, 2.0]
     """)
 )
 
 LSTM = (
-    _layer("LSTM", "h", "c")
-    .input("peepholes: T[3 * units]?")
+    _layer("LSTM", ["h", "c"], "peepholes: T[3 * units]?")
     .attr("input_forget: bool = false", doc="Whether `forget` is `1 - input`.")
-    .sample(*_sample("LSTM"))
+    .sample(*_sample("LSTM", (2, 2)))
+    .sample(*_sample("LSTM", (2, 2), (6,)), [3, 1], input_forget=True)
     .doc("""A layer of long short-term memory.
 
     `w`, `r` and `bias` have four parts. With the activations `f`, `g` and `k`, each step computes
@@ -128,7 +134,7 @@ LSTM = (
         h = f(sums[1] + peepholes[1] * c) * k(c)
 
     >>> zeros = np.zeros((4, 1))
-    >>> y, h, c = of.ops.lstm([[[1.0]], [[2.0]]], zeros, zeros, [0, 0, 0, 0], initial_c=[[8.0]])
+    >>> y, h, c = of.ops.lstm([[[1.0]], [[2.0]]], zeros, zeros, [0, 0, 0, 0], [[0]], [[8]])
     >>> c.tolist()
     [[2.0]]
     """)
@@ -136,27 +142,33 @@ LSTM = (
 
 
 def _check_recurrence(
-    sums: of.Shape, lengths: Any, initial: list[of.Shape], *, cell: str, r: Any, state_bias: Any
+    sums: of.Shape, initial: list[of.Shape], lengths: Any, *, cell: str, r: Any, state_bias: Any
 ) -> bool:
     units = initial[0][1]
     gates = GATES[cell] * units  # type: ignore[operator]
-    found = len(initial), sums[2], r.shape, state_bias.shape
-    return bool(found == (2 if cell == "LSTM" else 1, gates, (gates, units), (units,)))
+    return (
+        len(initial) == (2 if cell == "LSTM" else 1)
+        and (sums[2], r.shape) == (gates, (gates, units))
+        and np.shape(state_bias) == ((units,) if cell == "GRU" else ())
+    )
 
 
 Recurrence = (
     of.register_op("Recurrence", registry=fused.registry)
+    .attr("T: {float, double}")
     .attr("N: int >= 1")
-    .input("sums: float[steps, batch, _]")
+    .input("sums: T[steps, batch, _]")
+    .input("initial: N * T[batch, units]")
     .input("lengths: int32[batch]?")
-    .input("initial: N * float[batch, units]")
-    .output("y: float[steps, batch, units]")
-    .output("final: N * float[batch, units]")
+    .output("y: T[steps, batch, units]")
+    .output("final: N * T[batch, units]")
     .attr("cell: {'RNN', 'GRU', 'LSTM'}")
     .attr("r: tensor")
-    .attr("state_bias: tensor", doc="Only a GRU reads it.")
+    .attr("state_bias: tensor = None")
     .attr("reverse: bool = false")
-    .attr("linear_before_reset: bool = false")
     .check(_check_recurrence)
-    .doc("The steps of a layer with its usual options, given `x @ w.T + bias`. Only in plans.")
+    .doc("""The steps of a layer, given `x @ w.T + bias`. Only in plans.
+
+    The layer has the default options, but that a GRU has `linear_before_reset`.
+    """)
 )

@@ -23,5 +23,7 @@ if _has_numba() and os.environ.get("NUMBA_DISABLE_JIT", "0") == "0":
         elementwise,
         linalg,
         normalisation,
+        quantised,
+        recurrent,
         windows,
     )

@@ -92,13 +92,11 @@ def checked_lengths(lengths: Array | None, steps: int, batch: int) -> Array:
 
 @quiet
 def _scan(
-    cell: Cell, sums: Array, units: int, lengths: Any, initial: Sequence[Any], reverse: bool
+    cell: Cell, sums: Array, states: Sequence[Array], lengths: Any, reverse: bool
 ) -> list[Array]:
     steps, batch, _ = sums.shape
     lengths = checked_lengths(lengths, steps, batch)[:, None]
-    y, zeros = np.zeros((steps, batch, units), sums.dtype), np.zeros((batch, units), sums.dtype)
-    states: Sequence[Array] = [zeros if state is None else state for state in initial]
-    shortest = lengths.min(initial=steps)
+    y, shortest = np.zeros((steps, *states[0].shape), sums.dtype), lengths.min(initial=steps)
     for t in range(lengths.max(initial=0))[:: -1 if reverse else 1]:
         new = cell(sums[t], *states)
         if t < shortest:
@@ -111,69 +109,42 @@ def _scan(
 
 @quiet
 def _layer(
-    cell: Cell,
-    x: Array,
-    w: Array,
-    r: Array,
-    bias: Array,
-    lengths: Any,
-    *initial: Any,
-    reverse: bool,
+    cell: Cell, x: Array, w: Array, bias: Array, states: list[Array], lengths: Any, reverse: bool
 ) -> tuple[Array, ...]:
     """16-bit floats are computed in float32, and rounded once."""
     sums = np.tensordot(widen(x), widen(w), (2, 1))
     sums += bias
-    states = [state if state is None else widen(state) for state in initial]
-    results = _scan(cell, sums, r.shape[1], lengths, states, reverse)
+    results = _scan(cell, sums, list(map(widen, states)), lengths, reverse)
     return tuple(result.astype(x.dtype, copy=False) for result in results)
 
 
 @RNN.kernel(priority=BASELINE)
-def rnn(
-    x: Array, w: Array, r: Array, bias: Array, lengths: Any, initial_h: Any, **attrs: Any
-) -> Any:
+def rnn(x: Array, w: Array, r: Array, bias: Array, h: Array, lengths: Any, **attrs: Any) -> Any:
     cell = _rnn_cell(widen(r), _functions(attrs))
-    return _layer(cell, x, w, r, bias, lengths, initial_h, reverse=attrs["reverse"])
+    return _layer(cell, x, w, bias, [h], lengths, attrs["reverse"])
 
 
 @GRU.kernel(priority=BASELINE)
 def gru(
-    x: Array,
-    w: Array,
-    r: Array,
-    bias: Array,
-    lengths: Any,
-    initial_h: Any,
-    state_bias: Any,
-    **attrs: Any,
+    x: Array, w: Array, r: Array, bias: Array, h: Array, state_bias: Any, lengths: Any, **attrs: Any
 ) -> Any:
-    state_bias = 0 if state_bias is None else state_bias
     cell = _gru_cell(widen(r), _functions(attrs), state_bias, attrs["linear_before_reset"])
-    return _layer(cell, x, w, r, bias, lengths, initial_h, reverse=attrs["reverse"])
+    return _layer(cell, x, w, bias, [h], lengths, attrs["reverse"])
 
 
 @LSTM.kernel(priority=BASELINE)
-def lstm(
-    x: Array,
-    w: Array,
-    r: Array,
-    bias: Array,
-    lengths: Any,
-    initial_h: Any,
-    initial_c: Any,
-    peepholes: Any,
-    **attrs: Any,
-) -> Any:
+def lstm(x: Array, w: Array, r: Array, bias: Array, *others: Any, **attrs: Any) -> Any:
+    h, c, peepholes, lengths = others
     cell = _lstm_cell(widen(r), _functions(attrs), peepholes, attrs["input_forget"])
-    return _layer(cell, x, w, r, bias, lengths, initial_h, initial_c, reverse=attrs["reverse"])
+    return _layer(cell, x, w, bias, [h, c], lengths, attrs["reverse"])
 
 
 @Recurrence.kernel(priority=BASELINE)
-def recurrence(sums: Array, lengths: Any, initial: list[Array], **attrs: Any) -> Any:
+def recurrence(sums: Array, initial: list[Array], lengths: Any, **attrs: Any) -> Any:
     r, usual = attrs["r"], [_FUNCTIONS[name] for name in USUAL[attrs["cell"]]]
     if attrs["cell"] == "GRU":
-        cell = _gru_cell(r, usual, attrs["state_bias"], attrs["linear_before_reset"])
+        cell = _gru_cell(r, usual, attrs["state_bias"], linear_before_reset=True)
     else:
         cell = (_lstm_cell if attrs["cell"] == "LSTM" else _rnn_cell)(r, usual)
-    y, *states = _scan(cell, sums, r.shape[1], lengths, initial, attrs["reverse"])
+    y, *states = _scan(cell, sums, initial, lengths, attrs["reverse"])
     return y, states

@@ -9,6 +9,8 @@ from opforge_ops.rewrites import (
     identities,
     layer_norm,
     linear,
+    quantised,
+    recurrent,
     sizes,
     transposes,
 )

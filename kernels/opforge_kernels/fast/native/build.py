@@ -11,7 +11,7 @@ def _digest() -> bytes:
     digest = hashlib.sha256(repr(target.FACTS).encode())
     package = Path(__file__).parents[1]
     others = [Path(str(module.__file__)) for module in (windows, pruning, target)]
-    for path in [*others, package / "jobs.py", *sorted(package.glob("*/*.py"))]:
+    for path in [*others, *sorted([*package.glob("*jobs.py"), *package.glob("*/*.py")])]:
         digest.update(path.read_bytes())
     return digest.digest()
 

@@ -15,14 +15,14 @@ from opforge_ops.recurrent import GATES, as_attrs, with_parameters
 @exporter(ops.gru)
 @exporter(ops.lstm)
 def layer(onnx: Writer, *inputs: Any, outputs: Sequence[of.Value], **attrs: Any) -> Any:
-    x, w, r, bias, lengths, *others = inputs
+    x, w, r, bias, *others, lengths = inputs
     op = outputs[0].node.op
     if (units := outputs[0].shape[2]) is None:
         raise NotImplementedError("an unknown number of units")
     # ONNX has a second bias for each gate. Only a GRU's last differs in effect from the first.
     second = [np.zeros((1, units), x.dtype.numpy)] * GATES[op.name]
-    if op is ops.gru and (state_bias := others.pop()) is not None:
-        second[-1] = _one_way(onnx, state_bias)
+    if op is ops.gru:
+        second[-1] = _one_way(onnx, others.pop())
     y, *states = getattr(onnx, op.name)(
         x,
         _one_way(onnx, w),

@@ -8,7 +8,7 @@ import numpy as np
 import opforge as of
 from opforge.formats.onnx import importer
 from opforge_ops.library import ops
-from opforge_ops.onnx.importers.sizes import cast, shaped
+from opforge_ops.onnx.importers.sizes import cast, shaped, size, vector
 from opforge_ops.recurrent import ACTIVATIONS, GATES, USUAL, as_attrs, with_parameters
 
 _REVERSALS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
@@ -34,12 +34,12 @@ def gru(
     linear_before_reset: int,
     **attrs: Any,
 ) -> Any:
-    def one_way(x: Any, w: Any, r: Any, b: Any, *others: Any, **options: Any) -> Any:
+    def one_way(x: Any, w: Any, r: Any, b: Any, h: Any, **options: Any) -> Any:
         # The state's part of the last bias must stay apart, for the reset gate to multiply it.
         parts = ops.split(0, b, 6)
         bias = ops.concat_v2([parts[0] + parts[3], parts[1] + parts[4], parts[2]], 0)
         options["linear_before_reset"] = bool(linear_before_reset)
-        return ops.gru(x, w, r, bias, *others, parts[5], **options)
+        return ops.gru(x, w, r, bias, h, parts[5], **options)
 
     return _layer("GRU", one_way, x, w, r, b, lengths, [h], **attrs)
 
@@ -97,19 +97,20 @@ def _layer(
     r = shaped(r, [count, None, hidden_size])
     if (units := r.shape[2]) is None:
         raise NotImplementedError("an unknown hidden_size")
-    if b is None:
-        b = ops.fill([count, 2 * GATES[cell] * units], np.zeros((), x.dtype.numpy))
+    zero = np.zeros((), x.dtype.numpy)
+    b = ops.fill([count, 2 * GATES[cell] * units], zero) if b is None else b
     lengths = lengths if lengths is None else cast(lengths, "int32")
     x = ops.transpose(x, [1, 0, 2]) if layout else x
+    zeros = [ops.fill(vector([size(x, 1), units]), zero)] * count
     columns = (
         _REVERSALS[direction],
         _activations(cell, count, activations, activation_alpha, activation_beta),
         *(_by_direction(tensor, count, 0) for tensor in (w, r, b)),
-        *(_by_direction(state, count, layout) for state in states),
+        *(zeros if state is None else _by_direction(state, count, layout) for state in states),
         *(_by_direction(tensor, count, 0) for tensor in others),
     )
     results = [
-        one_way(x, *tensors[:3], lengths, *tensors[3:], reverse=reverse, clip=clip, **functions)
+        one_way(x, *tensors, lengths=lengths, reverse=reverse, clip=clip, **functions)
         for reverse, functions, *tensors in zip(*columns, strict=True)
     ]
     ys, *finals = zip(*results, strict=True)

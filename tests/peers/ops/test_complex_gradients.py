@@ -157,6 +157,25 @@ for name in "Select", "SelectV2":
         MATRIX,
         MATRIX,
     )
+case("GatherNd", lambda x: ops.gather_nd(x, [[1], [1]]), lambda x: x[[1, 1]])
+case("ScatterNd", lambda x: ops.scatter_nd([[0], [0]], x, [1, 3]), lambda x: x.sum(0)[None])
+case(
+    "TensorScatterUpdate",
+    lambda x, y: ops.tensor_scatter_update(x, [[0], [0]], y),
+    lambda x, y: torch.stack([y[1], x[1]]),
+    MATRIX,
+    MATRIX,
+)
+case("Roll", lambda x: ops.roll(x, 1, 1), lambda x: x.roll(1, 1))
+case("ReverseSequence", lambda x: ops.reverse_sequence(x, [3, 3], 1), lambda x: x.flip(1))
+case("Unique", lambda x: ops.unique(x).y, torch.clone, VECTOR)
+for rows in MATRIX, WITH_ZERO, WITH_ZERO * MASK[::-1]:
+    case(
+        "UnsortedSegmentProd",
+        lambda x: ops.unsorted_segment_prod(x, [[0, 0, 0], [1, 1, 1]], 2),
+        lambda x: x[:, 0] * x[:, 1] * x[:, 2],
+        rows,
+    )
 case("Identity", ops.identity, torch.clone)
 case("IdentityN", lambda x: ops.identity_n([x, x])[1], torch.clone)
 case("PlaceholderWithDefault", lambda x: ops.placeholder_with_default(x, MATRIX), torch.clone)
@@ -192,10 +211,30 @@ case("SpaceToDepth", lambda x: ops.space_to_depth(x, 2), lambda x: x.view(1, 1, 
 case("SpaceToBatchND", lambda x: ops.space_to_batch_nd(x, [3], [[0, 0]]), torch.t, (1, 3))
 case("BatchToSpaceND", lambda x: ops.batch_to_space_nd(x, [3], [[0, 0]]), torch.t, (3, 1))
 
+
+def function_case(name, *selector, **functions):
+    def ours(x):
+        return of.get_op(name)(*selector, [x], Tout=["complex128"], **functions)[0]
+
+    case(name, ours, torch.sin)
+
+
+SINE, COSINE = (of.trace(op, ("complex128", [None, None])) for op in (ops.sin, ops.cos))
+for name in "PartitionedCall", "StatefulPartitionedCall":
+    function_case(name, f=SINE)
+for name in "If", "StatelessIf":
+    function_case(name, False, then_branch=COSINE, else_branch=SINE)
+for name in "Case", "StatelessCase":
+    function_case(name, 1, branches=[COSINE, SINE])
+
 # These give no floats, or have a derivative of zero wherever they have one, or stop gradients.
 # Sign does so as in TensorFlow and JAX.
 CONSTANT = "Assert Equal NotEqual OnesLike Rank Round Shape Sign Size StopGradient Where ZerosLike"
-CONSTANT += " Bitcast"
+CONSTANT += " Bitcast ShapeN"
+
+# No gradient passes through a list, or through a loop in a graph.
+WITHOUT = "While StatelessWhile TensorListFromTensor TensorListGetItem TensorListReserve"
+WITHOUT += " TensorListSetItem TensorListStack"
 
 
 def test_no_op_that_takes_complex_values_is_left_out():
@@ -206,7 +245,7 @@ def test_no_op_that_takes_complex_values_is_left_out():
         if attr["type"] in ("type", "list(type)")
         if "allowed_values" not in attr or "COMPLEX" in str(attr["allowed_values"])
     }
-    assert found == {case.id for case in CASES} | set(CONSTANT.split())
+    assert found == {case.id for case in CASES} | {*CONSTANT.split(), *WITHOUT.split()}
 
 
 def inner(x, y):

@@ -130,3 +130,40 @@ Softplus = (
 def _(ctx: of.GradientContext, dy: Any) -> Any:
     (x,) = ctx.inputs
     return ops.mul(dy, ops.sigmoid(x))
+
+
+SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+
+Selu = (
+    _activation(declare("Selu"), f"T: {{{FLOATS}}}")
+    .saves("features")
+    .doc("""Elu with its two sides scaled, so that standard normal features keep their moments.
+
+    >>> of.ops.selu([-np.inf, 1.0])
+    Tensor([-1.7580993,  1.050701 ], dtype=float32)
+    """)
+)
+
+
+@Selu.gradient
+def _(ctx: of.GradientContext, dy: Any) -> Any:
+    (x,) = ctx.inputs
+    below = ops.mul(ops.exp(ops.minimum(x, 0)), SELU_SCALE * SELU_ALPHA)
+    return ops.mul(dy, ops.select_v2(ops.less(x, 0), below, SELU_SCALE))
+
+
+Softsign = (
+    _activation(declare("Softsign"), f"T: {{{FLOATS}}}")
+    .saves("features")
+    .doc("""Computes `features / (abs(features) + 1)`.
+
+    >>> of.ops.softsign([-1.0, 3.0])
+    Tensor([-0.5 ,  0.75], dtype=float32)
+    """)
+)
+
+
+@Softsign.gradient
+def _(ctx: of.GradientContext, dy: Any) -> Any:
+    divisor = ops.add_v2(ops.abs(*ctx.inputs), 1)
+    return ops.real_div(ops.real_div(dy, divisor), divisor)  # its square could overflow

@@ -1,9 +1,10 @@
-"""Ops with a parameter for each channel: biases and batch normalisation."""
+"""Ops that work along the channels: biases, and normalisation by batch or by neighbours."""
 
 from typing import Any
 
 import opforge as of
 from opforge_ops.library import NUMBERS, declare, ops
+from opforge_ops.precision import cast, widened
 from opforge_ops.samples import distinct
 from opforge_ops.windows import DATA_FORMAT
 
@@ -220,3 +221,36 @@ def _batch_norm_gradient(ctx: of.GradientContext, *gradients: Any) -> tuple[Any,
 
     pairs = zip([dx, dscale, doffset, *dgiven], ctx.inputs, strict=True)
     return tuple(ops.cast(gradient, of.dtype_of(value)) for gradient, value in pairs)
+
+
+LRN = (
+    declare("LRN")
+    .attr("depth_radius: int >= 0 = 5")
+    .attr("bias: float = 1.0")
+    .attr("alpha: float = 1.0")
+    .attr("beta: float = 0.5")
+    .attr("T: {bfloat16, half, float} = float")
+    .input("input: T[batch, height, width, channels]")
+    .output("output: T[batch, height, width, channels]")
+    .saves("input")
+    .sample(distinct(1, 2, 1, 3))
+    .sample(distinct(2, 1, 1, 4), depth_radius=1, bias=2.0, alpha=0.25, beta=0.75)
+    .sample(distinct(1, 1, 2, 0))
+    .doc("""Computes `input / (bias + alpha * energy) ** beta`.
+
+    A channel's energy is the sum of the squares of those within `depth_radius` of it.
+
+    >>> of.ops.lrn([[[[3.0, 4.0, 0.0]]]], depth_radius=1, bias=0).data.ravel()
+    array([0.6, 0.8, 0. ], dtype=float32)
+    """)
+)
+
+
+@LRN.decomposition
+def _lrn(input: Any, *, depth_radius: int, bias: float, alpha: float, beta: float) -> Any:
+    x, channels = widened(input), of.shape_of(input)[3]
+    radius = min(depth_radius, channels) if isinstance(channels, int) else depth_radius
+    squares, taps = ops.pad(ops.square(x), [[0, 0]] * 3 + [[radius, radius]]), 2 * radius + 1
+    # AvgPool cannot pool channels, but in the other layout their axis is a spatial one.
+    means = ops.avg_pool(squares, [1, 1, 1, taps], [1, 1, 1, 1], "VALID", "NCHW")
+    return cast(x * (means * (alpha * taps) + bias) ** -beta, of.dtype_of(input))

@@ -1,4 +1,4 @@
-"""How a window slides over an image: what convolution and pooling have in common."""
+"""How a window slides over an image or a volume: what convolution and pooling have in common."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,12 +7,41 @@ import opforge as of
 
 PADDING = "padding: {'SAME', 'VALID', 'EXPLICIT'}"
 EXPLICIT_PADDINGS = "explicit_paddings: list(int >= 0) = []"
-DATA_FORMAT = "data_format: {'NHWC', 'NCHW'} = 'NHWC'"
 
 
-def per_axis(name: str) -> str:
-    """The spec of an attr with a positive number for each axis of a batch of images."""
-    return f"{name}: list(int >= 1) >= 4 <= 4"
+class Space(NamedTuple):
+    """The axes between a batch's first and its channels, by their letters in `data_format`."""
+
+    letters: str
+
+    @property
+    def rank(self) -> int:
+        return len(self.letters) + 2
+
+    @property
+    def pattern(self) -> str:
+        """The shape pattern of a batch, or of a filter."""
+        return f"[{', '.join('_' * self.rank)}]"
+
+    @property
+    def data_format(self) -> str:
+        last, first = f"'N{self.letters}C'", f"'NC{self.letters}'"
+        return f"data_format: {{{last}, {first}}} = {last}"
+
+
+IMAGES, VOLUMES = Space("HW"), Space("DHW")
+DATA_FORMAT = IMAGES.data_format
+
+
+def per_axis(name: str, space: Space = IMAGES) -> str:
+    """The spec of an attr with a positive number for each axis of a batch."""
+    return f"{name}: list(int >= 1) >= {space.rank} <= {space.rank}"
+
+
+def with_padding(op: of.Op, *, explicit: bool) -> of.Op:
+    if explicit:
+        return op.attr(PADDING).attr(EXPLICIT_PADDINGS)
+    return op.attr("padding: {'SAME', 'VALID'}")
 
 
 class Slide(NamedTuple):
@@ -42,15 +71,27 @@ class Window(NamedTuple):
     strides: Sequence[int]
     padding: str
     data_format: str
+    dilations: Sequence[int]
     explicit_paddings: Sequence[int] = ()
-    dilations: Sequence[int] = (1, 1, 1, 1)
 
     @classmethod
     def from_attrs(cls, attrs: dict[str, Any]) -> "Window":
-        return cls(**{name: attrs[name] for name in cls._fields if name in attrs})
+        strides, paddings = attrs["strides"], attrs.get("explicit_paddings", ())
+        dilations = attrs.get("dilations") or (1,) * len(strides)
+        return cls(strides, attrs["padding"], attrs["data_format"], dilations, paddings)
+
+    @property
+    def spatial_axes(self) -> range:
+        first = 1 if self.data_format.endswith("C") else 2
+        return range(first, first + len(self.data_format) - 2)
+
+    @property
+    def channels_last(self) -> list[int]:
+        """The axes of the batch, of space and of the channels, in that order."""
+        return [0, *self.spatial_axes, self.data_format.index("C")]
 
     def axes(self, letters: str) -> list[int]:
-        """Where the axes named by letters of `NHWC` lie."""
+        """Where the axes named by letters of `data_format` lie."""
         return [self.data_format.index(letter) for letter in letters]
 
     def explicit_padding(self, axis: int) -> Sequence[int]:
@@ -82,10 +123,10 @@ class Window(NamedTuple):
         return None if size is None or taps is None else self.slide(axis, size, taps).steps
 
     def check_paddings(self) -> None:
-        paddings = list(self.explicit_paddings)
-        if len(paddings) != (8 if self.padding == "EXPLICIT" else 0):
+        paddings, count = list(self.explicit_paddings), 2 * len(self.data_format)
+        if len(paddings) != (count if self.padding == "EXPLICIT" else 0):
             raise ValueError(
-                f"explicit_paddings is {paddings}, but must have 8 items if padding is "
+                f"explicit_paddings is {paddings}, but must have {count} items if padding is "
                 f"'EXPLICIT', and none otherwise; padding is {self.padding!r}"
             )
         if any(any(self.explicit_padding(axis)) for axis in self.axes("NC")):
@@ -118,4 +159,4 @@ def given_sizes(name: str, value: Any, count: int) -> of.Shape:
 
 def window_attrs(ctx: of.GradientContext) -> dict[str, Any]:
     """The attrs that an op passes on to the ops of its gradient."""
-    return {name: value for name, value in ctx.attrs.items() if name != "T"}
+    return {name: value for name, value in ctx.attrs.items() if not isinstance(value, of.DType)}

@@ -11,7 +11,19 @@ from opforge_kernels.array_api.base import (
 )
 from opforge_kernels.array_api.extensions import extension
 from opforge_kernels.array_api.sizes import is_empty
-from opforge_ops.activations import Elu, LeakyRelu, Relu, Relu6, Sigmoid, Softplus, ThresholdRelu
+from opforge_ops.activations import (
+    SELU_ALPHA,
+    SELU_SCALE,
+    Elu,
+    LeakyRelu,
+    Relu,
+    Relu6,
+    Selu,
+    Sigmoid,
+    Softplus,
+    Softsign,
+    ThresholdRelu,
+)
 from opforge_ops.softmax import LogSoftmax, Softmax
 
 
@@ -49,6 +61,18 @@ def _scalar(xp: Namespace, value: int, like: Array) -> Array:
 def elu(x: Array, *, xp: Namespace) -> Array:
     own = extension(xp, "elu")
     return own(x) if own else xp.where(x > 0, x, xp.expm1(x))
+
+
+@Selu.kernel(**ARRAY_API)
+@widened
+def selu(x: Array, *, xp: Namespace) -> Array:
+    return xp.where(x < 0, SELU_SCALE * SELU_ALPHA * xp.expm1(x), SELU_SCALE * x)
+
+
+@Softsign.kernel(**ARRAY_API)
+@widened
+def softsign(x: Array, *, xp: Namespace) -> Array:
+    return x / (xp.abs(x) + 1)
 
 
 @Sigmoid.kernel(**ARRAY_API, T=FLOATS)

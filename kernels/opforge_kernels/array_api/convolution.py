@@ -19,36 +19,39 @@ from opforge_kernels.array_api.base import (
 from opforge_kernels.array_api.sizes import is_empty, is_known
 from opforge_kernels.numpy.pointwise import BASELINE
 from opforge_kernels.numpy.pooling import pooling_slides
-from opforge_ops.convolution import Conv2D, DepthwiseConv2dNative
-from opforge_ops.pooling import MaxPool
+from opforge_ops.convolution import Conv2D, Conv3D, DepthwiseConv2dNative
+from opforge_ops.pooling import MaxPool, MaxPool3D
 from opforge_ops.windows import Slide, Window
 
-_ON_A_GPU: dict[str, Any] = {**ARRAY_API, "T": FLOATS, "device": "cuda"}
-_LAST_RESORT: dict[str, Any] = {**ARRAY_API, "T": FLOATS, "priority": BASELINE - 1}
+_ON_A_GPU: dict[str, Any] = {**ARRAY_API, "device": "cuda"}
+_LAST_RESORT: dict[str, Any] = {**ARRAY_API, "priority": BASELINE - 1}
 """On a CPU, a call back to the NumPy kernel or the tuned one is several times faster."""
 
 _BLOCK_ELEMENTS = 1 << 26
 """Windows overlap, so a copy of them all can be many times the input. Copy this much at once."""
 
 
-@Conv2D.kernel(**_ON_A_GPU)
-@Conv2D.kernel(**_LAST_RESORT)
+@Conv2D.kernel(**_ON_A_GPU, T=FLOATS)
+@Conv2D.kernel(**_LAST_RESORT, T=FLOATS)
+@Conv3D.kernel(**_ON_A_GPU)
+@Conv3D.kernel(**_LAST_RESORT)
 @widened
-def conv2d(input: Array, filter: Array, *, xp: Namespace, **attrs: Any) -> Array:
-    images, slides = _as_nhwc(xp, input, filter, attrs)
-    height, width, depth, filters = filter.shape
-    positions = (images.shape[0], slides[1].steps, slides[2].steps)
-    rows, groups = math.prod(positions), images.shape[3] // depth
+def convolve(input: Array, filter: Array, *, xp: Namespace, **attrs: Any) -> Array:
+    images, slides = _channels_last(xp, input, filter, attrs)
+    *window, depth, filters = filter.shape
+    positions = (images.shape[0], *(slide.steps for slide in slides.values()))
+    rows, places, channels = math.prod(positions), math.prod(window), images.shape[-1]
+    groups = channels // depth
     if is_empty(images) or 0 in (filters, *positions[1:]):
-        return _from_nhwc(xp, xp.zeros((*positions, filters), dtype=filter.dtype), attrs)
+        return _restored(xp, xp.zeros((*positions, filters), dtype=filter.dtype), attrs)
     # Both factors are a matrix for each group, whose inner axis runs over taps and channels.
-    weights = xp.reshape(filter, (height * width * depth, groups, filters // groups))
+    weights = xp.reshape(filter, (places * depth, groups, filters // groups))
     weights = xp.permute_dims(weights, (1, 0, 2))
     taps = _taps(xp, images, slides, 0)
-    at_once = max(_BLOCK_ELEMENTS // (rows * images.shape[3]), 1) if is_known(rows) else width
+    at_once = max(_BLOCK_ELEMENTS // (rows * channels), 1) if is_known(rows) else window[-1]
 
     def products() -> Iterator[Array]:
-        for first in range(0, height * width, at_once):
+        for first in range(0, places, at_once):
             block = [
                 xp.reshape(tap, (*positions, groups, depth))
                 for tap in itertools.islice(taps, at_once)
@@ -61,14 +64,14 @@ def conv2d(input: Array, filter: Array, *, xp: Namespace, **attrs: Any) -> Array
                 yield xp.permute_dims(xp.permute_dims(patches, (1, 0, 2)) @ part, (1, 0, 2))
 
     total = functools.reduce(xp.add, products())
-    return _from_nhwc(xp, xp.reshape(total, (*positions, filters)), attrs)
+    return _restored(xp, xp.reshape(total, (*positions, filters)), attrs)
 
 
 @DepthwiseConv2dNative.kernel(**_ON_A_GPU)
 @DepthwiseConv2dNative.kernel(**_LAST_RESORT)
 @widened
 def depthwise_conv2d(input: Array, filter: Array, *, xp: Namespace, **attrs: Any) -> Array:
-    images, slides = _as_nhwc(xp, input, filter, attrs)
+    images, slides = _channels_last(xp, input, filter, attrs)
     height, width, channels, copies = filter.shape
     positions = (images.shape[0], slides[1].steps, slides[2].steps)
     total = xp.zeros((*positions, channels, copies), dtype=filter.dtype)
@@ -76,11 +79,13 @@ def depthwise_conv2d(input: Array, filter: Array, *, xp: Namespace, **attrs: Any
         places = itertools.product(range(height), range(width))
         for (i, j), tap in zip(places, _taps(xp, images, slides, 0), strict=True):
             total = total + tap[..., None] * filter[i, j, ...]
-    return _from_nhwc(xp, xp.reshape(total, (*positions, channels * copies)), attrs)
+    return _restored(xp, xp.reshape(total, (*positions, channels * copies)), attrs)
 
 
-@MaxPool.kernel(**_ON_A_GPU)
-@MaxPool.kernel(**_LAST_RESORT)
+@MaxPool.kernel(**_ON_A_GPU, T=FLOATS)
+@MaxPool.kernel(**_LAST_RESORT, T=FLOATS)
+@MaxPool3D.kernel(**_ON_A_GPU)
+@MaxPool3D.kernel(**_LAST_RESORT)
 def max_pool(input: Array, *, xp: Namespace, **attrs: Any) -> Array:
     slides, lowest = pooling_slides(_image_shape(input), attrs), -greatest_float(xp, input.dtype)
     shape = tuple(slides[i].steps if i in slides else n for i, n in enumerate(input.shape))
@@ -110,14 +115,16 @@ def _taps(xp: Namespace, x: Array, slides: Mapping[int, Slide], fill: float) -> 
     return (canvas[key] for key in itertools.product(*choices))
 
 
-def _as_nhwc(
+def _channels_last(
     xp: Namespace, input: Array, filter: Array, attrs: dict[str, Any]
 ) -> tuple[Array, dict[int, Slide]]:
     window = Window.from_attrs(attrs)
-    axes, shape, taps = window.axes("NHWC"), _image_shape(input), tuple(map(int, filter.shape))
-    slides = {i: window.slide(axes[i], shape[axes[i]], taps[i - 1]) for i in (1, 2)}
+    axes, shape, taps = window.channels_last, _image_shape(input), map(int, filter.shape[:-2])
+    slides = {i: window.slide(axes[i], shape[axes[i]], count) for i, count in enumerate(taps, 1)}
     return xp.permute_dims(input, tuple(axes)), slides
 
 
-def _from_nhwc(xp: Namespace, images: Array, attrs: dict[str, Any]) -> Array:
-    return images if attrs["data_format"] == "NHWC" else xp.permute_dims(images, (0, 3, 1, 2))
+def _restored(xp: Namespace, images: Array, attrs: dict[str, Any]) -> Array:
+    if attrs["data_format"].endswith("C"):
+        return images
+    return xp.permute_dims(images, (0, images.ndim - 1, *range(1, images.ndim - 1)))

@@ -9,7 +9,18 @@ import opforge as of
 from opforge_kernels.numpy.pointwise import BASELINE, Array
 from opforge_kernels.numpy.widening import widened
 from opforge_kernels.numpy.windows import windows, zeroed_windows
-from opforge_ops.pooling import AvgPool, AvgPoolGrad, MaxPool, MaxPoolGrad, MaxPoolGradGrad
+from opforge_ops.pooling import (
+    AvgPool,
+    AvgPool3D,
+    AvgPool3DGrad,
+    AvgPoolGrad,
+    MaxPool,
+    MaxPool3D,
+    MaxPool3DGrad,
+    MaxPool3DGradGrad,
+    MaxPoolGrad,
+    MaxPoolGradGrad,
+)
 from opforge_ops.windows import Slide, Window
 
 _FEW_TAPS = 16
@@ -17,6 +28,7 @@ _FEW_TAPS = 16
 
 
 @MaxPool.kernel(priority=BASELINE)
+@MaxPool3D.kernel(priority=BASELINE)
 @widened
 def max_pool(input: Array, *, T: of.DType, **attrs: Any) -> Array:
     lowest = T.limits.min
@@ -26,6 +38,7 @@ def max_pool(input: Array, *, T: of.DType, **attrs: Any) -> Array:
 
 
 @MaxPoolGrad.kernel(priority=BASELINE)
+@MaxPool3DGrad.kernel(priority=BASELINE)
 @widened
 def max_pool_grad(orig_input: Array, orig_output: Array, grad: Array, **attrs: Any) -> Array:
     dx = np.zeros(orig_input.size, grad.dtype)
@@ -35,25 +48,28 @@ def max_pool_grad(orig_input: Array, orig_output: Array, grad: Array, **attrs: A
 
 
 @MaxPoolGradGrad.kernel(priority=BASELINE)
+@MaxPool3DGradGrad.kernel(priority=BASELINE)
 @widened
 def max_pool_grad_grad(orig_input: Array, orig_output: Array, grad: Array, **attrs: Any) -> Array:
     return grad.take(_winners(orig_input, attrs))
 
 
 @AvgPool.kernel(priority=BASELINE)
+@AvgPool3D.kernel(priority=BASELINE)
 @widened
 def avg_pool(value: Array, **attrs: Any) -> Array:
     for axis, slide in pooling_slides(value.shape, attrs).items():
         value = _pool(np.add, value, axis, slide, 0)
-        value /= _counts(axis, slide).astype(value.dtype)
+        value /= _along(axis, _counts(slide), value).astype(value.dtype)
     return value
 
 
 @AvgPoolGrad.kernel(priority=BASELINE)
+@AvgPool3DGrad.kernel(priority=BASELINE)
 @widened
 def avg_pool_grad(orig_input_shape: Array, grad: Array, **attrs: Any) -> Array:
     for axis, slide in pooling_slides(orig_input_shape.tolist(), attrs).items():
-        share = grad / _counts(axis, slide).astype(grad.dtype)
+        share = grad / _along(axis, _counts(slide), grad).astype(grad.dtype)
         shape = (*grad.shape[:axis], slide.size, *grad.shape[axis + 1 :])
         grad, view = zeroed_windows(shape, grad.dtype, {axis: slide})
         # Windows overlap, so add to one tap of each at a time, or to one window if they are fewer.
@@ -78,9 +94,9 @@ def _pool(combine: np.ufunc, x: Array, axis: int, slide: Slide, identity: Any) -
 
 
 def pooling_slides(shape: Sequence[int], attrs: dict[str, Any]) -> dict[int, Slide]:
-    """The slides along height and width, or else along channels if those are what is pooled."""
+    """The slides along the axes of space, or else along channels if those are what is pooled."""
     window, ksize = Window.from_attrs(attrs), attrs["ksize"]
-    axes = [axis for axis in window.axes("C") if ksize[axis] > 1] or window.axes("HW")
+    axes = [axis for axis in window.axes("C") if ksize[axis] > 1] or window.spatial_axes
     return {axis: _trimmed(window.slide(axis, shape[axis], ksize[axis])) for axis in axes}
 
 
@@ -91,15 +107,19 @@ def _trimmed(slide: Slide) -> Slide:
     return slide._replace(before=before, taps=max(taps, 1))
 
 
-def _starts(axis: int, slide: Slide) -> Array:
-    """Where each window starts, shaped to broadcast along `axis`."""
-    starts = np.arange(slide.steps) * slide.stride - slide.before
-    return starts.reshape(slide.steps, *[1] * (3 - axis))
+def _along(axis: int, vector: Array, x: Array) -> Array:
+    """Shaped to broadcast along an axis of `x`."""
+    return vector.reshape(len(vector), *[1] * (x.ndim - 1 - axis))
 
 
-def _counts(axis: int, slide: Slide) -> Array:
+def _starts(slide: Slide) -> Array:
+    """Where each window starts."""
+    return np.arange(slide.steps) * slide.stride - slide.before
+
+
+def _counts(slide: Slide) -> Array:
     """How many of each window's taps are not padding."""
-    starts = _starts(axis, slide)
+    starts = _starts(slide)
     stops = np.minimum(starts + slide.taps, slide.size)
     counts: Array = stops - np.maximum(starts, 0)
     return counts
@@ -107,11 +127,11 @@ def _counts(axis: int, slide: Slide) -> Array:
 
 def _winners(x: Array, attrs: dict[str, Any]) -> Array:
     """The flat index of the first of the greatest values in each window."""
-    lowest = attrs["T"].limits.min
+    lowest = attrs.get("TInput", attrs["T"]).limits.min
     x, index = np.fmax(x, lowest), np.arange(x.size).reshape(x.shape)
-    # Width comes first, so that the higher row wins a tie.
+    # The last axis comes first, so that a tie goes to the first in row-major order.
     for axis, slide in reversed(pooling_slides(x.shape, attrs).items()):
         taps = windows(x, {axis: slide}, lowest).argmax(axis=-1)
-        chosen = np.maximum(_starts(axis, slide) + taps, 0)  # padding must not win a tie
+        chosen = np.maximum(_along(axis, _starts(slide), x) + taps, 0)  # padding must not win a tie
         x, index = np.take_along_axis(x, chosen, axis), np.take_along_axis(index, chosen, axis)
     return index

@@ -94,3 +94,18 @@ def test_moments_may_be_empty_only_where_they_are_not_read(op):
     inputs = (*batch_norm_inputs((2, 3, 4, 5), "NHWC")[:3], np.float32([]), np.float32([]))
     compare_batch_norm(op, inputs)
     both_refuse(op, *inputs, is_training=False)
+
+
+@pytest.mark.parametrize("radius", [0, 1, 2, 9])
+@pytest.mark.parametrize("beta", [0.5, 0.75, 1.0, -1.0])
+def test_lrn(radius, beta):
+    x = random_array(np.random.default_rng(radius), (2, 1, 3, 6))
+    compare("LRN", x, depth_radius=radius, bias=2.0, alpha=0.3, beta=beta, tolerance=1e-4)
+
+
+def test_lrn_at_the_edges():
+    x = random_array(np.random.default_rng(0), (1, 2, 2, 7))
+    compare("LRN", x.astype("float16"), gradients=False)
+    compare("LRN", x[:0], gradients=False)
+    both_refuse("LRN", x[0])
+    both_refuse("LRN", x, depth_radius=-1)

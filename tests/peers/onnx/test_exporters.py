@@ -21,12 +21,20 @@ ops = registry.ops
 
 WITHOUT_COUNTERPART = {
     *("Assert", "BroadcastGradientArgs", "Cumprod", "InvertPermutation"),
-    *("Complex", "ComplexAbs", "Conj", "Imag", "Real"),
+    *("CheckNumerics", "Cholesky", "MatrixInverse", "MatrixSolve", "MatrixTriangularSolve"),
     *(op.name for op in registry if "Grad" in op.name.removesuffix("StopGradient")),
     *("Conv2DBackpropFilter", "DepthwiseConv2dNativeBackpropFilter"),
     "DepthwiseConv2dNativeBackpropInput",
 }
+# Their samples are complex, random or Handles, or in forms that are refused.
+TESTED_APART = {
+    *("Bitcast", "Complex", "ComplexAbs", "Conj", "Imag", "Real", "FFT", "IFFT", "RFFT", "IRFFT"),
+    *("GRU", "LSTM", "RNN"),
+    *("Multinomial", "RandomStandardNormal", "RandomUniform", "RandomUniformInt"),
+    *(op.name for op in registry if op.name.startswith("TensorList")),
+}
 EXPORTED = [op for op in registry if op in converters.EXPORTERS and op.op_def.outputs]
+EXPORTED = [op for op in EXPORTED if op.name not in TESTED_APART]
 ON_IMAGES = ("Conv2D", "Depthwise", "MaxPool", "AvgPool", "DepthToSpace", "SpaceToDepth")
 TYPES = {"float32", "int32", "int64", "bool", "uint8"}
 
@@ -73,12 +81,13 @@ def is_expressible(case):
         return attrs["T"] == "float32" and not has_empty and not pools_channels
     return (
         types <= TYPES
-        and not (has_empty and name in ("FloorDiv", "FloorMod"))
+        and not (has_empty and name.endswith(("Div", "Mod")))
         and not (name == "TopKV2" and case.inputs[1] == 0)
         and not (name == "Squeeze" and not attrs["squeeze_dims"])
         and not (name == "Einsum" and ("..." in attrs["equation"] or "->ii" in attrs["equation"]))
         and attrs.get("incompatible_shape_error", True)
         and attrs.get("sorted", True)
+        and attrs.get("bad_indices_policy") != "IGNORE"
     )
 
 
@@ -101,16 +110,18 @@ def test_the_calls_that_check_op_makes(op, check):
         if case.is_brief or counts[types] == 6 or not (routes_for(case) and is_expressible(case)):
             continue
         counts[types] += 1
+        constant = "filter", "axis", *["indices"] * (op.name == "GatherNd")
         fed = [
             position
             for position, name in enumerate(case.input_names)
-            if position not in case.binding.value_inputs and name not in ("filter", "axis")
+            if position not in case.binding.value_inputs and name not in constant
         ]
 
         def build(*placeholders, case=case, fed=fed):
             given = dict(zip(fed, placeholders, strict=True))
             inputs = [given[i] if i in given else of.constant(x) for i, x in enumerate(case.inputs)]
-            outputs = inputs[0].graph.add_node(op, inputs, case.binding.attrs, "y").outputs
+            attrs, absent = case.binding.attrs, case.binding.inputs.absent
+            outputs = inputs[0].graph.add_node(op, inputs, attrs, "y", absent=absent).outputs
             return outputs[:1] if "BatchNorm" in op.name else outputs
 
         check(build, *(case.inputs[position] for position in fed))

@@ -19,8 +19,8 @@ LEAST_PASSING = 1800
 TWO_STEPS = "off by at most two steps of float16"
 RANDOM = "other random numbers"
 REFUSALS = {
-    "Refused: an element type of under 8 bits, or an 8-bit float": r"element type \w+ is not supported$",
-    "Refused: a sequence or an optional": r"the (sequence|optional) type|\n    \w*(Sequence|Optional)",
+    "Refused: an element type": r"element type \w+ is not supported$",
+    "Refused: a sequence or an optional": r"(sequence|optional) type|  \w*(Sequence|Optional)",
     "Refused: another op with no converter": r"this process lacks:\n",
     "Refused: an option of an op": r".: .+ is not supported$",
 }
@@ -103,7 +103,9 @@ def table():
 
 def test_none_gives_a_wrong_value():
     """One case of attention expects a Softmax that rounds to float16 at each step, not once."""
-    faults = {result.name: result.fault for result in results() if result.fault not in (None, RANDOM)}
+    faults = {
+        result.name: result.fault for result in results() if result.fault not in (None, RANDOM)
+    }
     assert faults.items() <= {("test_attention_4d_causal_fp16_expanded", TWO_STEPS)}
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import Any
@@ -20,11 +19,12 @@ from opforge.dispatch.outputs import flatten
 from opforge.dispatch.selection import Demand
 from opforge.errors import FormatError, OpForgeError
 from opforge.formats.kept import visible_outputs
-from opforge.formats.missing import MissingOp, module_of
+from opforge.formats.missing import module_of
 from opforge.formats.onnx import custom, tensors
 from opforge.formats.onnx.converters import EXPORTERS, Exporter
 from opforge.formats.onnx.drafts import Draft, Wire
-from opforge.formats.onnx.functions import MAX_DEPTH, walk
+from opforge.formats.onnx.exportable import check_handles, check_order, refuse_unknown, subject
+from opforge.formats.onnx.functions import MAX_ADDED_NODES, MAX_DEPTH, walk
 from opforge.formats.onnx.naming import Names
 from opforge.formats.onnx.schemas import ensure_schema, onnx_infers_custom_nodes
 from opforge.formats.onnx.writer import OPSET, Writer
@@ -37,7 +37,6 @@ from opforge.graph.builtins import Const, Placeholder
 from opforge.graph.graph import Graph
 from opforge.graph.node import Node, Value
 from opforge.plugins import is_standard
-from opforge.support.messages import brief, plural
 
 FUNCTION_DOMAIN = "opforge.functions"
 
@@ -64,7 +63,7 @@ class Translator:
         self.functions: dict[bytes, FunctionProto] = {}
         """By their bodies, so that equal calls share one. Each comes after those that it calls."""
         self._names = Names([])
-        self._depth = 0
+        self._depth = self._inlined = 0
 
     def write(self, nodes: Sequence[Node], results: Iterable[Value]) -> Writer:
         """A node's residuals are written only if one is read, or is among the `results`."""
@@ -73,7 +72,7 @@ class Translator:
         return writer
 
     def _write_into(self, writer: Writer, nodes: Sequence[Node], results: Iterable[Value]) -> None:
-        _refuse_unknown(nodes)
+        refuse_unknown(nodes)
         if self._depth:
             check_storable(nodes)
         read = {*results, *(value for node in nodes for value in node.inputs)}
@@ -83,11 +82,11 @@ class Translator:
             try:
                 wires = self._node(writer, node, gives_residuals)
             except NotImplementedError as error:
-                raise FormatError(f"{_subject(node)}: {error} cannot be saved to ONNX") from None
+                raise FormatError(f"{subject(node)}: {error} cannot be saved to ONNX") from None
             except OpForgeError as error:
                 if self._depth and isinstance(error, FormatError):
                     raise
-                raise FormatError(f"{_subject(node)}: {error}") from error
+                raise FormatError(f"{subject(node)}: {error}") from error
             lacks_rank = any(x.shape.rank is None for x in node.inputs)
             for value, wire in zip_longest(node.outputs, wires):
                 if wire and wire.source and wire.stem.startswith(f"{node.name}/"):
@@ -98,6 +97,9 @@ class Translator:
 
     def _inline(self, writer: Writer, function: Function, inputs: Sequence[Any]) -> list[Any]:
         """It is traced again, since many ONNX ops need the constants that it may be given."""
+        self._inlined += len(function.nodes)
+        if self._inlined > MAX_ADDED_NODES:
+            raise FormatError(f"its functions would expand to over {MAX_ADDED_NODES} nodes")
         stem, values = writer._stem, {}
         with Graph() as graph, name_scope(stem):
             for parameter, item in zip(function.inputs, inputs, strict=True):
@@ -109,9 +111,7 @@ class Translator:
         return [writer._wire(value) for value in outputs]
 
     def _node(self, writer: Writer, node: Node, gives_residuals: bool) -> Sequence[Wire | None]:
-        for earlier in node.control_inputs:
-            if _is_stateful(earlier):
-                raise NotImplementedError(f"a control dependency on stateful {_subject(earlier)}")
+        check_order(node)
         if node.op in (Const, Placeholder):
             return [_source(writer, node.outputs[0])]
         if not self._depth and not writer._block and (default := default_of(node)) is not None:
@@ -202,13 +202,6 @@ def _stand_in(writer: Writer, parameter: Value, item: Any) -> Any:
     return value
 
 
-def _is_stateful(node: Node) -> bool:
-    """TensorFlow calls a function as a stateful one for as little as reading a weight."""
-    if inner := node.binding.functions:
-        return any(function.is_stateful for function in inner)
-    return node.op.op_def.is_stateful
-
-
 def _in_ops(node: Node) -> InOps | None:
     """A decomposition comes first here, since it is written for this purpose."""
     return node.op.decomposed or node.op.derivative.in_ops(node.binding)
@@ -233,7 +226,7 @@ def _source(writer: Writer, value: Value) -> Wire:
 def _export(exporter: Exporter, writer: Writer, node: Node) -> list[Wire | None]:
     """Like a decomposition, an exporter may stop before the residuals."""
     if is_standard(exporter.origin):
-        _check_handles(node)
+        check_handles(node)
     keywords = functions.as_keywords(node.attrs, exporter.keywords)
     if "outputs" in exporter.keywords:
         keywords.setdefault("outputs", visible_outputs(node))
@@ -241,33 +234,3 @@ def _export(exporter: Exporter, writer: Writer, node: Node) -> list[Wire | None]
     is_whole = isinstance(result, tuple) and len(result) == len(node.binding.outputs.args)
     layout = node.binding.outputs if is_whole else node.binding.visible
     return [None if x is None else writer._wire(x) for x in flatten(result, layout)]
-
-
-def _check_handles(node: Node) -> None:
-    """A list is written as a tensor, which an op for any type, such as Shape, would mistake."""
-    slots = zip(node.inputs, node.binding.inputs.slots, strict=True)
-    generic = [x for x, (_, arg) in slots if x.dtype.kind == "opaque" and arg.type_attr]
-    passes_them_on = node.binding.input_types == node.binding.output_types and all(
-        y.shape.rank == 0 for y in node.outputs if y.dtype.kind == "opaque"
-    )
-    if generic and not (node.binding.functions or passes_them_on):
-        tensors.refuse_handles(x.dtype for x in generic)
-
-
-def _subject(node: Node) -> str:
-    return f"{node.op.name} (node {brief(node.name)})"
-
-
-def _refuse_unknown(nodes: Sequence[Node]) -> None:
-    """A standard op is never written as a custom node, which no other runtime could run."""
-    uses = defaultdict(list)
-    for node in nodes:
-        op = node.op
-        if not (op in EXPORTERS or op.decomposed or module_of(op) or op in (Const, Placeholder)):
-            uses[op.name].append(node.name)
-    if uses:
-        lines = [f"\n    {MissingOp(name, uses[name])}" for name in sorted(uses)]
-        raise FormatError(
-            f"the graph uses {plural(len(uses), 'op')} with no counterpart in ONNX:"
-            f"{''.join(lines)}\nCut each off with outputs, or see opforge.formats.onnx.exporter."
-        )

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import opforge as of
-from opforge_ops.arrays.reshaping import reshaped
 from opforge_ops.convolution import DEPTHWISE, GROUPED, check_window
 from opforge_ops.windows import EXPLICIT_PADDINGS, PADDING, per_axis
 
@@ -16,7 +15,7 @@ registry = of.Registry()
 
 UNARY = (
     *("Abs", "Neg", "Square", "Sqrt", "Rsqrt", "Reciprocal", "Exp", "Log", "Tanh", "Erf"),
-    *("Relu", "Relu6", "Elu", "Sigmoid", "Softplus", "Gelu"),
+    *("Relu", "Relu6", "Elu", "Sigmoid", "Softplus", "Gelu", "Cube"),
 )
 BINARY = ("AddV2", "Sub", "Mul", "RealDiv", "Maximum", "Minimum", "SquaredDifference", "LeakyRelu")
 """What a program may use. The second operand of LeakyRelu is its `alpha`."""
@@ -145,29 +144,21 @@ Attention = (
     .output("y: T")
     .attr("N: int >= 0 <= 1")
     .attr("scale: float = 1")
+    .attr("zeroes_nan: bool = false")
     .shape_fn(_attention_shape)
-    .doc("`softmax(queries @ keys * scale + mask) @ values`. The keys come transposed.")
+    .doc("""`softmax(queries @ keys * scale + mask) @ values`. The keys come transposed.
+
+    With `zeroes_nan`, the softmax gives 0 for NaN, as it would for a row that is all masked.
+    """)
 )
 
 
-def regrouped(x: of.Shape, *, kept: int, sizes: Sequence[int]) -> of.Shape:
-    if x.rank is not None and x.rank < kept:
-        raise ValueError(f"x has shape {x}, but needs {kept} axes to keep")
-    leading = [x[axis] for axis in range(kept)]
-    if None in leading:
-        return of.Shape(leading) + reshaped(of.Shape(None), list(sizes))
-    return reshaped(x, [size for size in (*leading, *sizes) if size is not None])
-
-
-Regroup = (
-    of.register_op("Regroup", registry=registry)
-    .attr("T: type")
-    .input("x: T")
-    .output("y: T")
-    .attr("kept: int >= 0")
-    .attr("sizes: list(int)")
-    .shape_fn(regrouped)
-    .doc("`Reshape(x, [*x.shape[:kept], *sizes])`.")
+Narrow = (
+    of.register_op("Narrow", registry=registry)
+    .attr("T: {half, bfloat16}")
+    .input("x: float[...]")
+    .output("y: T[...]")
+    .doc("A Cast that no user asked for, and that a rewrite may therefore skip.")
 )
 
 

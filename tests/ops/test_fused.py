@@ -62,7 +62,9 @@ def test_attention():
     )
 
 
-@pytest.mark.parametrize("name", sorted({*fused.UNARY, *fused.BINARY} - {"Gelu", "LeakyRelu"}))
+@pytest.mark.parametrize(
+    "name", sorted({*fused.UNARY, *fused.BINARY} - {"Gelu", "Cube", "LeakyRelu"})
+)
 def test_an_instruction_is_its_op(name):
     inputs = [normal(4, 9), normal(9)][: 1 + (name in fused.BINARY)]
     line = fused.Instruction(name, tuple(range(len(inputs))))

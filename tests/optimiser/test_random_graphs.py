@@ -7,7 +7,8 @@ from opforge.optimiser.request import REWRITING_PASSES
 from planning import assert_same
 from random_graphs import RandomGraph
 
-STANDARD_PASSES = [name for name in REWRITING_PASSES if name not in ("array_api", "custom")]
+IDLE_PASSES = "array_api", "custom", "half_floats"
+STANDARD_PASSES = [name for name in REWRITING_PASSES if name not in IDLE_PASSES]
 
 
 def check(case, **options):

@@ -22,11 +22,15 @@ def test_a_value_may_be_read_twice_inside_but_not_outside():
 
 
 def test_an_op_that_programs_lack_splits_the_chain():
-    assert optimised(lambda x: -((ops.exp(x) + 1) ** 3) * x, X) == [
+    assert optimised(lambda x: -((ops.exp(x) + 1) ** 4) * x, X) == [
         "Elementwise",
         "Pow",
         "Elementwise",
     ]
+
+
+def test_a_cube_is_part_of_a_chain():
+    assert optimised(lambda x: ops.tanh(x + 0.5 * x**3), X) == ["Elementwise"]
 
 
 def test_work_on_a_smaller_operand_is_not_repeated():

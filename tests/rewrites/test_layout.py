@@ -76,7 +76,7 @@ def test_a_reshape_keeps_a_transpose_that_moves_elements():
 def test_sizes_that_are_known_become_constants():
     assert optimised(lambda x: ops.shape(x)[1:] * 2, X) == []
     assert optimised(lambda x: ops.shape(x, "int64"), X, shapes=[X.shape]) == []
-    assert optimised(lambda x: ops.shape(x)[:2], X) == ["Shape", "StridedSlice"]
+    assert optimised(lambda x: ops.shape(x)[:2], X) == ["Shape", "Sizes"]
 
 
 @pytest.mark.parametrize("data", [X, np.zeros((0, 3, 4, 5))])
@@ -95,9 +95,9 @@ def test_a_reshape_to_its_inputs_own_sizes_needs_no_arithmetic(data):
         lambda x: [-1, ops.shape(x)[1]],
     ],
 )
-def test_a_reshape_to_other_sizes_stays(sizes):
+def test_a_reshape_to_other_sizes_needs_none_either(sizes):
     plan = optimised(lambda x: ops.reshape(x, ops.pack(sizes(x))), X, shapes=[[None] * 4])
-    assert plan[-1] == "Reshape"
+    assert plan[-1] == "Regroup" or plan[-2:] == ["Sizes", "Reshape"]
 
 
 def test_only_checks_that_must_pass_are_dropped():

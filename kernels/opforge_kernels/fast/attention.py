@@ -20,6 +20,11 @@ _NO_MASK = jobs.Strided(None, 0, 0, 0, 0)
 class TunedAttention(FusedKernel):
     op, baseline = Attention, fused.attention
 
+    def is_small(self, queries: Array, keys: Array, values: Array, masks: list[Array]) -> bool:
+        """This counts too few products if both operands are broadcast, so its bar is low."""
+        products: int = max(queries.size * keys.shape[-1], keys.size * queries.shape[-2])
+        return products < MANY_PRODUCTS // 32
+
     def prepare(self, queries: Array, keys: Array, values: Array, *masks: Array) -> Prepared | None:
         (rows, depth), (length, width) = queries.shape[-2:], values.shape[-2:]
         batch = np.broadcast_shapes(*(x.shape[:-2] for x in (queries, keys, values, *masks)))
@@ -48,6 +53,7 @@ class TunedAttention(FusedKernel):
             length=length,
             width=width,
             scale=self.attrs["scale"],
+            zeroes_nan=self.attrs["zeroes_nan"],
             scratch="scratch",
             scratch_size=room,
         )

@@ -57,18 +57,25 @@ class FusedKernel(of.OpKernel):
         self._prepared: dict[Hashable, Prepared | None] = {}
 
     def compute(self, ctx: of.KernelContext) -> None:
-        args = list(map(ctx.input, self._positions))
+        args = [ctx.input(position) for position in self._positions]
+        y = None if self.is_small(*args) else self._tuned(ctx, args)
+        ctx.set_output(0, type(self).baseline(*args, **self.attrs) if y is None else y)
+
+    def is_small(self, *args: Any, **keywords: Any) -> bool:
+        """Whether a glance at the sizes shows that the call is for NumPy."""
+        return False
+
+    def _tuned(self, ctx: of.KernelContext, args: list[Any]) -> Array | None:
         flat = [*args[:-1], *args[-1]] if type(args[-1]) is list else args
         inputs = list(map(arrays.aligned, flat))
         key = tuple([(x.shape, x.strides) for x in inputs])
         try:
             prepared = None if sys.is_finalizing() else self._prepared_for(key, inputs)
             if prepared is not None:
-                ctx.set_output(0, prepared(functools.partial(ctx.allocate_output, 0), *inputs))
-                return
+                return prepared(functools.partial(ctx.allocate_output, 0), *inputs)
         except Unavailable:  # some loops are not asked for until a call needs them
             self._prepared[key] = None
-        ctx.set_output(0, type(self).baseline(*args, **self.attrs))
+        return None
 
     def _prepared_for(self, key: Hashable, inputs: list[Array]) -> Prepared | None:
         try:

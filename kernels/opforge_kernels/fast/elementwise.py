@@ -27,9 +27,11 @@ _BEYOND_CACHE = 1 << 21
 class TunedChain(FusedKernel):
     op, baseline = Elementwise, fused.chain
 
+    def is_small(self, inputs: list[Array]) -> bool:
+        return max([x.size for x in inputs]) * len(self.attrs["program"]) < _MANY_STEPS
+
     def prepare(self, *inputs: Array) -> Prepared | None:
-        is_small = max(x.size for x in inputs) * len(self.attrs["program"]) < _MANY_STEPS
-        return None if is_small else prepare(*inputs, **self.attrs)
+        return prepare(*inputs, **self.attrs)
 
 
 @LeakyRelu.kernel(**TUNED)

@@ -190,6 +190,7 @@ class Attention(NamedTuple):
     length: int
     width: int
     scale: float
+    zeroes_nan: int
     scratch: Floats
     scratch_size: int
 

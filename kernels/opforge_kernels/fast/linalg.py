@@ -39,11 +39,15 @@ class TunedMatMul(FusedKernel):
     op, baseline = FusedMatMul, fused.mat_mul
     _panels: Array | None = None
 
+    def is_small(self, x: Array, addends: list[Array]) -> bool:
+        depth, columns = self.attrs["weights"].shape
+        return not x.size or max(x.size, _ROWS_PER_READ * depth) * columns < MANY_PRODUCTS
+
     def prepare(self, x: Array, *addends: Array) -> Prepared | None:
         weights = self.attrs["weights"]
         depth, columns = weights.shape
-        rows, shape = x.size // max(depth, 1), (*x.shape[:-1], columns)
-        if not (is_worthwhile(rows, weights) and output.fit(addends, shape)):
+        rows, shape = x.size // depth, (*x.shape[:-1], columns)
+        if not output.fit(addends, shape):
             return None
         if self._panels is None:
             self._panels = pack(weights)

@@ -38,9 +38,10 @@ def _softmax(logits: Array, logarithm: bool) -> Prepared:
 class TunedLayerNorm(FusedKernel):
     op, baseline = LayerNorm, fused.layer_norm
 
+    def is_small(self, x: Array) -> bool:
+        return x.size < MANY_ELEMENTS
+
     def prepare(self, x: Array) -> Prepared | None:
-        if x.size < MANY_ELEMENTS:
-            return None
         scale, offset = arrays.dense(self.attrs["scale"]), arrays.dense(self.attrs["offset"])
         return _by_rows("layer_norm", jobs.LayerNorm, x.shape, scale, offset, self.attrs["epsilon"])
 

@@ -2,17 +2,23 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 import opforge as of
-from opforge_kernels.numpy import activations, convolution, elementwise, linalg
+from opforge_kernels.numpy import (
+    activations,
+    convolution,
+    elementwise,
+    fused_arrays,  # noqa: F401 (it registers its kernels)
+    linalg,
+)
 from opforge_kernels.numpy.arithmetic import squared_difference
 from opforge_kernels.numpy.error_function import erf
 from opforge_kernels.numpy.pointwise import BASELINE, Array, quiet
-from opforge_kernels.numpy.softmax import softmax
 from opforge_ops import fused
 
 _PIECE = 1 << 15
@@ -32,7 +38,12 @@ def depthwise_conv2d(x: Array, addends: list[Array], *, filter: Array, **attrs: 
 
 
 @fused.FusedMatMul.kernel(priority=BASELINE)
+@quiet
 def mat_mul(x: Array, addends: list[Array], *, weights: Array, bias: Array, activation: str) -> Any:
+    if x.size == len(weights) > 0:  # one row, as in decoding. NumPy is quickest on vectors
+        y = x.ravel().dot(weights)
+        y += bias
+        return _activated(y.reshape(x.shape[:-1] + y.shape), addends, activation)
     y = linalg.batch_mat_mul(x, weights, adj_x=False, adj_y=False)
     return _finish(y, bias, addends, activation)
 
@@ -40,6 +51,10 @@ def mat_mul(x: Array, addends: list[Array], *, weights: Array, bias: Array, acti
 @quiet
 def _finish(y: Array, bias: Array, addends: list[Array], activation: str) -> Any:
     y += bias
+    return _activated(y, addends, activation)
+
+
+def _activated(y: Array, addends: list[Array], activation: str) -> Any:
     for addend in addends:
         y = np.add(y, addend, out=y if addend.shape == y.shape else None)
     match activation:
@@ -55,11 +70,17 @@ def _finish(y: Array, bias: Array, addends: list[Array], activation: str) -> Any
 @fused.LayerNorm.kernel(priority=BASELINE)
 @quiet
 def layer_norm(x: Array, *, scale: Array, offset: Array, epsilon: float) -> Any:
-    y = x - x.sum(axis=-1, keepdims=True) / len(scale)
-    y /= np.sqrt(np.vecdot(y, y)[..., None] / len(scale) + epsilon)
+    count = len(scale)
+    if x.size == count:  # one row, whose moments are scalars
+        y = x.ravel()
+        y = y - np.add.reduce(y) / count
+        y /= np.sqrt(np.vdot(y, y) / count + epsilon)
+    else:
+        y = x - np.add.reduce(x, -1, keepdims=True) / count
+        y /= np.sqrt(np.vecdot(y, y)[..., None] / count + epsilon)
     y *= scale
     y += offset
-    return y
+    return y.reshape(x.shape)
 
 
 @fused.Gelu.kernel(priority=BASELINE)
@@ -71,25 +92,36 @@ def gelu(x: Array) -> Any:
 @fused.Attention.kernel(priority=BASELINE)
 @quiet
 def attention(
-    queries: Array, keys: Array, values: Array, masks: list[Array], *, scale: float
+    queries: Array,
+    keys: Array,
+    values: Array,
+    masks: list[Array],
+    *,
+    scale: float,
+    zeroes_nan: bool = False,
 ) -> Any:
     scores = queries @ keys
     scores *= scale
-    return softmax(sum(masks, scores)) @ values
+    weights = sum(masks, scores)
+    weights -= np.maximum.reduce(weights, -1, keepdims=True, initial=-np.inf)
+    np.exp(weights, out=weights)
+    weights /= np.add.reduce(weights, -1, keepdims=True)
+    if zeroes_nan:
+        np.fmax(weights, 0, out=weights)
+    return weights @ values
 
 
-@fused.Regroup.kernel(priority=BASELINE)
-def regroup(x: Array, *, kept: int, sizes: tuple[int, ...]) -> Any:
-    if x.size:
-        return x.reshape(x.shape[:kept] + sizes)
-    shape: Any = fused.regrouped(of.Shape(x.shape), kept=kept, sizes=sizes)  # -1 is ambiguous here
-    return x.reshape(shape.dims)
+@fused.Narrow.kernel(priority=BASELINE)
+@quiet
+def narrow(x: Array, *, T: of.DType) -> Any:
+    return x.astype(T.numpy)
 
 
 _INSTRUCTIONS: dict[str, Callable[..., Any]] = {
     "Abs": np.absolute,
     "Neg": np.negative,
     "Square": np.square,
+    "Cube": lambda x: x * x * x,
     "Sqrt": np.sqrt,
     "Rsqrt": elementwise.rsqrt,
     "Reciprocal": np.reciprocal,
@@ -115,25 +147,31 @@ _INSTRUCTIONS: dict[str, Callable[..., Any]] = {
 
 
 @functools.lru_cache(maxsize=256)
-def _steps(program: tuple[str, ...]) -> list[tuple[Callable[..., Any], Sequence[int], set[int]]]:
-    """For each line its function, its operands, and those of them that no later line reads."""
+def _steps(program: tuple[str, ...]) -> list[tuple[Callable[..., Any], Any, set[int]]]:
+    """For each line its function, what reads its operands, and those that no later line reads."""
     lines = list(map(fused.Instruction.parse, program))
     last_reader = {operand: i for i, line in enumerate(lines) for operand in line.operands}
     return [
-        (_INSTRUCTIONS[op], operands, {x for x in operands if last_reader[x] == i})
+        (_INSTRUCTIONS[op], _reader(*operands), {x for x in operands if last_reader[x] == i})
         for i, (op, operands) in enumerate(lines)
     ]
+
+
+def _reader(first: int, *rest: int) -> Any:
+    return (
+        operator.itemgetter(first, *rest) if rest else operator.itemgetter(slice(first, first + 1))
+    )
 
 
 @fused.Elementwise.kernel(priority=BASELINE)
 @quiet
 def chain(inputs: list[Array], *, program: tuple[str, ...], constants: Sequence[float]) -> Any:
-    steps, scalars = _steps(program), np.array(constants, inputs[0].dtype)
+    steps, scalars = _steps(program), [np.array(number, inputs[0].dtype) for number in constants]
 
     def run(*pieces: Array) -> Any:
-        values = [*pieces, *scalars]
-        for function, operands, dying in steps:
-            values.append(function(*[values[operand] for operand in operands]))
+        values: list[Any] = [*pieces, *scalars]
+        for function, read, dying in steps:
+            values.append(function(*read(values)))
             for operand in dying:
                 values[operand] = None
         return values[-1]
@@ -143,7 +181,8 @@ def chain(inputs: list[Array], *, program: tuple[str, ...], constants: Sequence[
 
 def _in_pieces(function: Callable[..., Any], inputs: list[Array]) -> Any:
     """`function(*inputs)`, for a function that works element by element."""
-    shape = inputs[0].shape if len(inputs) == 1 else np.broadcast_shapes(*(x.shape for x in inputs))
+    shapes = {x.shape for x in inputs}
+    shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
     if math.prod(shape) <= 2 * _PIECE:
         y = function(*inputs)
         return y if y.shape == shape else np.broadcast_to(y, shape)

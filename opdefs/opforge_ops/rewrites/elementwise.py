@@ -17,6 +17,7 @@ _MIN_SIZE = 1024
 
 _NAMED = [registry.get(name) for name in (*fused.UNARY, *fused.BINARY) if name in registry]
 _OPS = *_NAMED, fused.Gelu, ops.add, ops.pow
+_POWERS: dict[float | None, str] = {2: "Square", 3: "Cube"}
 
 
 class _Line(NamedTuple):
@@ -37,7 +38,8 @@ def _line(node: of.Node) -> _Line | None:
     numbers = [number(node, position) for position in range(len(node.inputs))]
     operands = [x if n is None else n for x, n in zip(node.inputs, numbers, strict=True)]
     if node.op is ops.pow:
-        return _Line("Square", operands[:1]) if numbers == [None, 2] else None
+        power = _POWERS.get(numbers[1]) if numbers[0] is None else None
+        return _Line(power, operands[:1]) if power else None
     if node.op is ops.leaky_relu:
         operands.append(node.attrs["alpha"])
     return _Line("AddV2" if node.op is ops.add else node.op.name, operands)

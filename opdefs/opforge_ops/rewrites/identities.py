@@ -6,6 +6,7 @@ from typing import Any
 import opforge as of
 from opforge.optimiser import readers, rewrite
 from opforge_ops.library import ops
+from opforge_ops.rewrites import gathering, half_floats  # noqa: F401 (they register rewrites)
 from opforge_ops.rewrites.operands import is_fusable, number
 
 
@@ -33,7 +34,7 @@ def cast_to_same_type(node: of.Node) -> Any:
 @rewrite(ops.ensure_shape, stage="reshapes")  # by then more shapes are known
 def ensure_known_shape(node: of.Node) -> Any:
     (x,), (y,) = node.inputs, node.outputs
-    return x if x.shape == y.shape else None
+    return x if x.shape == x.shape.merge(y.shape) else None
 
 
 @rewrite(ops.mul, stage="constants")  # by then the factor is folded

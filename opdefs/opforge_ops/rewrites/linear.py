@@ -7,7 +7,7 @@ import numpy as np
 
 import opforge as of
 from opforge.optimiser import producer, readers, rewrite
-from opforge_ops import fused
+from opforge_ops import fused, fused_arrays
 from opforge_ops.library import ops
 from opforge_ops.rewrites.forms import find, form
 from opforge_ops.rewrites.operands import (
@@ -57,6 +57,27 @@ def fuse_mat_mul(node: of.Node) -> Any:
         return None
     weights = weights.T if attrs.get("transpose_b") or attrs.get("adj_y") else weights
     return fused.FusedMatMul(x, [], weights=weights, bias=no_shift(weights.shape[1], x.dtype))
+
+
+@_rewrite(fused_arrays.Regroup)
+def multiply_in_any_rank(node: of.Node) -> Any:
+    """Exporters make a matrix of the rows for the product, and then regroup those of the result."""
+    product = producer(node.inputs[0], fused.FusedMatMul)
+    rows = producer(product.inputs[0], ops.reshape) if product else None
+    if product is None or rows is None or product.attrs["N"]:
+        return None
+    (x, shape), (depth, columns) = rows.inputs, product.attrs["weights"].shape
+    sizes = node.attrs["sizes"]
+    is_flattened = shape.constant is not None and shape.constant.tolist() == [-1, depth]
+    if not (is_flattened and depth and columns and x.shape.rank):
+        return None
+    if sizes[-1:] != (str(columns),) or "-1" in sizes:
+        return None
+    count = "1" + "".join(f" 0:{axis} Mul" for axis in range(x.shape.rank)) + f" {depth} FloorDiv"
+    own = {"0:0": count, "0:1": str(columns)}
+    leading = [" ".join(own.get(word, word) for word in size.split()) for size in sizes[:-1]]
+    regrouped = fused_arrays.Regroup(x, node.inputs[1:], sizes=[*leading, str(depth)])
+    return fused.FusedMatMul(regrouped, [], **given_attrs(product))
 
 
 def _before_activation(value: of.Value, readers_taken: int = 1) -> of.Node | None:

@@ -1,5 +1,6 @@
 """What rewrites ask about a node's operands."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,3 +82,17 @@ def given_attrs(node: of.Node, **changes: Any) -> dict[str, Any]:
     types = {arg.type_attr for arg in node.op.op_def.inputs}
     lengths = {arg.number_attr for arg in node.op.op_def.inputs}
     return {k: v for k, v in node.attrs.items() if k not in types | lengths} | changes
+
+
+def call_on(node: of.Node, inputs: Sequence[Any]) -> list[Any]:
+    """The outputs of a node like this one, with other inputs."""
+    rest, args = iter(inputs), []
+    for arg in node.op.op_def.inputs:
+        if isinstance(types := node.attrs.get(arg.type_attr or ""), tuple):
+            args.append([next(rest) for _ in types])
+        elif arg.number_attr:
+            args.append([next(rest) for _ in range(node.attrs[arg.number_attr])])
+        else:
+            args.append(next(rest))
+    result = node.op(*args, **given_attrs(node))
+    return list(result) if isinstance(result, list | tuple) else [result]

@@ -8,9 +8,9 @@ import numpy as np
 
 import opforge as of
 from opforge.optimiser import producer, rewrite
-from opforge_ops import fused
+from opforge_ops import fused_arrays, size_formulas
 from opforge_ops.library import ops
-from opforge_ops.rewrites.operands import CONVOLUTIONS, given_attrs
+from opforge_ops.rewrites.operands import CONVOLUTIONS, call_on, given_attrs
 
 _TO_NHWC, _TO_NCHW = [0, 2, 3, 1], [0, 3, 1, 2]
 
@@ -57,16 +57,17 @@ def cancel(node: of.Node) -> Any:
     return ops.transpose(source.inputs[0], _permuted(inner, outer)) if source and inner else None
 
 
-@_rewrite(ops.reshape, fused.Regroup)
+@_rewrite(ops.reshape, fused_arrays.Regroup)
 def reshape_in_same_order(node: of.Node) -> Any:
     """A Transpose that moves only axes of size 1 leaves the elements in their order."""
     source = producer(node.inputs[0], ops.transpose, shared=True)
-    order, kept = _order(source), node.attrs.get("kept", 0)
-    if source is None or order is None or order[:kept] != list(range(kept)):
+    order = _order(source)
+    places = size_formulas.places(" ".join(node.attrs.get("sizes", ())))
+    if source is None or order is None or any(order[i] != i for row, i in places if row == 0):
         return None
     x = source.inputs[0]
     long = [axis for axis in order if x.shape[axis] != 1]
-    return node.op(x, *node.inputs[1:], **given_attrs(node)) if long == sorted(long) else None
+    return call_on(node, [x, *node.inputs[1:]]) if long == sorted(long) else None
 
 
 @_rewrite(*_WINDOWED)

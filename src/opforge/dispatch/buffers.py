@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 import weakref
+from collections.abc import Callable
 from contextvars import ContextVar
+from typing import Any
 
 import numpy as np
 
 from opforge.data.arrays import Array
 from opforge.data.dtypes import DType
+from opforge.support.scope import contained
 
 MIN_BYTES = 1 << 16
 """The system's allocator keeps smaller blocks at hand by itself."""
@@ -43,11 +46,10 @@ class Pool:
 
     def __init__(self) -> None:
         self._blocks: list[_Block] = []
-        self.is_open = True
 
     def take(self, shape: tuple[int, ...], dtype: DType) -> Array | None:
         """An uninitialised array, or None if it had better be allocated as usual."""
-        if not self.is_open or dtype.kind in ("string", "opaque"):
+        if dtype.kind in ("string", "opaque"):
             return None
         count = math.prod(shape)
         size = count * dtype.numpy.itemsize
@@ -72,3 +74,14 @@ class Pool:
 
 
 active_pool: ContextVar[Pool | None] = ContextVar("active_pool", default=None)
+
+
+def unpooled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a kernel whose results must own their memory."""
+
+    @contained
+    def call(*args: Any) -> Any:
+        active_pool.set(None)
+        return function(*args)
+
+    return call

@@ -13,6 +13,7 @@ from opforge.data.libraries import CPU, NUMPY, Library, unprotected
 from opforge.data.shapes import Shape
 from opforge.defs.naming import parameter_name
 from opforge.dispatch import adapters, loans
+from opforge.dispatch.inferring import Inference
 from opforge.dispatch.kernel import Kernel
 from opforge.dispatch.outputs import Contract, Sharing
 from opforge.dispatch.unrolling import LONG, Arg, unrolled
@@ -90,11 +91,16 @@ class Launcher:
             is_protected = not (arg.is_ref or place.read_only is unprotected)
             is_ndarray = place is CPU and not binding.has_handles
             capped = length and min(length, LONG)
-            args.append(Arg(capped, bool(read), is_protected, decides_shapes, is_ndarray))
+            has_bytes = all(t.kind != "string" for t in binding.input_types[first : first + size])
+            args.append(
+                Arg(capped, bool(read), is_protected, decides_shapes, is_ndarray, has_bytes)
+            )
             protectors.append(_sparing_handles(place) if binding.has_handles else place.read_only)
             first += size
         kinds = [t.kind for t in binding.output_types]
-        are_plain = binding.outputs.is_flat and not {"string", "opaque"}.intersection(kinds)
+        gives_list = binding.outputs.lengths == (len(kinds),) and len(kinds) < LONG
+        has_form = binding.outputs.is_flat or gives_list
+        are_plain = has_form and not {"string", "opaque"}.intersection(kinds)
         places = {home, *self._contract.input_devices}
         is_on_host = home is CPU or (places == {home} and home.name == CPU.name)
         is_simple = are_plain and is_on_host and not binding.op_def.data_sizes
@@ -103,9 +109,13 @@ class Launcher:
             x if x in self.kernel.keywords else "" for x in map(parameter_name, self.numbers)
         ]
         count = len(dtypes) if is_simple else None
-        prepare = unrolled(tuple(args), tuple(keywords), count, sharing != "anything", home is CPU)
+        detaches = sharing != "anything"
+        prepare = unrolled(tuple(args), tuple(keywords), count, gives_list, detaches, home is CPU)
         readers = [*readers, *self.numbers.values()]
-        return prepare(self._function, self._contract, sharing, readers, protectors, dtypes, finish)
+        inference, contract = Inference(binding), self._contract
+        return prepare(
+            self._function, contract, inference, sharing, readers, protectors, dtypes, finish
+        )
 
     def run(
         self, inputs: Sequence[Any], sharing: Sharing = "nothing", numbers: Sequence[Any] = ()

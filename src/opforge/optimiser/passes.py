@@ -12,10 +12,13 @@ from opforge.graph.node import Node
 from opforge.optimiser import inlining, rewrites
 from opforge.optimiser.folding import Folder
 from opforge.optimiser.merging import Merger
-from opforge.optimiser.request import REWRITING_PASSES, Request, Rewritten
+from opforge.optimiser.request import REWRITING_PASSES, Request, Rewritten, unchanged
 from opforge.optimiser.sweep import Rule, Sweep
 from opforge.optimiser.workspace import Workspace
 from opforge.plugins import is_standard, load_plugins
+
+_SEQUELS = {"half_floats": ("duplicates", "half_floats")}
+"""The passes that run again after one that made nodes."""
 
 
 def optimise(request: Request, nodes: Sequence[Node], passes: Collection[str]) -> Rewritten | None:
@@ -30,8 +33,9 @@ def optimise(request: Request, nodes: Sequence[Node], passes: Collection[str]) -
     table = rewrites.registered()
     workspace = Workspace(nodes, request)
     for name in REWRITING_PASSES:
-        if name in passes:
-            _run_pass(name, workspace, table)
+        if name in passes and _run_pass(name, workspace, table):
+            for sequel in filter(passes.__contains__, _SEQUELS.get(name, ())):
+                _run_pass(sequel, workspace, table)
     for position, node in enumerate(workspace.order):
         node.position = position
     computed = [node for node in workspace.order if node.op is not Const]
@@ -40,20 +44,19 @@ def optimise(request: Request, nodes: Sequence[Node], passes: Collection[str]) -
         for node in computed
         if node in workspace.made
     }
-    kernels = workspace.tables
+    has_same_kernels = unchanged(workspace.tables)
     workspace.clear()
     return Rewritten(
         Request(tuple(workspace.fetches), tuple(computed), tuple(workspace.fed)),
         made,
-        lambda: (
-            rewrites.registered() is table and all(op.kernel_table is kernels[op] for op in kernels)
-        ),
+        lambda: rewrites.registered() is table and has_same_kernels(),
         _is_pure,
     )
 
 
-def _run_pass(name: str, workspace: Workspace, table: Sequence[rewrites.Rewrite]) -> None:
-    present = {node.op for node in workspace.order}
+def _run_pass(name: str, workspace: Workspace, table: Sequence[rewrites.Rewrite]) -> bool:
+    """Gives whether it made any node."""
+    present, made = {node.op for node in workspace.order}, len(workspace.made)
     rules: defaultdict[Op, list[Rule]] = defaultdict(list)
     # Only the standard ops are known to have no effects. A user's may print without saying so.
     standard = _standard(present)
@@ -78,6 +81,7 @@ def _run_pass(name: str, workspace: Workspace, table: Sequence[rewrites.Rewrite]
             sweep.backward()
         else:
             sweep.forward()
+    return len(workspace.made) > made
 
 
 def _standard(ops: set[Op]) -> list[Op]:

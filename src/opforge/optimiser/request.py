@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
+from opforge.core.op import Op
+from opforge.dispatch.table import KernelTable
 from opforge.errors import ValidationError
 from opforge.graph.node import Node, Value
 from opforge.support.messages import brief, listing, suggest
 
 REWRITING_PASSES = (
-    *("array_api", "identities", "constants", "duplicates", "custom", "reshapes", "transposes"),
-    *("batch_norm", "layer_norm", "gelu", "attention", "linear", "elementwise"),
+    *("array_api", "identities", "constants", "duplicates", "custom", "half_floats", "reshapes"),
+    *("transposes", "batch_norm", "layer_norm", "gelu", "attention", "linear", "elementwise"),
 )
 """In the order in which they run. The standard library supplies the rewrites that name ops."""
 PASSES = (*REWRITING_PASSES, "buffers")
@@ -35,6 +38,12 @@ class Rewritten(NamedTuple):
     """Whether no kernel or rewrite has been registered that might change the outcome."""
     is_pure: Callable[[Node], bool]
     """Whether one of the user's nodes can run again, with nobody the wiser."""
+
+
+def unchanged(tables: Mapping[Op, KernelTable]) -> Callable[[], bool]:
+    """Tells whether each op still has that table. Every run asks, so it skips the property."""
+    ops, seen, table_of = list(tables), list(tables.values()), operator.attrgetter("_table")
+    return lambda: list(map(table_of, ops)) == seen
 
 
 def chosen_passes(optimise: bool, without: str | Iterable[str]) -> frozenset[str]:

@@ -11,14 +11,27 @@ from typing import Any
 from attrs import frozen
 
 from opforge.data import operators
-from opforge.data.libraries import CPU
+from opforge.data.libraries import CPU, Library
+from opforge.dispatch.buffers import unpooled
 from opforge.dispatch.launcher import Launcher
+from opforge.dispatch.unrolling import LONG, grouping
 from opforge.errors import OpForgeError, ValidationError
 from opforge.graph.builtins import Const, Placeholder
 from opforge.graph.node import Node, Value, ancestors
+from opforge.optimiser.request import unchanged
 from opforge.session.instances import Resident
 from opforge.session.moves import Spread, spans_devices
 from opforge.support.codegen import Function
+
+_MANY_STEPS = 2048
+"""In a longer plan, steps that have the same launcher share its function, to save memory."""
+
+
+class MadeNodeFailed(Exception):
+    """The node is the optimiser's, so the user's node that is at fault has yet to be found."""
+
+    def __init__(self, error: OpForgeError, node: Node, inputs: Sequence[Any]) -> None:
+        self.error, self.node, self.inputs = error, node, inputs
 
 
 @frozen(eq=False)
@@ -32,7 +45,6 @@ class Step:
     outputs: int | slice
     freed: tuple[int, ...]
     """The slots that no later step reads."""
-    is_fetched: bool
 
 
 class Plan:
@@ -45,9 +57,11 @@ class Plan:
         fed: Sequence[Value],
         launcher_of: Callable[[Node], Launcher],
         constant_of: Callable[[Node], Resident] = Resident,
+        is_made: Callable[[Node], bool] = lambda node: False,
     ) -> None:
+        self._is_made = is_made
         nodes = needed(fetches, targets, set(fed))
-        self._tables = {node.op: node.op.kernel_table for node in nodes}
+        self._is_current = unchanged({node.op: node.op.kernel_table for node in nodes})
         if spans_devices(nodes, fed):
             spread = Spread(nodes, fetches, set(fed), launcher_of)
             nodes, fetches, launcher_of = spread.nodes, spread.fetches, spread.launchers.__getitem__
@@ -57,17 +71,24 @@ class Plan:
         written = {value: slot for slot, value in enumerate(made, len(fed))}
         slots = written | {value: slot for slot, value in enumerate(fed)}
         last_reader = {slots[value]: node for node in computed for value in node.inputs}
-        self._size = len(fed) + len(written)
-        self._fed_devices = [value.node.device for value in fed]
-        self._fetched = [(slots[value], value.node.device) for value in fetches]
-        kept = {slot for slot, _ in self._fetched}
+        self._fetched = [slots[value] for value in fetches]
+        self._by_device = {
+            device: (_positions_on(device, fetches), _positions_on(device, fed))
+            for device in {value.node.device for value in fetches}
+        }
+        kept = set(self._fetched)
         self._constants = {
             slot: constant_of(node)
             for node in nodes
             if node.op is Const
             and ((slot := written[node.outputs[0]]) in last_reader or slot in kept)
         }
-        launch_of = functools.cache(self._launch_of)
+        held = map(self._constants.get, range(len(fed), len(fed) + len(written)))
+        self._unfed = [constant and constant.array for constant in held]
+        """The other slots as a run starts."""
+        # A function remembers its last call's shapes, which helps most if it serves one step.
+        is_long = len(computed) > _MANY_STEPS
+        launch_of = functools.cache(self._launch_of) if is_long else self._launch_of
 
         def step(node: Node) -> Step:
             with node.blamed():
@@ -76,14 +97,15 @@ class Plan:
             freed = {
                 slot for slot in inputs + outputs if last_reader.get(slot, node) is node
             } - kept
+            launch = launch_of(launcher)
+            is_handed_out = launcher.kernel.is_class and not kept.isdisjoint(outputs)
             return Step(
                 node,
                 launcher,
-                launch_of(launcher),
+                unpooled(launch) if is_handed_out else launch,
                 _reader(node, inputs),
                 outputs[0] if node.binding.outputs.is_single else _run_of(outputs),
                 tuple(freed),
-                not kept.isdisjoint(outputs),
             )
 
         self.steps = list(map(step, computed))
@@ -91,23 +113,26 @@ class Plan:
     @property
     def is_current(self) -> bool:
         """Whether no kernel has been registered since, for any op in the plan."""
-        return all(op.kernel_table is table for op, table in self._tables.items())
+        return self._is_current()
 
     def run(self, feeds: Sequence[Any], steps: Iterable[Step]) -> list[Any]:
         """`steps` are this plan's, perhaps passed through something that watches them."""
-        slots = [*feeds, *[None] * (self._size - len(feeds))]
-        for slot, constant in self._constants.items():
-            slots[slot] = constant.device.copy(constant.array) if self._has_refs else constant.array
+        slots = [*feeds, *self._unfed]
+        for slot, constant in self._constants.items() if self._has_refs else ():
+            slots[slot] = constant.device.copy(constant.array)
         for step in steps:
             launch, read = step.launch, step.read  # as locals, they are not searched for as methods
             try:
                 slots[step.outputs] = launch(*read(slots))
             except OpForgeError as error:
+                if self._is_made(step.node):
+                    inputs = step.node.binding.inputs.spread(read(slots))
+                    raise MadeNodeFailed(error, step.node, inputs) from None
                 error.blame(step.node.op.name, step.node.name, step.node.made_at)
                 raise
             for slot in step.freed:
                 slots[slot] = None
-        return self._detached([slots[slot] for slot, _ in self._fetched], feeds)
+        return self._detached([slots[slot] for slot in self._fetched], feeds)
 
     def _launch_of(self, launcher: Launcher) -> Function:
         """Where any kernel writes to an input, no value may be a view of another."""
@@ -119,11 +144,10 @@ class Plan:
         return launch
 
     def _detached(self, results: list[Any], feeds: Sequence[Any]) -> list[Any]:
-        for device in {device for _, device in self._fetched}:
-            others = [x for at, x in zip(self._fed_devices, feeds, strict=True) if at is device]
+        for device, (positions, fed) in self._by_device.items():
+            others = [feeds[i] for i in fed]
             if device is not CPU:  # on the CPU, constants are read-only and so get copied
                 others += [c.array for c in self._constants.values() if c.device is device]
-            positions = [i for i, (_, at) in enumerate(self._fetched) if at is device]
             detached = device.detach([results[i] for i in positions], others)
             for position, array in zip(positions, detached, strict=True):
                 results[position] = array
@@ -160,10 +184,16 @@ def _measured_early(nodes: list[Node]) -> list[Node]:
     return sorted(nodes, key=places.__getitem__)
 
 
+def _positions_on(device: Library, values: Sequence[Value]) -> list[int]:
+    return [i for i, value in enumerate(values) if value.node.device is device]
+
+
 def _reader(node: Node, inputs: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
     """A function from all slots to the node's arguments."""
-    read = operator.itemgetter(*inputs) if len(inputs) > 1 else operator.itemgetter(_run_of(inputs))
     layout = node.binding.inputs
+    if not layout.is_flat and len(inputs) < LONG:
+        return grouping(layout.lengths)(*inputs)  # type: ignore[no-any-return]
+    read = operator.itemgetter(*inputs) if len(inputs) > 1 else operator.itemgetter(_run_of(inputs))
     return read if layout.is_flat else lambda slots: layout.group(read(slots))
 
 

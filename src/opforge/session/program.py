@@ -5,21 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from attrs import evolve
-
 from opforge.dispatch.launcher import Launcher
-from opforge.errors import OpForgeError
 from opforge.graph.graph import Graph
 from opforge.graph.node import Node
 from opforge.optimiser.passes import optimise
 from opforge.optimiser.request import REWRITING_PASSES, Request, Rewritten
 from opforge.session.instances import Instances
-from opforge.session.plan import Plan, Step, needed
-
-
-class _MadeNodeFailed(Exception):
-    def __init__(self, error: OpForgeError, node: Node, inputs: Sequence[Any]) -> None:
-        self.error, self.node, self.inputs = error, node, inputs
+from opforge.session.plan import MadeNodeFailed, Plan, Step, needed
 
 
 class Program:
@@ -34,13 +26,14 @@ class Program:
         if self._rewritten is None:
             self.plan = Plan(*request, instances.of_node, instances.of_constant)
         else:
-            self.plan = Plan(*self._rewritten.request, self._launcher, instances.of_constant)
             # By name, since a plan that spans devices runs copies of the nodes.
             made = {(node.name, node.op) for node in self._rewritten.made}
-            self.plan.steps = [
-                _guarded(step) if (step.node.name, step.node.op) in made else step
-                for step in self.plan.steps
-            ]
+            self.plan = Plan(
+                *self._rewritten.request,
+                self._launcher,
+                instances.of_constant,
+                lambda node: (node.name, node.op) in made,
+            )
         self.allocates = any(step.launcher.kernel.is_class for step in self.plan.steps)
         """Whether any kernel may ask for a buffer."""
 
@@ -51,7 +44,7 @@ class Program:
     def run(self, feeds: Sequence[Any], steps: Iterable[Step]) -> list[Any]:
         try:
             return self.plan.run(feeds, steps)
-        except _MadeNodeFailed as caught:
+        except MadeNodeFailed as caught:
             failure = caught
         self._replay(failure, feeds)
         node = self._graph.node(failure.node.name)
@@ -67,7 +60,7 @@ class Program:
             return self._instances.of_made(node)
         return self._instances.of_node(self._graph.node(node.name))
 
-    def _replay(self, failure: _MadeNodeFailed, feeds: Sequence[Any]) -> None:
+    def _replay(self, failure: MadeNodeFailed, feeds: Sequence[Any]) -> None:
         """Run the user's nodes that the failed one stands for, so that the right one raises."""
         assert self._rewritten
         fed = dict(zip(self._request.fed, feeds, strict=True))
@@ -80,13 +73,3 @@ class Program:
         if all(map(self._rewritten.is_pure, needed((), targets, fed))):
             plan = Plan((), targets, list(fed), self._instances.of_node)
             plan.run(list(fed.values()), plan.steps)
-
-
-def _guarded(step: Step) -> Step:
-    def launch(*args: Any) -> Any:
-        try:
-            return step.launch(*args)
-        except OpForgeError as error:
-            raise _MadeNodeFailed(error, step.node, step.node.binding.inputs.spread(args)) from None
-
-    return evolve(step, launch=launch)

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
-from opforge.core.operands import Operand
-from opforge.data.dtypes import DType
 from opforge.data.libraries import NO_DEVICE, device_scope
-from opforge.data.shapes import Shape
 from opforge.dispatch.buffers import Pool, active_pool
 from opforge.errors import ValidationError
 from opforge.graph.builtins import Placeholder
@@ -17,6 +14,7 @@ from opforge.graph.graph import Graph
 from opforge.graph.node import Node, Value
 from opforge.optimiser.request import PASSES, Request, chosen_passes
 from opforge.session.explaining import explain
+from opforge.session.feeds import Feed, NamedSizes
 from opforge.session.instances import Instances
 from opforge.session.plan import Step
 from opforge.session.program import Program
@@ -48,6 +46,8 @@ class Session:
         self.graph = graph
         self._passes = chosen_passes(optimise, without)
         self._programs: dict[Request, Program] = {}
+        self._named: dict[str, Value | Node] = {}
+        self._feeds: dict[Value, Feed] = {}
         self._instances = Instances()
         self._idle_pools: list[Pool] = []
 
@@ -110,9 +110,10 @@ class Session:
         if not isinstance(key, str):
             self.graph.own_node(key)
             return key  # type: ignore[no-any-return]
-        if key in self.graph and not self.graph.node(key).outputs:
-            return self.graph.node(key)
-        return self.graph.value(key)
+        if (found := self._named.get(key)) is not None:
+            return found
+        is_node = key in self.graph and not self.graph.node(key).outputs
+        return remember(self._named, key, (self.graph.node if is_node else self.graph.value)(key))
 
     def _read_feeds(self, feeds: Mapping[Any, Any]) -> dict[Value, Any]:
         if not isinstance(feeds, Mapping):
@@ -120,20 +121,14 @@ class Session:
                 f"feeds is a dict from values or names to data, not {brief(feeds)}"
             )
         fed: dict[Value, Any] = {}
-        named_sizes: dict[str, tuple[int, Value]] = {}
+        named_sizes: NamedSizes = {}
         for key, data in feeds.items():
             value = self._feedable(key)
+            feed = self._feeds.get(value) or remember(self._feeds, value, Feed(value))
             try:
                 if value in fed:
                     raise ValidationError("it is given twice")
-                if value.node.is_pinned:
-                    raise ValidationError(
-                        "other nodes, such as gradients, were built for this constant's data. "
-                        "Make it a placeholder to vary it"
-                    )
-                fed[value] = _read_feed(value, data)
-                if value.shape.has_names:
-                    _check_named_sizes(value, fed[value].shape, named_sizes)
+                fed[value] = feed.read(data, named_sizes)
             except ValidationError as error:
                 raise ValidationError(f"feed for {value.name!r}: {error}") from None
         return fed
@@ -160,14 +155,9 @@ class Session:
         except IndexError:
             pool = Pool()
 
-        def lending() -> Iterator[Step]:
-            for step in steps:
-                pool.is_open = not step.is_fetched  # a result must own its memory
-                yield step
-
         active_pool.set(pool)
         try:
-            return program.run(feeds, lending())
+            return program.run(feeds, steps)
         finally:
             pool.end_run()
             self._idle_pools.append(pool)
@@ -184,31 +174,3 @@ class Session:
     def __reduce__(self) -> tuple[Any, ...]:
         without = [name for name in PASSES if name not in self._passes]
         return functools.partial(Session, without=without), (self.graph,)
-
-
-def _read_feed(value: Value, data: Any) -> Any:
-    operand, device = Operand.of(data), value.node.device
-    if operand.device not in (None, device):
-        raise ValidationError(f"the data is on {operand.device}, but must be on {device}")
-    if isinstance(operand.type, DType) and operand.type is not value.dtype:
-        raise ValidationError(
-            f"the data is {operand.type}, but must be {value.dtype}. Arrays are never cast silently"
-        )
-    shape = tuple(operand.data.shape)
-    if shape != value.shape.dims and not value.shape.is_compatible_with(shape):
-        raise ValidationError(f"the data has shape {Shape(shape)}, but must have {value.shape}")
-    return operand.data if operand.device else device.upload(operand.to_array(value.dtype))
-
-
-def _check_named_sizes(
-    value: Value, shape: Sequence[int], seen: dict[str, tuple[int, Value]]
-) -> None:
-    """`seen` has the size that each name has had in the feeds so far, and the value that had it."""
-    for name, size in zip(value.shape.named_dims or (), shape, strict=True):
-        if isinstance(name, str):
-            known, source = seen.setdefault(name, (size, value))
-            if size != known:
-                raise ValidationError(
-                    f"the data has shape {Shape(shape)}, but must have {value.shape}, "
-                    f"and {brief(name)} is {known} in the feed for {source.name!r}"
-                )

@@ -146,11 +146,13 @@ def test_attention(rows, depth, length, width, mask):
 
 
 @pytest.mark.parametrize("position", range(4))
-def test_attention_keeps_nan_and_infinity(position):
+@pytest.mark.parametrize("zeroes_nan", [False, True])
+def test_attention_keeps_nan_and_infinity(position, zeroes_nan):
     inputs = [normal(8, 99, 40), normal(8, 40, 70), normal(8, 70, 33), normal(99, 70)]
     inputs[3][5] = inputs[3][6, :9] = -np.inf
     inputs[position] = spoilt(inputs[position])
-    compare(Attention, fused.attention, *inputs[:3], inputs[3:], loop=ATTEND, scale=0.1)
+    attrs = {"scale": 0.1, "zeroes_nan": zeroes_nan}
+    compare(Attention, fused.attention, *inputs[:3], inputs[3:], loop=ATTEND, **attrs)
 
 
 def test_attention_lays_its_heads_out_to_be_joined():

@@ -85,4 +85,9 @@ def _weigh(job: Attention, scores: Floats, mask: Floats) -> float:
             scaled = where(first(job.length - i), scaled, -np.inf)
         store(scores + i, scaled)
         peaks = at_least(peaks, scaled)
-    return float(exponentiate(scores, job.length, splat(greatest(peaks)), scores))
+    whole = float(exponentiate(scores, job.length, splat(greatest(peaks)), scores))
+    if job.zeroes_nan and np.isnan(whole):
+        for i in range(0, job.length, LANES):
+            store(scores + i, 0)
+        return 1.0
+    return whole

@@ -15,6 +15,7 @@ _FORMULAS = {
     "Abs": "absolute({0})",
     "Neg": "{0} * -1",
     "Square": "{0} * {0}",
+    "Cube": "{0} * {0} * {0}",
     "Sqrt": "sqrt({0})",
     "Rsqrt": "1 / sqrt({0})",
     "Reciprocal": "1 / {0}",

@@ -1,0 +1,88 @@
+"""Fused ops that do their own arithmetic on sizes and indices. They too appear only in plans.
+
+`sizes` holds `size_formulas`. Unless the op says otherwise, they read the shapes of its inputs.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import opforge as of
+from opforge_ops.arrays.reshaping import reshaped
+from opforge_ops.fused import registry
+from opforge_ops.size_formulas import evaluate
+
+
+def _declare(name: str, types: str = "type") -> of.Op:
+    return of.register_op(name, registry=registry).attr(f"T: {types}").output("y: T")
+
+
+def _measuring(op: of.Op) -> of.Op:
+    return op.attr("M: list(type) >= 0").input("measured: M").attr("sizes: list(string)")
+
+
+def _regrouped(x: of.Shape, measured: list[of.Shape], *, sizes: Sequence[str]) -> of.Shape:
+    wanted = evaluate(sizes, [x, *measured])
+    if None in wanted:
+        return of.Shape(None if size is None or size < 0 else size for size in wanted)
+    return reshaped(x, wanted)
+
+
+Regroup = (
+    _measuring(_declare("Regroup").input("x: T")).shape_fn(_regrouped).doc("`Reshape(x, sizes)`.")
+)
+
+
+def _stretched(x: of.Shape, measured: list[of.Shape], *, sizes: Sequence[str]) -> of.Shape:
+    wanted = of.Shape(evaluate(sizes, [x, *measured]))
+    added = [None] * (len(wanted) - len(x))
+    return wanted.merge([*added, *(None if size == 1 else size for size in x)])
+
+
+Stretch = (
+    _measuring(_declare("Stretch").input("x: T"))
+    .shape_fn(_stretched)
+    .doc("`BroadcastTo(x, sizes)`, for an `x` of known rank.")
+)
+
+
+def _counted(measured: list[of.Shape], *, sizes: Sequence[str]) -> of.Shape:
+    start, limit = evaluate(sizes, measured)
+    return of.Shape([None if start is None or limit is None else limit - start])
+
+
+Count = (
+    _measuring(_declare("Count", "{int32, int64}")).shape_fn(_counted).doc("`Range(*sizes, 1)`.")
+)
+
+Sizes = (
+    _declare("Sizes", "{int32, int64, bool}")
+    .attr("S: list({int32, int64})")
+    .input("shapes: S")
+    .attr("sizes: list(string)")
+    .attr("shape: shape")
+    .shape_fn(lambda shapes, *, shape: shape)
+    .doc("`sizes` as an array of this `shape`. They read the items of the inputs.")
+)
+
+Take = (
+    _declare("Take")
+    .input("x: T")
+    .input("indices: int64")
+    .attr("axis: int >= 0")
+    .shape_fn(lambda x, indices, *, axis: x[:axis] + indices + x[axis + 1 :])
+    .doc("`GatherV2`, where a negative index counts from the end.")
+)
+
+
+def _taken(x: of.Shape, indices: of.Shape, *, depth: int) -> Any:
+    return indices[:-1] + x[depth:]
+
+
+TakeNd = (
+    _declare("TakeNd")
+    .input("x: T")
+    .input("indices: int64[..., depth]")
+    .attr("depth: int >= 1")
+    .shape_fn(_taken)
+    .doc("`GatherNd`, where a negative index counts from the end.")
+)

@@ -32,11 +32,20 @@ def contents(graph):
             (node.name, node.op, node.label, node.device.name, node.placement, node.aliases),
             [value.name for value in node.inputs],
             [control.name for control in node.control_inputs],
-            {name: fingerprint(value) for name, value in node.attrs.items()},
+            {name: attr_contents(value) for name, value in node.attrs.items()},
             [(value.dtype, value.shape) for value in node.outputs],
         )
         for node in graph
     ]
+
+
+def attr_contents(value):
+    if isinstance(value, tuple):
+        return tuple(map(attr_contents, value))
+    if not isinstance(value, of.Function):
+        return fingerprint(value)
+    ends = [[x.name for x in row] for row in (value.inputs, value.outputs, value.effects)]
+    return repr(value), ends, sorted(contents(value.nodes), key=lambda row: row[0][0])
 
 
 def run(graph, fetch, feeds=None):

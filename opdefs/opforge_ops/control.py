@@ -21,13 +21,13 @@ def results(function: Any, args: Sequence[Any]) -> list[Any]:
     return list(result) if isinstance(result, tuple) else [result]
 
 
-def _result_shapes(function: Any, shapes: _Shapes, given: _DTypes, wanted: _DTypes) -> _Shapes:
+def _result_shapes(function: Any, shapes: _Shapes, given: _DTypes, wanted: _DTypes, infer: bool = False) -> _Shapes:
     if not isinstance(function, of.Function):
         raise ValueError(f"{function.name!r} is only a name. Give a function from of.trace")
     found = tuple(value.dtype for value in function.outputs)
     if found != tuple(wanted):
         raise ValueError(f"{function} returns {list(found)}, but must return {list(wanted)}")
-    return function.output_shapes(given, shapes)
+    return function.output_shapes(given, shapes, infer=infer)
 
 
 def _as_stated(found: _Shapes, stated: Sequence[of.Shape]) -> _Shapes:
@@ -38,7 +38,7 @@ def _as_stated(found: _Shapes, stated: Sequence[of.Shape]) -> _Shapes:
 
 
 def _call_shapes(args: _Shapes, *, f: Any, Tin: _DTypes, Tout: _DTypes) -> _Shapes:
-    return _result_shapes(f, args, Tin, Tout)
+    return _result_shapes(f, args, Tin, Tout, infer=True)
 
 
 def _declare_call(name: str) -> of.Op:

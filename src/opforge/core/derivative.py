@@ -107,8 +107,9 @@ class Derivative:
         is_lost = binding.functions or (self.origin and True not in binding.differentiable_outputs)
         if is_lost and any(dtype.kind == "opaque" for dtype in binding.output_types):
             raise ValidationError(
-                "it has a gradient, but none can pass through the Handle that it gives. "
-                "If that is to count as a constant, declare the op .not_differentiable()"
+                "a gradient is wanted, but none can pass through the Handle that it gives. "
+                "If that is to count as a constant, pass the inputs through of.ops.stop_gradient, "
+                "or declare the op .not_differentiable()"
             ).blame(self.op.name)
 
     def vjp(

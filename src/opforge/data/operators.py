@@ -18,7 +18,7 @@ _ROLES = (
     # Reverse mode needs these, and "add", whatever ops it differentiates.
     *("zeros_like", "ones_like", "sum_like", "shaped_like", "blank"),
     *("shape", "rank", "size"),
-    *("identity", "call", "cond", "while"),  # for traced functions
+    *("identity", "scalar", "call", "cond", "while"),  # for traced functions
     "array_api",  # takes nothing, and gives the namespace in which each function is made of ops
 )
 MEASURING = ("shape", "rank", "size")

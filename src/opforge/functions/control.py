@@ -29,7 +29,7 @@ def cond(
     """`if_true(*operands)` or `if_false(*operands)`. Only the branch that is taken runs.
 
     In a graph, both are traced and may use its values. Their results must agree in structure,
-    in dtypes and, with `fixed_shapes`, in shapes.
+    in dtypes and, with `fixed_shapes`, in shapes. If they have none, this gives the node.
 
     >>> cond(False, lambda x: x + 1, lambda x: x - 1, 5)
     Tensor(4, dtype=int32)
@@ -40,11 +40,14 @@ def cond(
     specs = list(map(Spec.of, values))
     branches = Traced(if_true, specs, "if_true"), Traced(if_false, specs, "if_false")
     _check_branches(*branches, fixed_shapes)
-    captured = _captured(branches)
+    captured, has_results = _captured(branches), bool(branches[0].outputs)
+    for branch in () if has_results else branches:
+        branch.add_output(True)  # through which the node can be found
     with control_dependencies(_awaited(branches)):
         functions = [branch.frozen(captured) for branch in branches]
-        results = operators.apply("cond", pred, values + captured, *functions)
-    rest = iter(results)
+        rest = iter(operators.apply("cond", _as_flag(pred, "pred"), values + captured, *functions))
+    if not has_results:
+        return getattr(next(rest), "node", None)
     return trees.map_leaves(lambda leaf: leaf and next(rest), branches[0].form)
 
 
@@ -74,8 +77,8 @@ def while_loop(
             return tuple(row)
         row = step(*row)
     traced_body = _settled(step, list(map(Spec.of, row)), fixed_shapes)
-    test = Traced(condition, list(map(Spec.of, traced_body.inputs)), "condition")
-    _check_flag(test.outputs[0] if test.form is ... else test.form, "the condition")
+    specs = list(map(Spec.of, traced_body.inputs))
+    test = Traced(lambda *row: _as_flag(condition(*row), "the condition"), specs, "condition")
     captured = _captured([test, traced_body])
     with control_dependencies(_awaited([test, traced_body])):
         functions = test.frozen(captured), traced_body.frozen(captured, passes_them_on=True)
@@ -105,8 +108,14 @@ def _check_flag(flag: Any, role: str) -> None:
         raise ValidationError(f"{role} must be a bool scalar, not {found}")
 
 
+def _as_flag(flag: Any, role: str) -> Any:
+    """The ops would take any other tensor for true, so an unknown rank is checked at each run."""
+    _check_flag(flag, role)
+    return flag if shape_of(flag).rank == 0 else operators.apply("scalar", flag)
+
+
 def _check_branches(if_true: Traced, if_false: Traced, fixed_shapes: bool) -> None:
-    if repr(if_true.form) != repr(if_false.form):
+    if if_true.form != if_false.form:
         first, second = (repr(x.form).replace("Ellipsis", "value") for x in (if_true, if_false))
         raise ValidationError(f"if_true returns {first}, but if_false returns {second}")
     for position, (x, y) in enumerate(zip(if_true.outputs, if_false.outputs, strict=True)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from types import NoneType
 from typing import Any
 
 from opforge.core import handlers, kinds
@@ -18,7 +19,7 @@ from opforge.data.tensor import Tensor, wrap_any
 from opforge.defs.values import Func
 from opforge.errors import ValidationError
 from opforge.functions.parameters import Parameters
-from opforge.functions.replaying import replay
+from opforge.functions.replaying import infer_shapes, replay
 from opforge.graph.builtins import Const, Placeholder
 from opforge.graph.graph import Graph
 from opforge.graph.node import Node, Value, needed_by
@@ -29,6 +30,8 @@ from opforge.support.scope import active_scope
 
 MAX_DEPTH = 32
 """How deeply functions may hold one another. Each level takes a part of Python's stack."""
+
+_PLAIN = {int, NoneType}
 
 
 class Function(Func):
@@ -100,10 +103,21 @@ class Function(Func):
         results = beside(None, replay, self.nodes, values, self.outputs, self.effects)
         return tuple(results) if self.gives_tuple else results[0]
 
-    def output_shapes(self, dtypes: Sequence[DType], shapes: Sequence[Shape]) -> list[Shape]:
-        """For a shape function. It raises unless arguments of these dtypes and shapes fit."""
+    def output_shapes(
+        self, dtypes: Sequence[DType], shapes: Sequence[Shape], *, infer: bool = False
+    ) -> list[Shape]:
+        """For a shape function. It raises unless arguments of these dtypes and shapes fit.
+
+        With `infer`, the arguments' sizes are followed through every node, which takes longer.
+        """
         sizes = self._parameters.match(dtypes, shapes)
-        return [sizes.translate(value.shape) for value in self.outputs]
+        found = [sizes.translate(value.shape) for value in self.outputs]
+        are_plain = all(isinstance(x, Shape) and {*map(type, x.dims or ())} <= _PLAIN for x in shapes)
+        if not (infer and are_plain) or all(shape.is_known for shape in found):
+            return found
+        known = {x: x.shape.merge(shape) for x, shape in zip(self.inputs, shapes, strict=True)}
+        infer_shapes(self.nodes, known)
+        return [x.merge(known[y].dims) for x, y in zip(found, self.outputs, strict=True)]
 
     def _run(self, args: Sequence[Any]) -> list[Any]:
         results = self._body.run(self._parameters.arrays(args))

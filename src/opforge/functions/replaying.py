@@ -1,4 +1,4 @@
-"""Makes the calls that a function's nodes stand for, on values of any kind."""
+"""Goes through a function's nodes again: on values of any kind, or on their shapes alone."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from opforge.core import handlers
 from opforge.core.call import BoundCall
 from opforge.core.tape import Tracer
 from opforge.data import operators
+from opforge.data.shapes import Shape
+from opforge.errors import ValidationError
 from opforge.graph.building import control_dependencies
 from opforge.graph.builtins import Const, Placeholder
 from opforge.graph.node import Node, Value
@@ -44,6 +46,19 @@ def replay(
             operators.apply("identity", values[y]) if awaited or y.node.op is Const else values[y]
             for y in outputs
         ]
+
+
+def infer_shapes(nodes: Iterable[Node], shapes: dict[Value, Shape]) -> None:
+    """`shapes` has those of the arguments, and gains the rest."""
+    for node in nodes:
+        if node.op is not Placeholder:
+            dims = tuple([shapes[value].dims for value in node.inputs])
+            constants = [node.inputs[i].constant for i in node.binding.value_inputs]
+            try:
+                found = node.binding.output_shapes(dims, constants)
+            except ValidationError as error:
+                raise ValidationError(str(error.blame(node.op.name, node.name))) from None
+            shapes.update(zip(node.outputs, found, strict=True))
 
 
 def _node_of(result: Any) -> Node | None:

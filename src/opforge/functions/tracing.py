@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opforge.binding.functions import name_of
@@ -71,6 +71,10 @@ class Traced:
         self.form: Any = self._run(function)
         """The result, with `...` in the place of each of the `outputs`."""
 
+    def add_output(self, result: Any) -> None:
+        with self.trace.graph:
+            self.outputs.append(constant(result) if is_data(result) else self.trace.own(result))
+
     def frozen(
         self, captured: Iterable[Any] = (), passes_them_on: bool = False, gives_tuple: bool = False
     ) -> Function:
@@ -84,12 +88,16 @@ class Traced:
     def _run(self, function: Callable[..., Any]) -> Any:
         active_scope.set(Scope(self.trace.graph, outer=active_scope.get()))
         device_scope.set(NO_DEVICE)  # that is for the node which will hold the function
-        return trees.map_leaves(self._output, function(*self.inputs), _is_literal)
+        return self._form_of(function(*self.inputs))
 
-    def _output(self, leaf: Any) -> Any:
-        if leaf is None or isinstance(leaf, Node):  # the "result" of an op with no outputs
+    def _form_of(self, result: Any) -> Any:
+        if isinstance(result, Mapping):  # two branches may give their keys in different orders
+            return {key: self._form_of(result[key]) for key in sorted(result, key=repr)}
+        if isinstance(result, list | tuple) and not _is_literal(result):
+            return trees.map_leaves(self._form_of, result, lambda item: item is not result)
+        if result is None or isinstance(result, Node):  # what an op with no outputs gives
             return None
-        self.outputs.append(constant(leaf) if is_data(leaf) else self.trace.own(leaf))
+        self.add_output(result)
         return ...
 
 

@@ -21,7 +21,9 @@ def results(function: Any, args: Sequence[Any]) -> list[Any]:
     return list(result) if isinstance(result, tuple) else [result]
 
 
-def _result_shapes(function: Any, shapes: _Shapes, given: _DTypes, wanted: _DTypes, infer: bool = False) -> _Shapes:
+def _result_shapes(
+    function: Any, shapes: _Shapes, given: _DTypes, wanted: _DTypes, infer: bool = False
+) -> _Shapes:
     if not isinstance(function, of.Function):
         raise ValueError(f"{function.name!r} is only a name. Give a function from of.trace")
     found = tuple(value.dtype for value in function.outputs)

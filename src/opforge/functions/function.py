@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from types import NoneType
 from typing import Any
 
 from opforge.core import handlers, kinds
@@ -30,8 +29,6 @@ from opforge.support.scope import active_scope
 
 MAX_DEPTH = 32
 """How deeply functions may hold one another. Each level takes a part of Python's stack."""
-
-_PLAIN = {int, NoneType}
 
 
 class Function(Func):
@@ -112,10 +109,9 @@ class Function(Func):
         """
         sizes = self._parameters.match(dtypes, shapes)
         found = [sizes.translate(value.shape) for value in self.outputs]
-        are_plain = all(isinstance(x, Shape) and {*map(type, x.dims or ())} <= _PLAIN for x in shapes)
-        if not (infer and are_plain) or all(shape.is_known for shape in found):
+        if not infer or all(shape.is_known for shape in found):
             return found
-        known = {x: x.shape.merge(shape) for x, shape in zip(self.inputs, shapes, strict=True)}
+        known = {x: x.shape.merge(_numbers_in(s)) for x, s in zip(self.inputs, shapes, strict=True)}
         infer_shapes(self.nodes, known)
         return [x.merge(known[y].dims) for x, y in zip(found, self.outputs, strict=True)]
 
@@ -167,6 +163,11 @@ def functions_in(nodes: Iterable[Node]) -> list[Function]:
 
 def _describe(values: Iterable[Value]) -> str:
     return ", ".join(f"{value.dtype}{value.shape}" for value in values)
+
+
+def _numbers_in(shape: Shape) -> Shape:
+    """Without the stand-ins and symbols that a shape function may be given."""
+    return Shape(shape.dims and [size if type(size) is int else None for size in shape.dims])
 
 
 def _constant_bytes(node: Node) -> float:

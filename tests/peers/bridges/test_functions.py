@@ -94,7 +94,12 @@ def test_a_staged_loop_runs_but_has_no_gradient():
     for staged in (jax.jit(looping), tf.function(looping)):
         np.testing.assert_array_equal(staged(XS[0] * 1), [8, 32])
     for run in (in_jit, in_tf_function):
-        with raises(Exception, "ValidationError: " * (run is in_tf_function), "StatelessWhile", "no gradient"):
+        with raises(
+            Exception,
+            "ValidationError: " * (run is in_tf_function),
+            "StatelessWhile",
+            "no gradient",
+        ):
             run(looping, XS[0])
 
 

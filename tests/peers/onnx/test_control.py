@@ -164,6 +164,15 @@ def test_nesting_has_a_limit_and_takes_no_exponential_time(tmp_path):
         load(nested(MAX_NESTING + 1), tmp_path)
 
 
+def test_nested_loops_that_all_change_shapes_take_no_exponential_time(tmp_path):
+    nodes = "y0 = Neg(x)"
+    for i in range(MAX_NESTING):
+        nodes = f"""y{i + 1} = Loop(n, "", x) <body = g (int64 i{i}, bool go{i}, float[?] v{i})
+            => (bool go{i}, float[?] w{i}) {{ {nodes} w{i} = Concat<axis = 0>(v{i}, y{i}) }}>"""
+    with pytest.raises(of.FormatError, match="take too long to settle"):
+        load(parse(f"g (int64 n, float[2] x) => (float[?] y{MAX_NESTING}) {{ {nodes} }}"), tmp_path)
+
+
 def branching(nodes, initializers="", functions=""):
     graph = f"""g (bool c, float[2] x) => (float[2] y) {{ y = If(c) <
         then_branch = a () => (float[2] r) {initializers} {{ {nodes} }},

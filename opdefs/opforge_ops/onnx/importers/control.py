@@ -81,11 +81,10 @@ def scan(
         return body(*states, *(ops.gather_v2(x, index, 0) for x in series))
 
     dtypes = body.output_dtypes(*map(_type, initial), *((x.dtype, x.shape[1:]) for x in series))
-    results = _repeat(
-        lambda index, *_: index < length, step, initial, dtypes[len(initial) :], length
-    )
-    stacks = _each(results[len(initial) :], scan_output_axes, scan_output_directions)
-    return [*results[: len(initial)], *map(_steps_along, *stacks)]
+    count = len(initial)
+    results = _repeat(lambda index, *_: index < length, step, initial, dtypes[count:], length)
+    stacks = _each(results[count:], scan_output_axes, scan_output_directions)
+    return [*results[:count], *map(_steps_along, *stacks)]
 
 
 def _repeat(
@@ -119,9 +118,7 @@ def _repeat(
 
 def _stacked(items: Any, dtype: of.DType, shape: of.Shape, length: Any) -> Any:
     """After no steps, a size that only an item could show is 0, as in ONNX Runtime."""
-    pattern = (
-        -1 if shape.rank is None else np.array([-1 if n is None else n for n in shape], "int32")
-    )
+    pattern = np.array(-1 if shape.rank is None else [-1 if n is None else n for n in shape], "i4")
 
     def stack() -> Any:
         return ops.tensor_list_stack(items, pattern, dtype)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -37,6 +38,8 @@ class Folds:
         """The file's own, so that a body that is translated again reads none again."""
         self.output_dtypes: dict[Hashable, list[DType]] = {}
         """Of bodies, so that the time to find them does not double with each level of nesting."""
+        self.translations: Counter[Hashable] = Counter()
+        """How often each body has been translated."""
 
 
 class FoldingGraph(Graph):

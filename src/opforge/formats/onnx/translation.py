@@ -21,6 +21,9 @@ from opforge.graph.node import Value
 from opforge.support.messages import brief, plural, printable
 from opforge.support.scope import active_scope
 
+_MAX_TRANSLATIONS = 256
+"""Of one body. Each loop around it that changes a shape at least doubles the number."""
+
 
 @contextmanager
 def about(subject: str) -> Iterator[None]:
@@ -122,7 +125,10 @@ class Translation:
 
     def _declared_names(self, name: str) -> list[str | None] | None:
         sizes = self._declared_shape(name).named_dims
-        return None if sizes is None else [x if isinstance(x, str) else None for x in sizes]
+        if sizes is None:
+            return None
+        # Inside a loop, one name may stand for another size at each step.
+        return [x if isinstance(x, str) and not self._body.outer else None for x in sizes]
 
     def _declared_shape(self, name: str) -> Shape:
         declared = self._body.types.get(name)
@@ -167,6 +173,9 @@ class Subgraph:
             self._body, graph, outer._registry
         )
         with about(f"in {printable(self._name)}"):
+            graph.folds.translations[self._body] += 1
+            if graph.folds.translations[self._body] > _MAX_TRANSLATIONS:
+                raise FormatError("the shapes in the loops around it take too long to settle")
             values = [x if isinstance(x, Value) else constant(x) for x in inputs]
             return tuple(inner.run(values, {x: outer.values[x] for x in self._body.captured}))
 

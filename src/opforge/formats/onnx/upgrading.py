@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 from onnx import GraphProto, ModelProto, helper, numpy_helper, version_converter
 
@@ -14,15 +16,25 @@ def upgraded(model: ModelProto) -> ModelProto:
     (node,), opset = model.graph.node, model.opset_import[0].version
     if opset < 7:
         _check_broadcast(model.graph)
-    try:
-        result = version_converter.convert_version(model, OPSET)
-    except version_converter.ConvertError as error:
-        raise ValueError(error) from None
+    else:  # sizes no longer matter, so more nodes can share one conversion
+        for size in (x for info in model.graph.input for x in info.type.tensor_type.shape.dim):
+            size.Clear()
+    result = ModelProto.FromString(_converted(model.SerializeToString()))
     if node.op_type in ("Clip", "Pad"):
         _retype_constants(result.graph)
     if node.op_type in ("Resize", "Upsample"):
         _keep_old_positions(result.graph, may_shrink=node.op_type == "Resize")
     return result
+
+
+@functools.lru_cache(256)
+def _converted(content: bytes) -> bytes:
+    """The converter takes milliseconds to start, however small the model."""
+    try:
+        model = version_converter.convert_version(ModelProto.FromString(content), OPSET)
+    except version_converter.ConvertError as error:
+        raise ValueError(error) from None
+    return bytes(model.SerializeToString())
 
 
 def _check_broadcast(graph: GraphProto) -> None:

@@ -1,5 +1,6 @@
 """Ops that work along the channels: biases, and normalisation by batch or by neighbours."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import opforge as of
@@ -248,9 +249,17 @@ LRN = (
 
 @LRN.decomposition
 def _lrn(input: Any, *, depth_radius: int, bias: float, alpha: float, beta: float) -> Any:
-    x, channels = widened(input), of.shape_of(input)[3]
-    radius = min(depth_radius, channels) if isinstance(channels, int) else depth_radius
-    squares, taps = ops.pad(ops.square(x), [[0, 0]] * 3 + [[radius, radius]]), 2 * radius + 1
+    return divided_by_energy(input, (depth_radius, depth_radius), bias, alpha, beta)
+
+
+def divided_by_energy(
+    images: Any, reach: Sequence[int], bias: float, alpha: float, beta: float
+) -> Any:
+    """LRN of any floats, whose window takes in `reach` channels before and after each."""
+    x, channels = widened(images), of.shape_of(images)[3]
+    if isinstance(channels, int):  # so that a vast window costs no more than one over them all
+        reach = [min(side, channels) for side in reach]
+    squares, taps = ops.pad(ops.square(x), [[0, 0]] * 3 + [[*reach]]), sum(reach) + 1
     # AvgPool cannot pool channels, but in the other layout their axis is a spatial one.
     means = ops.avg_pool(squares, [1, 1, 1, taps], [1, 1, 1, 1], "VALID", "NCHW")
-    return cast(x * (means * (alpha * taps) + bias) ** -beta, of.dtype_of(input))
+    return cast(x * (means * (alpha * taps) + bias) ** -beta, of.dtype_of(images))

@@ -1,4 +1,4 @@
-"""Activations that have no ONNX op of the same form, softmax, biases and batch normalisation."""
+"""Activations that have no ONNX op of the same form, softmax, biases and normalisation."""
 
 import math
 from typing import Any
@@ -7,8 +7,18 @@ import numpy as np
 
 import opforge as of
 from opforge.formats.onnx import Writer, exporter
+from opforge_ops.activations import SELU_ALPHA, SELU_SCALE
 from opforge_ops.library import ops
-from opforge_ops.onnx.exporters.operands import cast, choose, number, rank, transposed, widely
+from opforge_ops.onnx.exporters.operands import (
+    cast,
+    choose,
+    from_nchw,
+    number,
+    rank,
+    to_nchw,
+    transposed,
+    widely,
+)
 
 
 @exporter(ops.relu)
@@ -40,6 +50,20 @@ def threshold_relu(onnx: Writer, x: of.Value, *, thresh: float) -> Any:
     return choose(onnx, x.dtype, onnx.Greater(x, number(thresh, x.dtype)), x, number(0, x.dtype))
 
 
+@exporter(ops.selu)
+def selu(onnx: Writer, x: of.Value) -> Any:
+    if x.dtype != "float64":
+        return onnx.Selu(x)
+    # The attributes would have only 32 bits.
+    scales = np.float64(SELU_SCALE * SELU_ALPHA), np.float64(SELU_SCALE)
+    return onnx.Mul(onnx.Elu(x), onnx.Where(onnx.Less(x, np.float64(0)), *scales))
+
+
+@exporter(ops.softsign)
+def softsign(onnx: Writer, x: of.Value) -> Any:
+    return onnx.Softsign(x)
+
+
 @exporter(ops.softmax)
 def softmax(onnx: Writer, x: of.Value) -> Any:
     return onnx.Softmax(x, axis=-1)
@@ -55,6 +79,15 @@ def bias_add(onnx: Writer, x: of.Value, bias: of.Value, *, data_format: str) -> 
     if data_format == "NHWC" or rank(x) == 2:
         return onnx.Add(x, bias)
     return onnx.Add(x, onnx.Unsqueeze(bias, range(1, rank(x) - 1)))
+
+
+@exporter(ops.lrn)
+def lrn(
+    onnx: Writer, x: of.Value, *, depth_radius: int, bias: float, alpha: float, beta: float
+) -> Any:
+    size = 2 * depth_radius + 1
+    y = onnx.LRN(to_nchw(onnx, x), size=size, bias=bias, alpha=alpha * size, beta=beta)
+    return from_nchw(onnx, y)
 
 
 @exporter(ops.fused_batch_norm)

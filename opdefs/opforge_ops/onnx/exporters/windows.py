@@ -1,4 +1,4 @@
-"""Convolution and pooling, on NCHW between two Transposes."""
+"""Convolution and pooling, with channels first, between two Transposes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,8 +9,6 @@ import opforge as of
 from opforge.formats.onnx import Writer, exporter
 from opforge_ops.library import ops
 from opforge_ops.onnx.exporters.operands import (
-    from_nchw,
-    to_nchw,
     transposed,
     vector,
 )
@@ -18,13 +16,27 @@ from opforge_ops.windows import Window
 
 
 def _spatial(window: Window, values: Sequence[int]) -> list[int]:
-    return [values[axis] for axis in window.axes("HW")]
+    return [values[axis] for axis in window.spatial_axes]
+
+
+def _channels_first(onnx: Writer, x: of.Value, window: Window) -> Any:
+    return transposed(onnx, x, [*window.axes("NC"), *window.spatial_axes])
+
+
+def _restored(onnx: Writer, y: Any, window: Window) -> Any:
+    return transposed(onnx, y, np.argsort([*window.axes("NC"), *window.spatial_axes]).tolist())
+
+
+def _weights(onnx: Writer, filter: of.Value) -> Any:
+    """With the output's channels first, then the input's, and then the taps."""
+    *taps, inputs, outputs = range(len(filter.shape))
+    return transposed(onnx, filter, [outputs, inputs, *taps])
 
 
 def _pads(window: Window, x: of.Value, taps: Sequence[int]) -> list[int] | None:
     """As ONNX lists them, or None if they depend on a size that is not known."""
     pairs = []
-    for axis, count in zip(window.axes("HW"), taps, strict=True):
+    for axis, count in zip(window.spatial_axes, taps, strict=True):
         length = 1 if window.strides[axis] == 1 else x.shape[axis]
         if window.padding != "SAME":
             pairs.append(window.explicit_padding(axis))
@@ -38,7 +50,7 @@ def _pads(window: Window, x: of.Value, taps: Sequence[int]) -> list[int] | None:
 
 def _same_pads(onnx: Writer, window: Window, x: of.Value, taps: Sequence[int]) -> Any:
     """The amounts of SAME padding, computed at run time."""
-    lengths = onnx.Gather(onnx.Shape(x), window.axes("HW"))
+    lengths = onnx.Gather(onnx.Shape(x), window.spatial_axes)
     spans = (np.array(taps) - 1) * _spatial(window, window.dilations) + 1
     last = onnx.Mod(onnx.Sub(lengths, 1), _spatial(window, window.strides))
     total = onnx.Max(onnx.Sub(spans - 1, last), 0)
@@ -55,9 +67,9 @@ def _filter_sizes(filter: of.Value) -> list[Any]:
 def _convolve(
     onnx: Writer, x: of.Value, w: Any, taps: Sequence[int], group: int, window: Window
 ) -> Any:
-    images, pads = to_nchw(onnx, x, window.data_format), _pads(window, x, taps)
+    images, pads = _channels_first(onnx, x, window), _pads(window, x, taps)
     if pads is None:  # ONNX Runtime has no auto_pad for a dilated filter
-        images = onnx.Pad(images, _same_pads(onnx, window, x, taps), None, [2, 3])
+        images = onnx.Pad(images, _same_pads(onnx, window, x, taps), None, range(2, len(taps) + 2))
     y = onnx.Conv(
         images,
         w,
@@ -67,16 +79,16 @@ def _convolve(
         strides=_spatial(window, window.strides),
         dilations=_spatial(window, window.dilations),
     )
-    return from_nchw(onnx, y, window.data_format)
+    return _restored(onnx, y, window)
 
 
 @exporter(ops.conv2d)
-def conv2d(onnx: Writer, x: of.Value, filter: of.Value, **attrs: Any) -> Any:
+@exporter(ops.conv3d)
+def convolve(onnx: Writer, x: of.Value, filter: of.Value, **attrs: Any) -> Any:
     """Where the number of channels is unknown, the run refuses more than one group."""
     window, (*taps, per_group, _) = Window.from_attrs(attrs), _filter_sizes(filter)
     channels = x.shape[window.axes("C")[0]] or per_group
-    w = transposed(onnx, filter, [3, 2, 0, 1])
-    return _convolve(onnx, x, w, taps, channels // per_group, window)
+    return _convolve(onnx, x, _weights(onnx, filter), taps, channels // per_group, window)
 
 
 @exporter(ops.depthwise_conv2d_native)
@@ -88,7 +100,8 @@ def depthwise_conv2d(onnx: Writer, x: of.Value, filter: of.Value, **attrs: Any) 
 
 
 @exporter(ops.conv2d_backprop_input)
-def conv2d_backprop_input(
+@exporter(ops.conv3d_backprop_input_v2)
+def backprop_input(
     onnx: Writer,
     input_sizes: of.Value,
     filter: of.Value,
@@ -102,8 +115,8 @@ def conv2d_backprop_input(
     (channel_axis,), listed = window.axes("C"), vector(onnx, input_sizes)
     channels = outputs[0].shape[channel_axis] or _listed_size(input_sizes, channel_axis)
     reached = onnx.ConvTranspose(
-        to_nchw(onnx, dy, window.data_format),
-        transposed(onnx, filter, [3, 2, 0, 1]),
+        _channels_first(onnx, dy, window),
+        _weights(onnx, filter),
         group=(channels or per_group) // per_group,
         kernel_shape=taps,
         strides=_spatial(window, window.strides),
@@ -111,16 +124,17 @@ def conv2d_backprop_input(
     )
     if input_sizes.shape.size is None:
         raise NotImplementedError("input_sizes of unknown length")
-    has_all = input_sizes.shape.size == 4
-    wanted = onnx.Gather(listed, window.axes("HW")) if has_all else listed
+    has_all = input_sizes.shape.size == len(taps) + 2
+    wanted = onnx.Gather(listed, window.spatial_axes) if has_all else listed
     excess = onnx.Sub(onnx.Shape(reached, start=2), wanted)
-    before: Any = [window.explicit_padding(axis)[0] for axis in window.axes("HW")]
+    before: Any = [window.explicit_padding(axis)[0] for axis in window.spatial_axes]
     if window.padding == "SAME":
         before = onnx.Div(onnx.Max(excess, 0), 2)
     after = onnx.Max(onnx.Sub(before, excess), 0)
-    whole = onnx.Pad(reached, onnx.Concat([0, 0], after, axis=0), None, [2, 3])
-    y = onnx.Slice(whole, before, onnx.Add(before, wanted), [2, 3])
-    y = from_nchw(onnx, y, window.data_format)
+    space = range(2, len(taps) + 2)
+    whole = onnx.Pad(reached, onnx.Concat([0] * len(taps), after, axis=0), None, space)
+    y = onnx.Slice(whole, before, onnx.Add(before, wanted), space)
+    y = _restored(onnx, y, window)
     # This states the shape, and has the run refuse groups that could not be seen here.
     return onnx.Reshape(y, listed, allowzero=1) if has_all else y
 
@@ -139,20 +153,22 @@ def _pool(onnx: Writer, op_type: str, x: of.Value, ksize: Sequence[int], window:
     taps = _spatial(window, ksize)
     pads = _pads(window, x, taps)
     y = getattr(onnx, op_type)(
-        to_nchw(onnx, x, window.data_format),
+        _channels_first(onnx, x, window),
         kernel_shape=taps,
         strides=_spatial(window, window.strides),
         pads=pads,
         auto_pad="SAME_UPPER" if pads is None else None,
     )
-    return from_nchw(onnx, y, window.data_format)
+    return _restored(onnx, y, window)
 
 
 @exporter(ops.max_pool)
+@exporter(ops.max_pool3d)
 def max_pool(onnx: Writer, x: of.Value, *, ksize: Sequence[int], **attrs: Any) -> Any:
     return _pool(onnx, "MaxPool", x, ksize, Window.from_attrs(attrs))
 
 
 @exporter(ops.avg_pool)
+@exporter(ops.avg_pool3d)
 def avg_pool(onnx: Writer, x: of.Value, *, ksize: Sequence[int], **attrs: Any) -> Any:
     return _pool(onnx, "AveragePool", x, ksize, Window.from_attrs(attrs))

@@ -3,11 +3,17 @@
 import math
 from typing import Any
 
+import numpy as np
+
+import opforge as of
 from opforge.formats.onnx import importer
+from opforge_ops.activations import SELU_ALPHA, SELU_SCALE
 from opforge_ops.library import ops
 from opforge_ops.onnx.importers.sizes import (
     cast,
     known,
+    scalar,
+    shaped,
     widened,
 )
 
@@ -34,6 +40,9 @@ def elu(x: Any, *, alpha: float) -> Any:
 
 @importer("Selu")
 def selu(x: Any, *, alpha: float, gamma: float) -> Any:
+    """The standard op has ONNX's default attributes, as far as float32 can tell."""
+    if np.allclose([alpha, gamma], [SELU_ALPHA, SELU_SCALE], 1e-7, 0) and x.dtype != "float64":
+        return ops.selu(x)
     return cast(elu(widened(x), alpha=alpha) * gamma, x.dtype)
 
 
@@ -61,7 +70,18 @@ def gelu(x: Any, *, approximate: str) -> Any:
 
 
 @importer("Dropout")
-def dropout(x: Any, ratio: Any = 0.5, training_mode: Any = False, *, seed: int = 0) -> Any:
-    if known(training_mode) is not False and (ratio is None or known(ratio) != 0):
-        raise NotImplementedError("training_mode, unless it is the constant false,")
-    return x, ops.ones_like(ops.cast(x, "bool"))
+def dropout(
+    x: Any, ratio: Any = None, training_mode: Any = None, *, seed: int | None = None
+) -> Any:
+    """In training, the mask has ONNX's distribution, but each runtime draws its own."""
+    if training_mode is None or known(scalar(training_mode)) is False:
+        return x, ops.ones_like(ops.cast(x, "bool"))
+    wide = widened(x)
+    ratio = of.constant(0.5, wide.dtype) if ratio is None else cast(scalar(ratio), wide.dtype)
+    if not 0 <= (known(ratio) or 0) < 1:
+        raise ValueError(f"ratio is {known(ratio)}, but must be in [0, 1)")
+    ratio = ops.select_v2(scalar(training_mode), ratio, 0)
+    seeds = {} if seed is None else {"seed": seed, "seed2": 1}  # two zeros would mean no seed
+    draws = ops.random_uniform(ops.shape(x, "int64"), wide.dtype, **seeds)
+    mask = shaped(draws, x.shape) >= ratio
+    return cast(wide * cast(mask, wide.dtype) / (1 - ratio), x.dtype), mask

@@ -1,4 +1,4 @@
-"""Convolutions, as the standard ops on NHWC between two Transposes."""
+"""Convolutions, as the standard ops with channels last, between two Transposes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,18 +8,16 @@ from opforge_ops.library import ops
 from opforge_ops.onnx.importers.padding import cropped, padded
 from opforge_ops.onnx.importers.sizes import integers, known, rank, shaped, size, vector
 from opforge_ops.onnx.importers.windows import (
+    Numbers,
     Slide,
-    amounts,
+    channels_first,
+    channels_last,
     explicit_slides,
-    from_nhwc,
-    nhwc_list,
-    padding_attrs,
+    layout_list,
     per_axis,
+    placed,
     slides_over,
-    to_nhwc,
 )
-
-Numbers = Sequence[int] | None
 
 
 @importer("Conv")
@@ -35,25 +33,21 @@ def conv(
     strides: Numbers = None,
     dilations: Numbers = None,
 ) -> Any:
-    outputs, per_group, *taps = _weight_sizes(w, kernel_shape, group)
+    outputs, per_group, *taps = weight_sizes(w, kernel_shape, group)
     x = shaped(x, [None, group * per_group, *[None] * len(taps)])
     slides = slides_over(x, taps, auto_pad, pads, strides, dilations)
-    if auto_pad == "SAME_UPPER":
-        attrs: dict[str, Any] = {"padding": "SAME"}
-    elif None in amounts(slides):
-        before, after = [s.before for s in slides], [s.after for s in slides]
-        x, attrs = padded(x, [0, 0, *before], [0, 0, *after]), {"padding": "VALID"}
-    else:
-        attrs = padding_attrs(slides)
+    attrs: dict[str, Any] = {"padding": "SAME"}
+    if auto_pad != "SAME_UPPER":
+        x, attrs = placed(x, slides)
     attrs |= _steps(slides)
     filter = _as_filter(w)
-    if group > 1 and per_group == 1 and len({slide.stride for slide in slides}) == 1:
+    convolve = ops.conv3d if len(taps) == 3 else ops.conv2d
+    if len(taps) < 3 and group > per_group == 1 and len({slide.stride for slide in slides}) == 1:
         filter = ops.reshape(filter, [*filter.shape[:2], group, outputs // group])
-        attrs["strides"] = nhwc_list([slides[0].stride] * 2)  # TensorFlow needs them equal
-        y = ops.depthwise_conv2d_native(to_nhwc(x), filter, **attrs)
-    else:
-        y = ops.conv2d(to_nhwc(x), filter, **attrs)
-    return from_nhwc(y if bias is None else ops.bias_add(y, bias), rank(x))
+        attrs["strides"] = layout_list([slides[0].stride] * 2)  # TensorFlow needs them equal
+        convolve = ops.depthwise_conv2d_native
+    y = convolve(channels_last(x), filter, **attrs)
+    return channels_first(y if bias is None else ops.bias_add(y, bias), rank(x))
 
 
 @importer("ConvTranspose")
@@ -71,7 +65,7 @@ def conv_transpose(
     output_padding: Numbers = None,
     output_shape: Numbers = None,
 ) -> Any:
-    inputs, per_group, *taps = _weight_sizes(w, kernel_shape, group)
+    inputs, per_group, *taps = weight_sizes(w, kernel_shape, group)
     x = shaped(x, [None, inputs, *[None] * len(taps)])
     slides = explicit_slides(taps, len(taps), auto_pad, pads, strides, dilations)
     extras = per_axis("output_padding", output_padding, len(taps), 0)
@@ -90,23 +84,22 @@ def conv_transpose(
             slide = slide._replace(after=total - slide.before)
         before.append(-slide.before)
         after.append(extras[axis] - slide.after)
-    row = [integers(1)] * (2 - len(taps))
-    shape = [size(x, 0), *row, *reached, integers(group * per_group)]
-    y = ops.conv2d_backprop_input(
+    shape = [size(x, 0), *layout_list(reached, integers(1))[1:-1], integers(group * per_group)]
+    transposed = ops.conv3d_backprop_input_v2 if len(taps) == 3 else ops.conv2d_backprop_input
+    y = transposed(
         ops.cast(vector(shape), "int32"),
         _as_filter(w),
-        to_nhwc(x),
+        channels_last(x),
         padding="VALID",
         **_steps(slides),
     )
-    zero = integers(0)
-    before, after = ([zero] * (3 - len(taps)) + side + [zero] for side in (before, after))
+    before, after = (layout_list(side, integers(0)) for side in (before, after))
     y = cropped(padded(shaped(y, map(known, shape)), before, after), before, after)
-    return from_nhwc(y if bias is None else ops.bias_add(y, bias), rank(x))
+    return channels_first(y if bias is None else ops.bias_add(y, bias), rank(x))
 
 
-def _weight_sizes(w: Any, kernel_shape: Numbers, group: int) -> list[int]:
-    if rank(w) not in (3, 4):
+def weight_sizes(w: Any, kernel_shape: Numbers, group: int) -> list[int]:
+    if rank(w) not in (3, 4, 5):
         raise NotImplementedError(f"a convolution in {rank(w) - 2} dimensions")
     shape = w.shape.merge([None, None, *kernel_shape] if kernel_shape else None)
     if not shape.is_known:
@@ -117,11 +110,12 @@ def _weight_sizes(w: Any, kernel_shape: Numbers, group: int) -> list[int]:
 
 
 def _as_filter(w: Any) -> Any:
-    return ops.transpose(w if rank(w) == 4 else ops.expand_dims(w, 2), [2, 3, 1, 0])
+    w = ops.expand_dims(w, 2) if rank(w) == 3 else w
+    return ops.transpose(w, [*range(2, rank(w)), 1, 0])
 
 
 def _steps(slides: Sequence[Slide]) -> dict[str, Any]:
     return {
-        "strides": nhwc_list([slide.stride for slide in slides]),
-        "dilations": nhwc_list([slide.dilation for slide in slides]),
+        "strides": layout_list([slide.stride for slide in slides]),
+        "dilations": layout_list([slide.dilation for slide in slides]),
     }

@@ -1,12 +1,24 @@
-"""Normalisation over a batch, a channel or a layer."""
+"""Normalisation over a batch, a channel, a layer or some neighbours."""
 
 from collections.abc import Iterable
 from typing import Any
 
 import opforge as of
 from opforge.formats.onnx import importer
+from opforge_ops.channels import divided_by_energy
 from opforge_ops.library import ops
-from opforge_ops.onnx.importers.sizes import cast, integers, position, rank, trailing, widened
+from opforge_ops.onnx.importers.sizes import (
+    cast,
+    integers,
+    position,
+    product,
+    rank,
+    reshaped,
+    sizes,
+    trailing,
+    widened,
+)
+from opforge_ops.onnx.importers.windows import channels_first, channels_last
 
 
 def _moments(x: Any, axes: Iterable[int]) -> tuple[Any, Any, Any]:
@@ -59,6 +71,40 @@ def rms_normalization(
     wide = _stashed(x, stash_type)
     mean_square = ops.mean(ops.square(wide), list(_from(axis, x)), keep_dims=True)
     return cast(wide * ops.rsqrt(mean_square + epsilon), scale.dtype) * scale
+
+
+@importer("LRN")
+def lrn(x: Any, *, size: int, alpha: float, beta: float, bias: float) -> Any:
+    if size < 1 or rank(x) < 2:
+        raise ValueError(f"{size} channels cannot be summed in an input of shape {x.shape}")
+    if rank(x) != 4:
+        shape = sizes(x)
+        images = reshaped(x, [*shape[:2], 1, product(shape[2:])])
+        return reshaped(lrn(images, size=size, alpha=alpha, beta=beta, bias=bias), shape)
+    images, reach = channels_last(x), ((size - 1) // 2, size // 2)
+    if size % 2 and x.dtype != "float64":
+        y = ops.lrn(images, size // 2, bias, alpha / size, beta)
+    else:
+        y = divided_by_energy(images, reach, bias, alpha / size, beta)
+    return channels_first(y, 4)
+
+
+@importer("LpNormalization")
+def lp_normalization(x: Any, *, axis: int, p: int) -> Any:
+    length = norm(x, p, axis)
+    return cast(widened(x) / ops.select_v2(ops.equal(length, 0), 1, length), x.dtype)
+
+
+def norm(x: Any, p: float, axes: Any) -> Any:
+    """Widened, and with the axes kept. It is scaled first, so that no power overflows."""
+    if p <= 0:
+        raise ValueError(f"p is {p}, but must be positive")
+    lengths = abs(widened(x))
+    peak = ops.stop_gradient(ops.max(lengths, axes, keep_dims=True))
+    scale = ops.select_v2(ops.is_finite(peak) & (peak > 0), peak, 1)
+    total = ops.sum((lengths / scale) ** p, axes, keep_dims=True)
+    is_zero = ops.equal(total, 0)  # where the root's derivative is infinite
+    return ops.select_v2(is_zero, 0, ops.select_v2(is_zero, 1, total) ** (1 / p) * scale)
 
 
 def _stashed(x: Any, stash_type: of.DType) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 import opforge as of
 from opforge.formats.onnx import importer
 from opforge_ops.library import ops
+from opforge_ops.onnx.importers.curves import choose, cubic, linear
 from opforge_ops.onnx.importers.sizes import (
     cast,
     clamped,
@@ -85,10 +86,10 @@ def resize(
     axes: Sequence[int] | None = None,
     keep_aspect_ratio_policy: str = "stretch",
 ) -> Any:
-    place = _choose("coordinate_transformation_mode", coordinate_transformation_mode, _PLACES)
-    rounding = _choose("nearest_mode", nearest_mode, _ROUNDINGS)
-    curves = {"nearest": None, "linear": (1, _linear), "cubic": (2, _cubic(cubic_coeff_a))}
-    curve = _choose("mode", mode, curves)
+    place = choose("coordinate_transformation_mode", coordinate_transformation_mode, _PLACES)
+    rounding = choose("nearest_mode", nearest_mode, _ROUNDINGS)
+    curves = {"nearest": None, "linear": (1, linear), "cubic": (2, cubic(cubic_coeff_a))}
+    curve = choose("mode", mode, curves)
     if curve and x.dtype.kind != "float":
         raise NotImplementedError(f"mode={mode!r} for {x.dtype}")
     is_crop = place is _cropping
@@ -115,12 +116,6 @@ def resize(
         filler = np.array(extrapolation_value).astype(y.dtype.numpy)
         y = ops.select_v2(functools.reduce(ops.logical_or, outside), filler, y)
     return cast(y, x.dtype)
-
-
-def _choose(name: str, value: str, choices: dict[str, Any]) -> Any:
-    if value not in choices:
-        raise NotImplementedError(f"{name}={value!r}")
-    return choices[value]
 
 
 def _listed(name: str, given: Any, count: int) -> list[Any]:
@@ -155,7 +150,7 @@ def _changes(
         for axis, old, new in zip(axes, olds, news, strict=True)
     ]
     policies = {"stretch": None, "not_larger": ops.less, "not_smaller": ops.greater}
-    if beats := _choose("keep_aspect_ratio_policy", policy, policies):
+    if beats := choose("keep_aspect_ratio_policy", policy, policies):
         scale = functools.reduce(functools.partial(_better, beats), ratios)
         lengths = [_real(old) * scale.over / scale.under for old in olds]
         return [(cast(length + 0.5, "int64"), scale) for length in lengths]
@@ -214,19 +209,6 @@ _ROUNDINGS: dict[str, Callable[[Any], Any]] = {
     "floor": ops.floor,
     "ceil": ops.ceil,
 }
-
-
-def _linear(distance: Any) -> Any:
-    return ops.maximum(1 - distance, 0)
-
-
-def _cubic(a: float) -> Callable[[Any], Any]:
-    def weight(d: Any) -> Any:
-        near = (d - 1) * ((d * (a + 2) - 1) * d - 1)
-        far = (d - 1) * ops.square(ops.minimum(d, 2) - 2) * a
-        return ops.select_v2(d <= 1, near, far)
-
-    return weight
 
 
 def _interpolated(

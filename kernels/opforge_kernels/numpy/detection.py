@@ -28,11 +28,13 @@ def suppress_v4(*inputs: Array, pad_to_max_output_size: bool) -> tuple[Array, Ar
 def suppress_v5(
     boxes: Array, scores: Array, limit: Array, *thresholds: Array, pad_to_max_output_size: bool
 ) -> tuple[Array, Array, Any]:
-    rounded = np.array(thresholds, scores.dtype)
-    picks = list(itertools.islice(_picks(widen(boxes), widen(scores), *widen(rounded)), int(limit)))
-    padded = picks + [(0, 0)] * (int(limit) - len(picks) if pad_to_max_output_size else 0)
-    indices = np.array([index for index, _ in padded], np.int32)
-    return indices, np.array([score for _, score in padded], scores.dtype), np.int32(len(picks))
+    ranked = _picks(widen(boxes), widen(scores), *map(float, thresholds))
+    picks = list(itertools.islice(ranked, int(limit)))
+    length = int(limit) if pad_to_max_output_size else len(picks)
+    indices, kept = np.zeros(length, np.int32), np.zeros(length, scores.dtype)
+    for place, pick in enumerate(picks):
+        indices[place], kept[place] = pick
+    return indices, kept, np.int32(len(picks))
 
 
 def _picks(

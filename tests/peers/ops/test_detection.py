@@ -37,7 +37,7 @@ def test_soft_suppression(seed, least):
 
 def test_half_precision():
     boxes, scores = candidates(0, dtype="float16")
-    compare(V3, boxes, scores, 50, *scalars(0.4, 0))
+    compare(V3, boxes, scores, 50, *scalars(0.2, 0.12499))  # float16 would round both
     compare(V5, boxes, scores, 50, *scalars(0.4, 0, 0, dtype="float16"), gradients=False)
 
 

@@ -13,8 +13,7 @@ def suppress_v3(
     onnx: Writer, boxes: of.Value, scores: of.Value, limit: of.Value, *thresholds: of.Value
 ) -> Any:
     def single(x: of.Value, axes: list[int]) -> Any:
-        rounded = cast(onnx, x, x.dtype, boxes.dtype)
-        return onnx.Unsqueeze(cast(onnx, rounded, boxes.dtype, "float32"), axes)
+        return onnx.Unsqueeze(cast(onnx, x, x.dtype, "float32"), axes)
 
     inputs = single(boxes, [0]), single(scores, [0, 1]), vector(onnx, limit)
     picked = onnx.NonMaxSuppression(*inputs, *(single(x, [0]) for x in thresholds))

@@ -32,7 +32,6 @@ import onnx
 import onnxruntime
 import resnet
 import tensorflow as tf
-from huggingface_hub import hf_hub_download
 from matplotlib.figure import Figure
 
 import opforge as of
@@ -40,6 +39,8 @@ import opforge as of
 ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT / "tests"))
 import keras_models
+import language_models
+import pretrained
 
 Run = Callable[[], Any]
 
@@ -63,15 +64,19 @@ def race(ours: Run, theirs: Run, rounds: int = 8, runs: int = 15) -> tuple[float
     return statistics.median(times[ours]), statistics.median(times[theirs])
 
 
-def checked_race(ours: Run, theirs: Run, tolerance: float) -> tuple[float, float]:
+def checked_race(ours: Run, theirs: Run, tolerance: float, runs: int = 15) -> tuple[float, float]:
     np.testing.assert_allclose(ours(), theirs(), rtol=0, atol=tolerance, strict=True)
-    return race(ours, theirs)
+    return race(ours, theirs, runs=runs)
+
+
+def onnx_session(path: Path) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = THREADS
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
 
 
 def onnx_runs(path: Path, feeds: dict[str, Any]) -> tuple[Run, Run]:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = THREADS
-    theirs = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    theirs = onnx_session(path)
     ours, output = of.Session(of.load_graph(path)), theirs.get_outputs()[0].name
     return partial(ours.run, output, feeds), lambda: theirs.run(None, feeds)[0]
 
@@ -102,14 +107,34 @@ def resnet18(folder: Path, batch: int) -> tuple[float, float]:
 
 
 def minilm(folder: Path) -> tuple[float, float]:
-    tokens = np.random.default_rng(0).integers(30522, size=(1, 128))
-    feeds = {
-        "input_ids": tokens,
-        "attention_mask": np.ones_like(tokens),
-        "token_type_ids": np.zeros_like(tokens),
-    }
-    path = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
-    return checked_race(*onnx_runs(path, feeds), tolerance=1e-4)
+    return checked_race(*onnx_runs(pretrained.minilm(), pretrained.tokens(1, 128)), tolerance=1e-4)
+
+
+def minilm_in_float16(folder: Path) -> tuple[float, float]:
+    paths = language_models.minilm_in_float16(folder / "half.onnx"), pretrained.minilm()
+    sessions = [of.Session(of.load_graph(path)) for path in paths]
+    runs = [partial(x.run, "last_hidden_state", pretrained.tokens(1, 128)) for x in sessions]
+    return checked_race(*runs, tolerance=1e-2)
+
+
+def decoding(folder: Path, dynamo: bool) -> tuple[float, float]:
+    """Each side goes on from its own cache, so no length comes twice."""
+    path = language_models.export_decoder(folder / "decoder.onnx", dynamo)
+
+    def stepper(run: Callable[[Any], Any]) -> Run:
+        feeds, mask = language_models.feeds(1, 1, 1), np.ones((1, 1024), np.int64)
+
+        def step() -> Any:
+            logits, keys, values = run(feeds)
+            length = keys.shape[2] + 1
+            feeds.update(past_keys=keys, past_values=values, attention_mask=mask[:, :length])
+            return logits
+
+        return step
+
+    ours = partial(of.Session(of.load_graph(path)).run, language_models.OUTPUTS)
+    theirs = partial(onnx_session(path).run, None)
+    return checked_race(stepper(ours), stepper(theirs), tolerance=1e-4, runs=31)
 
 
 def mobilenet(folder: Path) -> tuple[float, float]:
@@ -157,14 +182,21 @@ ROWS = [
     Row("ResNet-18, batch 1", "ONNX Runtime", partial(resnet18, batch=1)),
     Row("ResNet-18, batch 8", "ONNX Runtime", partial(resnet18, batch=8)),
     Row("MiniLM, 128 tokens", "ONNX Runtime", minilm),
+    Row("MiniLM in float16", "its own float32", minilm_in_float16),
+    Row("Decoding step, TorchScript export", "ONNX Runtime", partial(decoding, dynamo=False)),
+    Row("Decoding step, dynamo export", "ONNX Runtime", partial(decoding, dynamo=True)),
     Row("MobileNetV2", "TensorFlow's Session", mobilenet),
     Row("Elementwise chain, 4M floats", "TensorFlow's Session", chain),
     Row("New process to first result", "importing TensorFlow", first_result),
 ]
 
 
+def milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:.{1 if seconds > 1e-3 else 2}f} ms"
+
+
 def draw(ratios: dict[Row, float], path: Path) -> None:
-    figure = Figure(figsize=(7.5, 3.6), layout="constrained")
+    figure = Figure(figsize=(7.5, 0.6 * len(ratios)), layout="constrained")
     axes = figure.subplots()
     labels = [f"{row.name}\n÷ {row.peer}" for row in ratios]
     bars = axes.barh(labels, list(ratios.values()), height=0.6, color="#2b6cb0")
@@ -196,7 +228,7 @@ def main(chart: Path, words: tuple[str, ...]) -> None:
             ours, theirs = row.measure(Path(folder))
         ratios[row] = ours / theirs
         print(
-            f"| {row.name} | {row.peer} | {ours * 1e3:.1f} ms | {theirs * 1e3:.1f} ms "
+            f"| {row.name} | {row.peer} | {milliseconds(ours)} | {milliseconds(theirs)} "
             f"| {ratios[row]:.2f} |",
             flush=True,
         )

@@ -23,7 +23,8 @@ def test_resnet18(tmp_path):
 def test_minilm():
     plan = planned(of.Session(of.load_graph(pretrained.minilm())), "last_hidden_state")
     after_embeddings = Counter(plan[plan.index("LayerNorm") + 1 :])
-    layer = {"FusedMatMul": 6, "Attention": 1, "LayerNorm": 2, "Regroup": 4, "Transpose": 4}
+    layer = {"FusedMatMul": 4, "SplitV": 1, "Attention": 1, "LayerNorm": 2}
+    layer |= {"Regroup": 4, "Transpose": 4}
     mask = {"Regroup": 1, "Cast": 1, "Elementwise": 1}
     assert after_embeddings == Counter({op: 6 * n for op, n in layer.items()}) + Counter(mask)
 
@@ -37,7 +38,7 @@ def test_minilm_in_float16(tmp_path):
     assert fused.max() < min(stepwise.max(), 0.01)
     assert fused.mean() < stepwise.mean()
     plan = Counter(planned(sessions[0], output))
-    assert (plan["FusedMatMul"], plan["Attention"], plan["Narrow"]) == (36, 6, 0)
+    assert (plan["FusedMatMul"], plan["Attention"], plan["Narrow"]) == (24, 6, 0)
 
 
 @pytest.mark.parametrize("dynamo", [False, True])

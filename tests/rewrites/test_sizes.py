@@ -150,16 +150,3 @@ def test_an_index_that_wraps_at_another_size_stays(size):
         return ops.gather_v2(x, wrapped(i, size(x)), 1)
 
     assert optimised(function, X, np.int64([-1, 0]))[-2:] == ["SelectV2", "GatherV2"]
-
-
-@pytest.mark.parametrize("zeroes_nan", [False, True])
-def test_attention_as_pytorch_exports_it(zeroes_nan):
-    def function(queries, keys, values, mask):
-        weights = ops.softmax((queries * 0.5) @ (keys * 0.25) + mask)
-        return (
-            ops.select_v2(ops.is_nan(weights), 0.0, weights) if zeroes_nan else weights
-        ) @ values
-
-    mask = noise(3, 5)
-    mask[0], mask[1, :2] = -np.inf, -np.inf
-    assert optimised(function, X, noise(2, 4, 5), noise(2, 5, 6), mask) == ["Attention"]

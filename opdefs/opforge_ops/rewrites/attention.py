@@ -6,12 +6,14 @@ PyTorch puts the scale on the queries and keys, and replaces NaN in the softmax 
 import math
 from typing import Any
 
+import numpy as np
+
 import opforge as of
-from opforge.optimiser import rewrite
-from opforge_ops import fused
+from opforge.optimiser import producer, rewrite
+from opforge_ops import fused, fused_arrays
 from opforge_ops.library import ops
 from opforge_ops.rewrites.forms import Number, Pattern, either, find, form
-from opforge_ops.rewrites.operands import is_fusable
+from opforge_ops.rewrites.operands import call_on, is_fusable
 
 
 def _scaled(name: str) -> Pattern:
@@ -57,3 +59,32 @@ def fuse_attention(node: of.Node) -> Any:
     masks = [named["mask"]] if "mask" in named else []
     inputs = named["queries"], keys, named["values"], masks
     return fused.Attention(*inputs, scale=scale, zeroes_nan=ops.is_nan in parts)
+
+
+@rewrite(fused.Attention, stage="linear")
+def project_at_once(node: of.Node) -> Any:
+    """Queries, keys and values that are products of one tensor come from one wider product."""
+    paths = [_from_product(x) for x in node.inputs[:3]]
+    products = [path[0] for path in paths if path]
+    if len(products) < 3 or len({product.inputs for product in products}) > 1:
+        return None
+    weights, biases = (
+        [product.attrs[name] for product in products] for name in ("weights", "bias")
+    )
+    y = fused.FusedMatMul(products[0].inputs[0], [], np.hstack(weights), np.hstack(biases))
+    parts = list(ops.split_v(y, list(map(len, biases)), -1, 3))
+    for index, (_, *views) in enumerate(paths):
+        for view in views:
+            (parts[index],) = call_on(view, [parts[index], *view.inputs[1:]])
+    return call_on(node, [*parts, *node.inputs[3:]])
+
+
+def _from_product(value: of.Value) -> list[of.Node]:
+    """A plain FusedMatMul, and the nodes that rearrange its result into `value`; or nothing."""
+    views: list[of.Node] = []
+    while view := producer(value, ops.transpose, ops.reshape, fused_arrays.Regroup):
+        views, value = [view, *views], view.inputs[0]
+    product = producer(value, fused.FusedMatMul)
+    if product is None or product.attrs["N"] or product.attrs["activation"] != "None":
+        return []
+    return [product, *views]

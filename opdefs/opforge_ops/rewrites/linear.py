@@ -9,6 +9,7 @@ import opforge as of
 from opforge.optimiser import producer, readers, rewrite
 from opforge_ops import fused, fused_arrays
 from opforge_ops.library import ops
+from opforge_ops.quantised import QuantisedMatMul
 from opforge_ops.rewrites.forms import find, form
 from opforge_ops.rewrites.operands import (
     ADD,
@@ -24,9 +25,9 @@ from opforge_ops.rewrites.operands import (
     number,
 )
 
-_rewrite = functools.partial(rewrite, stage="linear", needs=LINEAR)
+_rewrite = functools.partial(rewrite, stage="linear", needs=(*LINEAR, ops.mat_mul_integer))
 
-_FUSED = fused.FusedConv2D, fused.FusedDepthwiseConv2D, fused.FusedMatMul
+_FUSED = fused.FusedConv2D, fused.FusedDepthwiseConv2D, fused.FusedMatMul, QuantisedMatMul
 _SWISH = form(ops.mul, "x", form(ops.sigmoid, "x"))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 import weakref
 from collections.abc import Callable
@@ -24,20 +25,17 @@ class _Block:
     def __init__(self, size: int) -> None:
         memory = np.empty(size + _ALIGNMENT, np.uint8)
         start = -memory.ctypes.data % _ALIGNMENT
-        self.memory = memory.data[start : start + size]
+        self.memory, self.size = memory.data[start : start + size], size
         self.most_used = 0
         """The largest loan of this run, in bytes."""
-        self._loan: weakref.ref[Array] | None = None
-
-    @property
-    def is_free(self) -> bool:
-        return self._loan is None or self._loan() is None
+        self.loan: Callable[[], Array | None] = lambda: None
+        """Gives the array that has the memory, if one still does."""
 
     def lend(self, count: int, dtype: DType) -> Array:
         # Every view has this array as its base, as that is the last ndarray on the way to the
         # memory. So it lives for exactly as long as anyone can see the data.
         array: Array = np.frombuffer(self.memory, dtype.numpy, count)
-        self._loan, self.most_used = weakref.ref(array), max(self.most_used, array.nbytes)
+        self.loan, self.most_used = weakref.ref(array), max(self.most_used, array.nbytes)
         return array
 
 
@@ -46,6 +44,7 @@ class Pool:
 
     def __init__(self) -> None:
         self._blocks: list[_Block] = []
+        """From the smallest to the largest."""
 
     def take(self, shape: tuple[int, ...], dtype: DType) -> Array | None:
         """An uninitialised array, or None if it had better be allocated as usual."""
@@ -55,20 +54,26 @@ class Pool:
         size = count * dtype.numpy.itemsize
         if size < MIN_BYTES:
             return None
-        free = [block for block in self._blocks if block.is_free]
-        fitting = [block for block in free if size <= len(block.memory)]
-        if fitting:
-            block = min(fitting, key=lambda block: len(block.memory))
-        else:
-            if free:  # a block grows, so that there are never more than were in use at once
-                self._blocks.remove(max(free, key=lambda block: len(block.memory)))
-            elif len(self._blocks) == _MAX_BLOCKS:
-                return None
-            self._blocks.append(block := _Block(size))
-        return block.lend(count, dtype).reshape(shape)
+        block = self._free_block(size)
+        return block.lend(count, dtype).reshape(shape) if block else None
+
+    def _free_block(self, size: int) -> _Block | None:
+        """The smallest that is large enough."""
+        too_small = None
+        for block in self._blocks:
+            if block.loan() is None:
+                if size <= block.size:
+                    return block
+                too_small = block
+        if too_small:  # a block grows, so that there are never more than were in use at once
+            self._blocks.remove(too_small)
+        elif len(self._blocks) == _MAX_BLOCKS:
+            return None
+        bisect.insort(self._blocks, block := _Block(size), key=lambda block: block.size)
+        return block
 
     def end_run(self) -> None:
-        self._blocks = [b for b in self._blocks if b.is_free and 2 * b.most_used >= len(b.memory)]
+        self._blocks = [b for b in self._blocks if b.loan() is None and 2 * b.most_used >= b.size]
         for block in self._blocks:
             block.most_used = 0
 

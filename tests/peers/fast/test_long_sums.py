@@ -39,19 +39,27 @@ def product(x, weights):
 @with_any_terms
 @pytest.mark.parametrize(
     ("rows", "depth", "columns"),
-    [(99, 128, 200), (99, 129, 200), (17, 4097, 40), (9, 150_528, 4), (1, 2_000_003, 1)],
+    [
+        (99, 128, 200),
+        (99, 129, 200),
+        (17, 4096, 40),
+        (17, 4097, 40),
+        (9, 150_528, 4),
+        (1, 2_000_003, 1),
+    ],
 )
 def test_product(rows, depth, columns, terms):
     x, weights = terms(rows, depth), np.ones((depth, columns), np.float32)
     np.testing.assert_allclose(product(x, weights), x.astype(float) @ weights, rtol=1e-5)
 
 
-@pytest.mark.parametrize("place", [0, 127, 128, 4999])
-def test_a_long_product_keeps_infinity(place):
-    x = constant(4, 5000)
+@pytest.mark.parametrize("place", [0, 127, 128, -1])
+@pytest.mark.parametrize("depth", [4096, 5000])
+def test_a_long_product_keeps_infinity(place, depth):
+    x = constant(4, depth)
     x[:, place] = np.inf, -np.inf, np.nan, np.inf
     x[3, 2500] = -np.inf
-    y = product(x, constant(5000, 32))
+    y = product(x, constant(depth, 32))
     np.testing.assert_array_equal(y.T, [[np.inf, -np.inf, np.nan, np.nan]] * 32)
 
 

@@ -36,6 +36,8 @@ _LOG_2_LOW = _LOG_2 - _LOG_2_HIGH
 _EXPM1 = _fit(lambda x: math.expm1(x) / x, -0.35, 0.35, 5)
 _ATANH = _fit(lambda square: 2 * math.atanh(square**0.5) / square**0.5, 0, 1 / 9, 4)
 _ERF = _fit(lambda square: math.erf(square**0.5) / square**0.5, 0, 1, 6)
+_EXP2 = _fit(math.exp2, -0.5, 0.5, 5)
+_LOG2_TAIL = _fit(lambda x: math.log2(math.erfc(x / _ROOT_2) / 2), 0, 5.5, 10)
 _LOG_ERFC = _fit(lambda x: math.log(math.erfc(x + 1)), 0, 3, 8)
 
 
@@ -64,6 +66,24 @@ def exp(x: Vector) -> Vector:
     half = _rounded(n * 0.5)  # 2 ** n itself may be out of range
     y = fma(rest, polynomial(rest, _EXPM1), 1) * power_of_two(half) * power_of_two(n - half)
     return where(vanishes, 0, y)
+
+
+@inline
+def exp_of_negative(x: Vector) -> Vector:
+    """In fewer steps than `exp`, since the power of two stays in range when it is 2**64 higher."""
+    vanishes = x < -104
+    x = where(vanishes, 0, x)
+    n = _rounded(x * (1 / _LOG_2))
+    rest = fma(n, -_LOG_2_LOW, fma(n, -_LOG_2_HIGH, x))
+    y = fma(rest, polynomial(rest, _EXPM1), 1) * power_of_two(n + 64)
+    return y * where(vanishes, 0, 2.0**-64)
+
+
+@inline
+def _exp2(x: Vector) -> Vector:
+    """For `x` from -126 to 127."""
+    n = _rounded(x)
+    return polynomial(x - n, _EXP2) * power_of_two(n)
 
 
 @inline
@@ -104,7 +124,10 @@ def erf(x: Vector) -> Vector:
 
 @inline
 def gelu(x: Vector) -> Vector:
-    return x * fma(erf(x * (1 / _ROOT_2)), 0.5, 0.5)
+    """Beyond 5.5, the normal distribution's tail is too small to change a 1."""
+    size = absolute(x)
+    tail = where(size > 5.5, 0, _exp2(polynomial(size, _LOG2_TAIL)))
+    return x * where(x < 0, tail, 1 - tail)
 
 
 @inline

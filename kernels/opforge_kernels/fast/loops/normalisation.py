@@ -4,7 +4,7 @@ import numpy as np
 
 from opforge_kernels.fast.jobs import LANES, MAX_TERMS, Floats, LayerNorm, Softmax
 from opforge_kernels.fast.loops import pointers  # noqa: F401 (it gives pointers their `+`)
-from opforge_kernels.fast.loops.functions import at_least, exp, log
+from opforge_kernels.fast.loops.functions import at_least, exp_of_negative, log
 from opforge_kernels.fast.loops.vectors import (
     Vector,
     first,
@@ -38,7 +38,9 @@ def exponentiate(x: Floats, count: int, peak: Vector, y: Floats) -> float:
     for start in range(0, count, _RUN):
         sums = splat(0)
         for i in range(start, min(start + _RUN, count), LANES):
-            weights = where(first(count - i), exp(load_some(x + i, count - i) - peak), 0)
+            weights = exp_of_negative(load_some(x + i, count - i) - peak)
+            if count - i < LANES:
+                weights = where(first(count - i), weights, 0)
             store_some(y + i, weights, count - i)
             sums += weights
         whole += total(sums)

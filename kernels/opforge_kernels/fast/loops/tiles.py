@@ -25,6 +25,10 @@ def _tile_shape() -> tuple[int, int]:
 
 
 ROWS, _VECTORS = _tile_shape()
+_SHORT_VECTORS = 2 if ROWS > 2 else 1
+"""Two rows by one vector would be too few sums to keep the CPU busy."""
+_LONG = 32 * MAX_TERMS
+"""Up to this many terms, plain carries keep the error under (128 + 32) * 2**-24, which is 1e-5."""
 
 
 class Rows(NamedTuple):
@@ -59,6 +63,7 @@ def _tile(height: int, width: int, carries: bool = True) -> Any:
         places = {(r, v): at(sums, builder.mul(step, INT64(r)), v * LANES) for r, v in cells}
         cursors = [cgutils.alloca_once_value(builder, pointer) for pointer in (panel, ahead)]
         if carries:
+            is_long = builder.icmp_signed(">", builder.mul(runs, run), INT64(_LONG))
             next_carry = cgutils.alloca_once_value(builder, at(panel, MAX_TERMS * PANEL))
             for place in places.values():
                 vectors.store(builder, place, FLOATS(None))
@@ -70,8 +75,11 @@ def _tile(height: int, width: int, carries: bool = True) -> Any:
                 if carries:
                     is_due = builder.icmp_unsigned("==", panel, builder.load(next_carry))
                     with builder.if_then(is_due, likely=False):
-                        for cell in cells:
-                            _carry(builder, totals[cell], places[cell])
+                        with builder.if_else(is_long) as branches:
+                            for branch, carry in zip(branches, (_compensate, _carry), strict=True):
+                                with branch:
+                                    for cell in cells:
+                                        carry(builder, totals[cell], places[cell])
                         builder.store(at(panel, MAX_TERMS * PANEL), next_carry)
                 rights = [vectors.load(builder, at(panel, v * LANES)) for v in range(width)]
                 for r, v in cells:
@@ -90,6 +98,11 @@ def _tile(height: int, width: int, carries: bool = True) -> Any:
 
 
 def _carry(builder: Any, total: Any, place: Any) -> None:
+    vectors.store(builder, place, builder.fadd(vectors.load(builder, place), builder.load(total)))
+    builder.store(FLOATS(None), total)
+
+
+def _compensate(builder: Any, total: Any, place: Any) -> None:
     """Add `total` to `place`, and leave in `total` what rounding lost: Kahan's summation."""
     before, part = vectors.load(builder, place), builder.load(total)
     after = builder.fadd(before, part)
@@ -107,7 +120,8 @@ def _prefetch(builder: Any, pointer: Any) -> None:
     )
 
 
-_full, _narrow, _short = _tile(ROWS, _VECTORS), _tile(ROWS, 1), _tile(2, _VECTORS)
+_full, _narrow = _tile(ROWS, _VECTORS), _tile(ROWS, 1)
+_short = _tile(2, _SHORT_VECTORS)
 _shallow = _tile(ROWS, _VECTORS, carries=False)
 
 
@@ -124,13 +138,14 @@ def multiply(
     pace = min(-(-PANEL // tiles), LANES)
     ahead = panel + size * (PANEL + min(first // ROWS * pace, PANEL - pace))
     data, starts, offsets, runs, run = rows
-    for column in range(0, min(columns, PANEL), _VECTORS * LANES):
-        if count - first < ROWS - 1:
-            for row in range(0, count - first, 2):
-                some = Rows(data, starts + (first + row), offsets, runs, run)
+    if count - first < ROWS - 1:
+        for row in range(0, count - first, 2):
+            some = Rows(data, starts + (first + row), offsets, runs, run)
+            for column in range(0, min(columns, PANEL), _SHORT_VECTORS * LANES):
                 _short(some, panel + column, sums + (row * step + column), step, ahead, pace)
-            continue
-        some = Rows(data, starts + first, offsets, runs, run)
+        return
+    some = Rows(data, starts + first, offsets, runs, run)
+    for column in range(0, min(columns, PANEL), _VECTORS * LANES):
         if _VECTORS > 1 and columns <= LANES:
             _narrow(some, panel, sums, step, ahead, pace)
         elif size <= MAX_TERMS:

@@ -66,13 +66,6 @@ def test_an_unknown_op_is_refused(check):
     assert result.exit_code == 1
 
 
-def test_a_terminal_gets_a_progress_bar(check, monkeypatch):
-    assert "1/1" not in check("Good").stderr
-    monkeypatch.setenv("FORCE_COLOR", "1")
-    monkeypatch.setenv("TERM", "xterm")
-    assert "1/1" in check("Good").stderr
-
-
 def test_the_example_passes_in_a_process_of_its_own():
     example = Path(__file__).parents[2] / "examples" / "rms_norm.py"
     command = [sys.executable, "-m", "opforge", "check", str(example)]

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import opforge as of
+from commands import Picture
 from opforge.graph import drawing
 
 SVG = "{http://www.w3.org/2000/svg}"
@@ -156,3 +157,41 @@ def test_drawing_without_the_package_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "graphviz", None)
     with pytest.raises(ImportError, match=r"opforge\[draw\]"):
         chain(2).draw()
+
+
+@needs_dot
+def test_a_function_is_drawn_once_however_many_nodes_hold_it():
+    def inner(x, unused):
+        return of.ops.relu(x)
+
+    def outer(x):
+        return traced(x, x), x
+
+    traced = of.trace(inner, ("float32", [2]), ("float32", [2]))
+    with of.Graph() as graph:
+        x = of.placeholder("float32", [2])
+        of.trace(outer, ("float32", [2]))(traced(traced(x, x), x))
+    picture = Picture(graph.draw().source)
+    clusters = {title: nodes for title, nodes in picture.clusters if title.startswith("function")}
+    assert (len(clusters), picture.nodes.count("Relu")) == (2, 1)
+    parameters = ["Placeholder | arg0", "Placeholder | arg1"]
+    assert clusters["function inner"] == [*parameters, "Relu", "result 0"]
+    assert ("Placeholder | arg0", "float32[2]", "result 1") in picture.edges
+    assert [label for _, label, _ in picture.edges].count("f") == 4
+
+
+@needs_dot
+def test_branches_are_told_apart():
+    with of.Graph() as graph:
+        x = of.placeholder("float32", [])
+        of.cond(x > 0, of.ops.relu, of.ops.neg, x)
+    labels = {label for _, label, _ in Picture(graph.draw().source).edges}
+    assert {"then_branch", "else_branch"} <= labels
+
+
+@needs_dot
+def test_a_notebook_counts_the_nodes_of_functions():
+    long = of.trace(lambda x: sum([x] * 400, x), ("float32", []))
+    with of.Graph() as graph:
+        long(of.placeholder("float32", []))
+    assert graph._repr_svg_() is None

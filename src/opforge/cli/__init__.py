@@ -10,7 +10,8 @@ import opforge
 from opforge.cli.browse import list_ops, show
 from opforge.cli.build import build
 from opforge.cli.check import check
-from opforge.cli.graph_files import draw, inspect
+from opforge.cli.graph_files import convert, draw, inspect
+from opforge.cli.progress import showing_progress
 from opforge.cli.publish import compat, docs, snapshot, stubs
 from opforge.cli.run import run
 from opforge.errors import OpForgeError
@@ -20,7 +21,8 @@ from opforge.support.messages import printable
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with showing_progress():
+                return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly on this one
         except (OpForgeError, OSError) as error:
@@ -35,7 +37,10 @@ def _print_version(ctx: click.Context, option: click.Parameter, is_given: bool) 
 
 @click.group(
     cls=_Commands,
-    commands=[list_ops, show, check, docs, stubs, snapshot, compat, build, run, inspect, draw],
+    commands=[
+        *(list_ops, show, check, docs, stubs, snapshot, compat, build),
+        *(run, inspect, draw, convert),
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.option(

@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 
 import click
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 from opforge.cli.loading import load_all, load_ops, ops_option
 from opforge.cli.terminal import echo, print_table
 from opforge.core.op import Op
 from opforge.errors import OpForgeError
+from opforge.support import progress
 from opforge.support.messages import brief, plural, suggest
 from opforge.testing import reproduction
 from opforge.testing.checking import check_op
@@ -55,18 +54,11 @@ def _chosen(ops: list[Op], names: Sequence[str], source: str) -> list[Op]:
 
 
 def _examine_all(ops: list[Op], seed: int, all_frameworks: bool) -> list[Report]:
-    console = Console(stderr=True)
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
     reports = []
-    with (
-        redirect_stdout(sys.stderr),  # what kernels print must not mix with the table
-        Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar,
-    ):
-        task = bar.add_task("", total=len(ops))
-        for op in ops:
-            bar.update(task, description=op.name)
-            reports.append(_examine(op, seed, all_frameworks))
-            bar.advance(task)
+    with redirect_stdout(sys.stderr):  # what kernels print must not mix with the table
+        for op in progress.counting("Checking ops", ops):
+            with progress.task(op.name):
+                reports.append(_examine(op, seed, all_frameworks))
     return reports
 
 

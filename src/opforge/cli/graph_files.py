@@ -1,56 +1,35 @@
-"""`opforge inspect` and `opforge draw`, and the options of all commands that take a graph file."""
+"""`opforge inspect`, `opforge draw` and `opforge convert`."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import click
 
+from opforge.cli import options
 from opforge.cli.loading import load_all, ops_option
 from opforge.cli.terminal import echo, print_table
 from opforge.errors import require
+from opforge.formats import converting, files
 from opforge.formats.atomic import replacing
-from opforge.formats.files import load_graph, summarize
 from opforge.formats.missing import missing_ops_error
-from opforge.formats.request import DEFAULT_MAX_BYTES
-from opforge.graph.graph import Graph
-from opforge.support.messages import brief, plural
+from opforge.graph.drawing import picture_of
+from opforge.support import progress
+from opforge.support.messages import brief, listing, plural, printable
 
 _PICTURE_SUFFIXES = (".svg", ".png", ".pdf", ".dot")
 _QUICK_TO_LAY_OUT = 200
 
-file_argument = click.argument("path", metavar="FILE", type=click.Path(path_type=Path))
-max_bytes_option = click.option(
-    "--max-bytes",
-    type=click.IntRange(min=0),
-    default=DEFAULT_MAX_BYTES,
-    show_default=True,
-    metavar="N",
-    help="Refuse a file whose constants would take more memory than this.",
-)
-
-
-def named(ctx: click.Context, option: click.Parameter, items: Iterable[str]) -> dict[str, str]:
-    """Read the `NAME=...` of a repeated option."""
-    found: dict[str, str] = {}
-    for item in items:
-        name, _, value = item.partition("=")
-        if not (name and value):
-            raise click.BadParameter(f"write {option.metavar}, not {brief(item)}")
-        if name in found:
-            raise click.BadParameter(f"{brief(name)} is given twice")
-        found[name] = value
-    return found
-
 
 @click.command()
-@file_argument
+@options.file_argument
+@options.signature_option
 @ops_option
-def inspect(path: Path, sources: tuple[str, ...]) -> None:
+def inspect(path: Path, signature: str | None, sources: tuple[str, ...]) -> None:
     """Print a graph file's inputs, outputs and op counts, and the ops that are missing."""
     load_all(sources)
-    summary = summarize(path)
+    summary = files.summarize(path, signature=signature)
     echo(f"{summary.format}, {plural(sum(summary.op_counts.values()), 'node')}")
     missing = {op.name for op in summary.missing}
     counts = sorted(summary.op_counts.items(), key=lambda item: (-item[1], item[0]))
@@ -68,22 +47,28 @@ def inspect(path: Path, sources: tuple[str, ...]) -> None:
 
 
 @click.command()
-@file_argument
-@click.option(
-    "--input",
-    "inputs",
-    multiple=True,
-    metavar="NAME=DTYPE",
-    callback=named,
-    help="Leave out what comes before this value. May be repeated.",
-)
-@click.option(
-    "--output",
-    "outputs",
-    multiple=True,
-    metavar="NAME",
-    help="Draw only what this value needs. May be repeated.",
-)
+@click.argument("source", metavar="IN", type=click.Path(path_type=Path))
+@click.argument("target", metavar="OUT", type=click.Path(path_type=Path))
+@options.inputs_option
+@options.outputs_option
+@options.signature_option
+@ops_option
+@options.max_bytes_option
+def convert(
+    source: Path, target: Path, outputs: tuple[str, ...], sources: tuple[str, ...], **rest: Any
+) -> None:
+    """Write a graph file or a SavedModel as a .pb, .pbtxt or .onnx file."""
+    load_all(sources)
+    with options.listing_inputs(source, rest["signature"], rest["inputs"]):
+        converting.convert(source, target, outputs=outputs or None, **rest)
+    echo(f"Wrote {target}")
+
+
+@click.command()
+@options.file_argument
+@options.inputs_option
+@options.outputs_option
+@options.signature_option
 @ops_option
 @click.option(
     "--out",
@@ -91,39 +76,41 @@ def inspect(path: Path, sources: tuple[str, ...]) -> None:
     metavar="FILE",
     help="Write a .svg, .png, .pdf or .dot file. Without it, the DOT source is printed.",
 )
-@max_bytes_option
+@options.max_bytes_option
 def draw(
-    path: Path,
-    inputs: dict[str, str],
-    outputs: tuple[str, ...],
-    sources: tuple[str, ...],
-    out: Path | None,
-    max_bytes: int,
+    path: Path, outputs: tuple[str, ...], sources: tuple[str, ...], out: Path | None, **rest: Any
 ) -> None:
-    """Draw a graph file with Graphviz."""
+    """Draw a graph file with Graphviz. An op that is missing is a marked box."""
     if out and out.suffix.lower() not in _PICTURE_SUFFIXES:
         problem = f"the name must end in one of {', '.join(_PICTURE_SUFFIXES)}"
         raise click.BadParameter(problem, param_hint="--out")
     load_all(sources)
-    graph = load_graph(path, inputs=inputs, outputs=outputs or None, max_bytes=max_bytes)
+    with options.listing_inputs(path, rest["signature"], rest["inputs"]):
+        sketch = files.sketch_file(path, outputs=outputs or None, **rest)
+    picture, boxes = picture_of(sketch), sketch.all_boxes
+    if missing := sorted({box.op for box in boxes if box.role == "missing"}):
+        _note(f"Marked as missing: {listing(missing)}. `opforge inspect` says how to supply each.")
     if out is None:
-        click.echo(graph.draw().source, nl=False)
+        click.echo(picture.source, nl=False)
         return
     kind = out.suffix.lower().removeprefix(".")
-    if kind != "dot" and len(graph) > _QUICK_TO_LAY_OUT:
+    if kind != "dot" and len(boxes) > _QUICK_TO_LAY_OUT:
         hint = "--input and --output draw a part"
-        click.echo(f"Laying out {len(graph)} nodes, which may take minutes. {hint}.", err=True)
-    content = _render(graph, kind)
+        _note(f"Laying out {len(boxes)} nodes, which may take minutes. {hint}.")
+    content = picture.source.encode() if kind == "dot" else _render(picture, kind)
     with replacing(out) as file:
         file.write(content)
 
 
-def _render(graph: Graph, kind: str) -> bytes:
-    graphviz, picture = require("graphviz", "draw"), graph.draw()
+def _note(text: str) -> None:
+    click.echo(printable(text), err=True)
+
+
+def _render(picture: Any, kind: str) -> bytes:
+    graphviz = require("graphviz", "draw")
     try:
-        content: bytes = (
-            picture.source.encode() if kind == "dot" else picture.pipe(kind, quiet=True)
-        )
+        with progress.task("Laying out the picture"):
+            content: bytes = picture.pipe(kind, quiet=True)
     except graphviz.ExecutableNotFound:
         raise click.ClickException(
             "this needs Graphviz's program `dot`. Install Graphviz, or write a .dot file"

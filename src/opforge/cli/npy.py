@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import zipfile
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
+from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy
@@ -16,22 +19,58 @@ from opforge.data.dtypes import DType
 from opforge.defs.values import to_bytes
 from opforge.errors import FormatError
 from opforge.formats.atomic import replacing
+from opforge.formats.files import naming
+from opforge.formats.request import Budget
 from opforge.support.messages import brief
+
+_NOT_PLAIN = ValueError, TypeError, MemoryError, OverflowError, SyntaxError, TokenError
+_NOT_A_ZIP = zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError
+_BYTES_PER_STRING = 64
+"""Each becomes a Python object, even an empty one that takes no room in the file."""
 
 
 def read_array(path: Path) -> Array:
     with path.open("rb") as file:
+        return _read(file, str(path))
+
+
+class Archive:
+    """An .npz file. An array is paid for before it is unpacked."""
+
+    def __init__(self, file: zipfile.ZipFile, budget: Budget) -> None:
+        self._file, self._budget = file, budget
+        self._members = {x.filename.removesuffix(".npy"): x for x in file.infolist()}
+        self.names = list(self._members)
+        if len(self.names) < len(file.infolist()):
+            raise FormatError("two of its arrays have the same name")
+
+    def read(self, name: str) -> Array:
+        member, subject = self._members[name], f"array {brief(name)}"
+        # With another method, zipfile unpacks all that it has read, whatever size is stated.
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise FormatError(f"{subject} is compressed in a way that NumPy does not use")
+        self._budget.spend(member.file_size, subject)
+        with self._file.open(member) as file:
+            array = _read(file, subject)
+        self._budget.spend(array.size * _BYTES_PER_STRING * (array.dtype.kind in "SU"), subject)
+        return array
+
+
+@contextmanager
+def opening_archive(path: Path, budget: Budget) -> Iterator[Archive]:
+    with naming(path):
         try:
-            return npy.read_array(file, allow_pickle=False)
-        except (
-            ValueError,
-            TypeError,
-            MemoryError,
-            OverflowError,
-            SyntaxError,
-            TokenError,
-        ) as error:
-            raise FormatError(f"{path} is not a .npy file of plain data: {error}") from None
+            with zipfile.ZipFile(path) as file:
+                yield Archive(file, budget)
+        except _NOT_A_ZIP as error:
+            raise FormatError(f"it is not an .npz file, or is damaged: {error}") from None
+
+
+def _read(file: IO[bytes], subject: str) -> Array:
+    try:
+        return npy.read_array(file, allow_pickle=False)
+    except _NOT_PLAIN as error:
+        raise FormatError(f"{subject} is not a .npy file of plain data: {error}") from None
 
 
 def restored(array: Array, dtype: DType | None) -> Array:

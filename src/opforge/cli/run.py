@@ -9,8 +9,8 @@ from pathlib import Path
 
 import click
 
-from opforge.cli import npy
-from opforge.cli.graph_files import file_argument, max_bytes_option, named
+from opforge.cli import npy, options
+from opforge.cli.feeds import Feed, feed_option, read_feeds
 from opforge.cli.loading import load_all, ops_option
 from opforge.cli.terminal import echo, print_table
 from opforge.data import arrays
@@ -46,15 +46,8 @@ class _Profile:
 
 
 @click.command()
-@file_argument
-@click.option(
-    "--feed",
-    "feed_files",
-    multiple=True,
-    metavar="NAME=FILE.npy",
-    callback=named,
-    help="Give data for a value, and cut the graph there. May be repeated.",
-)
+@options.file_argument
+@feed_option
 @click.option(
     "--fetch",
     "fetches",
@@ -62,6 +55,7 @@ class _Profile:
     metavar="NAME",
     help="Compute this value, and not the graph's outputs. May be repeated.",
 )
+@options.signature_option
 @ops_option
 @click.option(
     "--out",
@@ -72,11 +66,12 @@ class _Profile:
 @click.option("--profile", "shows_profile", is_flag=True, help="Print the time that each op took.")
 @click.option("--plan", "shows_plan", is_flag=True, help="Print the steps and their kernels.")
 @click.option("--no-optimise", is_flag=True, help="Run each node as the file has it.")
-@max_bytes_option
+@options.max_bytes_option
 def run(
     path: Path,
-    feed_files: dict[str, str],
+    feed_files: list[Feed],
     fetches: tuple[str, ...],
+    signature: str | None,
     sources: tuple[str, ...],
     out: Path | None,
     shows_profile: bool,
@@ -84,20 +79,22 @@ def run(
     no_optimise: bool,
     max_bytes: int,
 ) -> None:
-    """Run a graph file."""
+    """Run a graph file or a SavedModel."""
     if out and out.suffix.lower() != ".npz":
         raise click.BadParameter("the name must end in .npz", param_hint="--out")
     load_all(sources)
-    feeds = {name: npy.read_array(Path(file)) for name, file in feed_files.items()}
-    summary = summarize(path)
-    for name in feeds:
-        _refuse_handle(name, summary.dtype_of(name), "no .npy file can hold")
-    feeds = {name: npy.restored(array, summary.dtype_of(name)) for name, array in feeds.items()}
+    feeds, summary = read_feeds(feed_files, max_bytes), summarize(path, signature=signature)
     names = fetches or [output.name for output in summary.outputs]
     if not names:
         raise click.UsageError("the graph has no outputs of its own, so name one with --fetch")
-    inputs = {name: array.dtype for name, array in feeds.items()}
-    graph = load_graph(path, inputs=inputs, outputs=names, max_bytes=max_bytes)
+    with options.listing_inputs(path, signature, list(feeds)):
+        for name in feeds:
+            _refuse_handle(name, summary.dtype_of(name), "no .npy file can hold")
+        feeds = {name: npy.restored(array, summary.dtype_of(name)) for name, array in feeds.items()}
+        inputs = {name: array.dtype for name, array in feeds.items()}
+        graph = load_graph(
+            path, inputs=inputs, outputs=names, max_bytes=max_bytes, signature=signature
+        )
     for name in names:
         if name not in graph or graph.node(name).outputs:
             advice = "cannot be printed or stored. Name other values with --fetch"

@@ -20,6 +20,8 @@ from opforge.formats.storable import check_storable
 from opforge.graph.graph import Graph
 from opforge.graph.node import Node, Value, needed_by
 from opforge.graph.placing import place_loaded
+from opforge.graph.sketches import Sketch, sketch_of
+from opforge.support import progress
 from opforge.support.messages import brief, listing, printable
 from opforge.support.scope import contained
 
@@ -74,7 +76,7 @@ def load_graph(
     `signature` picks another of a SavedModel's signatures than "serving_default".
     """
     path, request = _as_path(path), Request.of(inputs, outputs, registry, max_bytes)
-    with naming(path):
+    with naming(path), progress.task(f"Loading {path.name}"):
         graph = _on_cpu(_source(path, signature).load, path, request)
     place_loaded(graph)
     return graph
@@ -88,14 +90,22 @@ def save_graph(graph: Graph, path: PathLike, *, outputs: Any = None) -> None:
     if not isinstance(graph, Graph):
         raise ValidationError(f"save_graph takes a Graph and then a path, not {brief(graph)}")
     path, nodes = _as_path(path), list(graph.nodes)
-    named = None if outputs is None else dict(_find(graph, item) for item in as_list(outputs))
+    named = None if outputs is None else find_outputs(graph, as_list(outputs))
     if named is not None:
         nodes = needed_by(map(graph.own_node, named.values()))
-    with naming(path):
+    write(path, nodes, named)
+
+
+def write(path: Path, nodes: Sequence[Node], outputs: Mapping[str, Value | Node] | None) -> None:
+    with naming(path), progress.task(f"Writing {path.name}"):
         check_storable(nodes)
-        content = _on_cpu(_format(path).dump, path, nodes, named)
+        content = _on_cpu(format_of(path).dump, path, nodes, outputs)
     with replacing(path) as file:
         file.write(content)
+
+
+def find_outputs(graph: Graph, items: Iterable[Any]) -> dict[str, Value | Node]:
+    return dict(_find(graph, item) for item in items)
 
 
 def load_op_list(
@@ -123,8 +133,22 @@ def summarize(
     path: PathLike, registry: Registry = DEFAULT, signature: str | None = None
 ) -> Summary:
     path = _as_path(path)
-    with naming(path):
+    with naming(path), progress.task(f"Reading {path.name}"):
         return _source(path, signature).summarize(path, registry)
+
+
+def sketch_file(
+    path: Path,
+    *,
+    inputs: Mapping[str, Any],
+    outputs: Iterable[str] | None,
+    max_bytes: int,
+    signature: str | None,
+) -> Sketch:
+    graph = load_graph(
+        path, inputs=inputs, outputs=outputs, max_bytes=max_bytes, signature=signature
+    )
+    return sketch_of(graph.nodes)
 
 
 @contextmanager
@@ -153,7 +177,7 @@ def _as_path(path: PathLike) -> Path:
     return Path(name)
 
 
-def _format(path: Path) -> Format:
+def format_of(path: Path) -> Format:
     if path.suffix.lower() not in _FORMATS:
         raise FormatError(f"the name must end in one of {listing(_FORMATS)}, to give the format")
     return cast(Format, importlib.import_module(_FORMATS[path.suffix.lower()]))
@@ -166,7 +190,7 @@ def _source(path: Path, signature: str | None) -> Source:
     refuse_lookalike(path)
     if signature is not None and path.exists():
         raise FormatError(f"only a SavedModel has signatures, such as {brief(signature)}")
-    return _format(path)
+    return format_of(path)
 
 
 def _find(graph: Graph, item: Any) -> tuple[str, Value | Node]:

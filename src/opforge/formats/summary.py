@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from opforge.data.dtypes import DType
@@ -26,3 +27,5 @@ class Summary(NamedTuple):
     missing: Sequence[MissingOp]
     dtype_of: Callable[[str], DType | None] = lambda name: None
     """The dtype of a named value, if the file shows it."""
+    other_files: Callable[[], Sequence[Path]] = lambda: ()
+    """Those that hold a part of its tensors."""

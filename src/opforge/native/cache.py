@@ -6,13 +6,16 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from opforge.support import progress
+
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
-def fetch(name: str, make: Callable[[], bytes]) -> bytes:
+def fetch(name: str, make: Callable[[], bytes], what: str = "a kernel") -> bytes:
     """Processes that race make it once each, and none ever reads half a file."""
     if (code := read(name)) is None:
-        write(name, code := make())
+        with progress.task(f"Compiling {what}"):
+            write(name, code := make())
     return code
 
 

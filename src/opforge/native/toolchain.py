@@ -46,7 +46,7 @@ def object_file(source: str, flags: Sequence[str] = (), folder: Path = RUNTIME) 
             _run([*flags, "-c", "-x", "c++-cpp-output", "-", "-o", str(output)], text, folder)
             return output.read_bytes()
 
-    return cache.fetch(_name("o", flags, text), compile)
+    return cache.fetch(_name("o", flags, text), compile, "C++")
 
 
 def library(objects: Sequence[bytes], flags: Sequence[str] = ()) -> bytes:
@@ -64,7 +64,7 @@ def library(objects: Sequence[bytes], flags: Sequence[str] = ()) -> bytes:
 
     # A flag may name a static library, which no key of ours would follow.
     is_open_ended = any(flag.startswith("-l") or not flag.startswith("-") for flag in flags)
-    return link() if is_open_ended else cache.fetch(_name("so", flags, *objects), link)
+    return link() if is_open_ended else cache.fetch(_name("so", flags, *objects), link, "a library")
 
 
 @contextmanager

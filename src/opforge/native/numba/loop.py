@@ -24,6 +24,7 @@ from opforge.native import cache, llvm_guard, numba_release
 from opforge.native.code import Code, Entry
 from opforge.native.numba.snapshot import Snapshot, is_jitted
 from opforge.native.signature import Signature
+from opforge.support import progress
 from opforge.support.messages import brief
 
 if TYPE_CHECKING:
@@ -123,7 +124,8 @@ class Loop(Code):
         is_cached = self.snapshot.is_complete
         code = cache.read(key) if is_cached else None
         if code is None:
-            code, needs = self._compile(entries, is_portable)
+            with progress.task(f"Compiling {self.__name__}"):
+                code, needs = self._compile(entries, is_portable)
             if needs and is_portable:
                 raise _NeedsPython(
                     f"{self.__name__}() cannot run without Python, since it uses {needs}"

@@ -1,4 +1,4 @@
-"""Keras' image models, frozen into GraphDefs."""
+"""Keras models, frozen into GraphDefs."""
 
 import keras
 import numpy as np
@@ -32,8 +32,9 @@ def calibrated_model(name, images):
 
 
 def frozen_model(name, images):
-    model = calibrated_model(name, images)
+    return freeze(calibrated_model(name, images), [None, 224, 224, 3])
+
+
+def freeze(model, shape):
     function = tf.function(lambda images: model(images, training=False), autograph=False)
-    return convert_variables_to_constants_v2(
-        function.get_concrete_function(tf.TensorSpec([None, 224, 224, 3]))
-    )
+    return convert_variables_to_constants_v2(function.get_concrete_function(tf.TensorSpec(shape)))

@@ -116,25 +116,10 @@ def test_a_frozen_function_loads_and_its_unfrozen_forms_are_named(tmp_path):
 
     with raises(of.FormatError, "ReadVariableOp", "freeze it"):
         of.load_graph(write(function.graph, tmp_path / "unfrozen.pb"))
-    tf.saved_model.save(module, str(tmp_path / "model"))
     prefix = tf.train.Checkpoint(module).save(str(tmp_path / "training" / "step"))
-    for path in (tmp_path / "model", tmp_path / "model" / "saved_model.pb"):
-        with raises(of.FormatError, "is a SavedModel"):
-            of.load_graph(path)
     for path in (prefix, tmp_path / "training", *(tmp_path / "training").iterdir()):
         with raises(of.FormatError, "is a checkpoint"):
             of.load_graph(path)
-
-
-def test_a_tensorflow_1_loop_is_refused_by_name(tmp_path):
-    tf.compat.v1.disable_control_flow_v2()
-    try:
-        with tf.Graph().as_default() as graph:
-            tf.while_loop(lambda i: i < 3, lambda i: i + 1, [0])
-    finally:
-        tf.compat.v1.enable_control_flow_v2()
-    with raises(of.FormatError, "TensorFlow 1 control flow", "Enter", "Merge", "Switch"):
-        of.load_graph(write(graph, tmp_path / "loop.pb"))
 
 
 def test_tensorflows_own_op_list_loads(tmp_path):

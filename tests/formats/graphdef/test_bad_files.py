@@ -36,7 +36,7 @@ X = placeholder("x")
         ),
         (
             node("m", "Merge", "n") + node("n", "NextIteration", "m"),
-            "TensorFlow 1 control flow is not supported: Merge (node 'm'), NextIteration",
+            "NextIteration (node 'n') cannot be part of an If or a While: no Enter leads to it",
         ),
         (placeholder("x", _opforge_version="i: 4"), "format version 4"),
         (placeholder("x", "type: DT_FLOAT_REF"), "node 'x', attr 'dtype': unknown type"),

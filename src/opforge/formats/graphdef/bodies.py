@@ -6,12 +6,14 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+from opforge.data.dtypes import DType
 from opforge.data.shapes import UNKNOWN, Shape
 from opforge.defs.values import Func
 from opforge.errors import FormatError, OpForgeError
 from opforge.formats.graphdef.builder import Builder, spend
+from opforge.formats.graphdef.control_flow import raised_function
 from opforge.formats.graphdef.cutting import needed_nodes
-from opforge.formats.graphdef.library import LOOPS, arguments_of
+from opforge.formats.graphdef.library import BRANCHES, LOOPS, arguments_of
 from opforge.formats.graphdef.nodes import Port, StoredNode
 from opforge.formats.graphdef.stored import StoredGraph
 from opforge.formats.graphdef.survey import Survey
@@ -23,7 +25,8 @@ from opforge.support import trees
 from opforge.support.location import Location, user_frame
 from opforge.support.messages import brief
 
-_Shapes: TypeAlias = Sequence[Shape]
+_Given: TypeAlias = Sequence[tuple[DType, Shape]]
+"""The arguments of a call."""
 
 
 class Bodies:
@@ -42,30 +45,36 @@ class Bodies:
     ) -> dict[str, Any]:
         """The attrs, with each function that the file has in the place of its name."""
         arguments = arguments_of(node)
-        shapes: _Shapes | None = None
-        if arguments is not None and not self._library.is_ours:
-            shapes = [value.shape for value in inputs[len(inputs) - len(arguments) :]]
+        given: _Given | None = None
+        if arguments is not None and not (self._library.is_ours and attrs.keys() & {"T", "Tin"}):
+            given = [(x.dtype, x.shape) for x in inputs[len(inputs) - len(arguments) :]]
             if node.op in LOOPS and isinstance(attrs.get("body"), Func):
-                shapes = self._invariants(attrs["body"].name, shapes)
+                given = self._invariants(attrs["body"].name, given)
         needed = self._library.needed_by(node)
 
         def resolve(value: Any) -> Any:
             if not (isinstance(value, Func) and value.name in self._library):
                 return value
-            return self._function(value.name, shapes) if value.name in needed else self._try(value)
+            return self._function(value.name, given) if value.name in needed else self._try(value)
 
-        return trees.map_leaves(resolve, attrs)  # type: ignore[no-any-return]
+        attrs = dict(trees.map_leaves(resolve, attrs))
+        if node.op in BRANCHES and given is not None and needed:  # a raised one states no types
+            results = self._function(needed[0], given).outputs
+            attrs.setdefault("Tin", [dtype for dtype, _ in given])
+            attrs.setdefault("Tout", [value.dtype for value in results])
+        return attrs
 
-    def _invariants(self, body: str, shapes: _Shapes) -> _Shapes:
+    def _invariants(self, body: str, given: _Given) -> _Given:
         """What holds at every step of a loop. Each retry forgets a size, so it ends."""
         while True:
-            function = self._function(body, shapes)
-            if len(function.outputs) != len(shapes):
-                return shapes  # for the op to refuse
-            loosened = [x.either(y.shape) for x, y in zip(shapes, function.outputs, strict=True)]
-            if _key(loosened) == _key(shapes):
-                return shapes
-            shapes = loosened
+            function = self._function(body, given)
+            if len(function.outputs) != len(given):
+                return given  # for the op to refuse
+            pairs = zip(given, function.outputs, strict=True)
+            loosened = [(dtype, shape.either(y.shape)) for (dtype, shape), y in pairs]
+            if _key(loosened) == _key(given):
+                return given
+            given = loosened
 
     def _try(self, func: Func) -> Func:
         try:
@@ -78,9 +87,9 @@ class Bodies:
             warnings.warn(message, stacklevel=user_frame()[1])
             return func
 
-    def _function(self, key: str, shapes: _Shapes | None) -> Function:
-        parameters = self._parameters(key, shapes)
-        known = key, _key([Shape(cut.shape) for cut in parameters.values()])
+    def _function(self, key: str, given: _Given | None) -> Function:
+        parameters = self._parameters(key, given)
+        known = key, _key([(cut.dtype, Shape(cut.shape)) for cut in parameters.values()])
         if known not in self._built:
             self._open.add(key)
             try:
@@ -92,22 +101,24 @@ class Bodies:
                 self._open.remove(key)
         return self._built[known]
 
-    def _parameters(self, key: str, given: _Shapes | None) -> dict[Port, Cut]:
+    def _parameters(self, key: str, given: _Given | None) -> dict[Port, Cut]:
         function, cuts = self._library[key], {}
         if given is None or len(given) != len(function.parameters):
-            given = [UNKNOWN] * len(function.parameters)
-        for name, shape in zip(function.parameters, given, strict=True):
+            given = [(function.nodes[x].attr("dtype"), UNKNOWN) for x in function.parameters]
+        for name, (dtype, shape) in zip(function.parameters, given, strict=True):
             node = function.nodes[name]
             stated = node.attr("shape") if "shape" in node.attr_names else UNKNOWN
             shape = stated.merge(shape) if stated.is_compatible_with(shape) else stated
-            cuts[Port(name, 0)] = Cut(node.attr("dtype"), shape)
+            cuts[Port(name, 0)] = Cut(
+                node.attr("dtype") if "dtype" in node.attr_names else dtype, shape
+            )
         return cuts
 
     def _build(self, key: str, parameters: dict[Port, Cut]) -> Function:
-        function = self._library[key]
+        function = raised_function(self._stored, self._library[key], self._budget)
         body = self._stored.with_nodes(function.nodes.values())
         roots = [*function.results, *(Port(name, 0) for name in function.effects)]
-        nodes = needed_nodes(body, parameters, roots)
+        nodes = needed_nodes(body, parameters, roots, self._budget).nodes
         if missing := self._survey.missing(nodes):
             raise missing_ops_error(missing)
         ops = {node: op for node in nodes if (op := self._survey.op_of(node))}
@@ -122,11 +133,12 @@ class Bodies:
             [builder.value(port, f"function {brief(key)}") for port in ports]
             for ports in (parameters, function.results)
         )
-        effects = [node for node in builder.graph if node.name in function.effects]
+        names = set(function.effects)
+        effects = [x for x in builder.graph if x.name in names]
         return Function(
             function.name, builder.graph, inputs, outputs, effects, function.gives_tuple
         )
 
 
-def _key(shapes: _Shapes) -> tuple[Any, ...]:
-    return tuple([shape.named_dims for shape in shapes])
+def _key(given: _Given) -> tuple[Any, ...]:
+    return tuple([(dtype, shape.named_dims) for dtype, shape in given])

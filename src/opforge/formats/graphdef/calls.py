@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from attrs import evolve
 
 from opforge.errors import FormatError
+from opforge.formats.graphdef.control_flow import is_control_flow
 from opforge.formats.graphdef.library import CALLS, Library, arguments_of
 from opforge.formats.graphdef.nodes import Port, StoredNode
 from opforge.formats.request import BYTES_PER_NODE, Budget
@@ -21,7 +23,10 @@ def inlined(nodes: Iterable[StoredNode], library: Library, budget: Budget) -> li
     def size(body: Iterable[StoredNode]) -> int:
         return sum(1 + sizes.get(_callee(node, library), 0) for node in body)
 
-    for key in library.reached_from(filter(None, (_callee(node, library) for node in nodes))):
+    keys = library.reached_from(filter(None, (_callee(node, library) for node in nodes)))
+    if any(map(is_control_flow, chain(nodes, *(library[key].nodes.values() for key in keys)))):
+        return nodes  # a node that reads no argument would land outside its branch or loop
+    for key in keys:
         sizes[key] = size(library[key].nodes.values())
     budget.spend(BYTES_PER_NODE * size(nodes), "the nodes of its functions")
     found = [part for node in nodes for part in _expanded(node, library)]

@@ -2,30 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from opforge.errors import FormatError
+from opforge.formats.graphdef.control_flow import Raised, is_control_flow, raised_graph
 from opforge.formats.graphdef.nodes import Port, StoredNode
 from opforge.formats.graphdef.stored import StoredGraph
 from opforge.formats.ordering import in_order
-from opforge.support.messages import brief, listing
+from opforge.formats.request import Budget
+from opforge.support.messages import brief
 from opforge.support.trees import reachable
 
-_CONTROL_FLOW = {
-    prefix + name
-    for name in ("Switch", "Merge", "Enter", "Exit", "NextIteration")
-    for prefix in ("", "Ref")
-} | {"LoopCond", "ControlTrigger"}
-
-
-def is_control_flow(node: StoredNode) -> bool:
-    return node.op in _CONTROL_FLOW and node.module is None
+_CUT_INSIDE = "If one of `inputs` is inside a branch or a loop, cut before or after that instead"
 
 
 def needed_nodes(
-    stored: StoredGraph, cuts: Collection[Port], outputs: Iterable[Port] | None
-) -> list[StoredNode]:
-    """In the file's own order, if each node there comes after its inputs."""
+    stored: StoredGraph, cuts: Collection[Port], outputs: Sequence[Port] | None, budget: Budget
+) -> Raised:
+    """In the file's own order, if each node there comes after its inputs and none is a Switch."""
     cut_nodes = {port.node for port in cuts}
 
     def parents(name: str) -> Iterator[str]:
@@ -47,22 +41,15 @@ def needed_nodes(
         roots = [port.node for port in outputs if port not in cuts]
     needed = reachable(roots, parents)
     names = [name for name in stored.nodes if name in needed]
-    _refuse_control_flow([stored.nodes[name] for name in names])  # a loop is also a cycle
+    if any(is_control_flow(stored.nodes[name]) for name in names):
+        try:
+            return raised_graph(stored, {x: stored.nodes[x] for x in names}, cuts, outputs, budget)
+        except FormatError as error:
+            raise FormatError(f"{error}. {_CUT_INSIDE}" if cuts else str(error)) from None
     # A cut node may stay for its other outputs, and must then come before all that use it.
     ordered = in_order(names, lambda name: _parents_among(needed, stored.nodes[name]))
-    return [stored.nodes[name] for name in ordered]
+    return Raised([stored.nodes[name] for name in ordered])
 
 
 def _parents_among(names: Collection[str], node: StoredNode) -> list[str]:
     return [parent for parent in node.parents if parent in names]
-
-
-def _refuse_control_flow(nodes: Iterable[StoredNode]) -> None:
-    examples: dict[str, str] = {}
-    for node in filter(is_control_flow, nodes):
-        examples.setdefault(node.op, f"{node.op} (node {brief(node.name)})")
-    if examples:
-        raise FormatError(
-            f"TensorFlow 1 control flow is not supported: {listing(examples.values(), 800)}. "
-            "Cut it off with inputs and outputs, or export the model without it"
-        )

@@ -25,7 +25,7 @@ class StoredFunction(NamedTuple):
     name: str
     nodes: dict[str, StoredNode]
     parameters: Sequence[str]
-    """The names of its Placeholder nodes. One that lacks a `shape` leaves that to the caller."""
+    """The names of its Placeholder nodes. A missing `shape` or `dtype` is left to the caller."""
     results: Sequence[Port]
     effects: Sequence[str] = ()
     """The nodes that run whether or not the results need them."""
@@ -69,6 +69,10 @@ class Library:
             key = f"{function.name}_{next(self._serials)}"
         self._functions[key] = function
         return key
+
+    def is_stateful(self, node: StoredNode) -> bool:
+        op = find_op(node.op, self._registry, is_users=node.module is not None)
+        return op is not None and op.op_def.is_stateful
 
     def needed_by(self, node: StoredNode) -> list[str]:
         """The keys of the functions without which the node cannot be loaded.

@@ -33,7 +33,7 @@ def to_graph(stored: StoredGraph, path: Path, request: Request) -> Graph:
     survey = Survey(stored, request.registry)
     cuts = _cut_ports(stored, survey, request.inputs)
     outputs = None if request.outputs is None else list(map(stored.port, request.outputs))
-    nodes = needed_nodes(stored, cuts, outputs)
+    nodes, pinned = needed_nodes(stored, cuts, outputs, request.budget)
     for port, cut in cuts.items():
         dtype = survey.type_of(port) or _inferred_type(stored, survey, port, request.budget)
         cut.check_dtype(str(port), dtype)
@@ -44,6 +44,7 @@ def to_graph(stored: StoredGraph, path: Path, request: Request) -> Graph:
         spend(request.budget, node, op)
 
     made_at = Location(str(path), 0)
+    stored = stored.with_nodes([*stored.nodes.values(), *nodes])
     builder = Builder(stored, made_at, Bodies(stored, survey, request.budget, made_at).resolved)
     kept = {node.name for node in nodes}
     for port, cut in cuts.items():
@@ -52,6 +53,8 @@ def to_graph(stored: StoredGraph, path: Path, request: Request) -> Graph:
     for node, op in ops.items():
         builder.add_node(node, op)
     builder.add_aliases()
+    for name in kept.intersection(pinned):
+        builder.graph.node(name).is_pinned = True
     for port, cut in cuts.items():
         _check_cut(builder.graph.value(str(port)), cut)
     for port in outputs or ():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -19,15 +19,17 @@ from opforge.data.dtypes import DType
 from opforge.data.shapes import UNKNOWN
 from opforge.defs.arg_def import MAX_LIST_LENGTH, ArgDef
 from opforge.defs.values import Func
-from opforge.errors import OpForgeError
+from opforge.errors import FormatError, OpForgeError
 from opforge.formats import gaps
 from opforge.formats.arg_layout import Types
 from opforge.formats.graphdef import marks
 from opforge.formats.graphdef.calls import prefixed
-from opforge.formats.graphdef.cutting import is_control_flow
+from opforge.formats.graphdef.control_flow import is_control_flow
+from opforge.formats.graphdef.cutting import needed_nodes
 from opforge.formats.graphdef.nodes import Port, StoredNode
 from opforge.formats.graphdef.stored import StoredGraph
 from opforge.formats.missing import MissingOp, find_op
+from opforge.formats.request import DEFAULT_MAX_BYTES, Budget
 from opforge.formats.starter import Use, guess_outputs, starter
 from opforge.formats.summary import Summary, Terminal
 from opforge.graph.builtins import Const, Placeholder
@@ -48,6 +50,9 @@ _REMARKS = {
     ),
     **dict.fromkeys(_CHANGING_VARIABLES, "It changes a variable, but those load only as constants"),
 }
+_TENSOR_ARRAYS = (
+    "TensorArrays are not supported. With control flow v2, TensorFlow uses TensorLists instead"
+)
 
 
 def summarize(path: Path, registry: Registry) -> Summary:
@@ -59,14 +64,28 @@ def summarize(path: Path, registry: Registry) -> Summary:
 def summary_of(stored: StoredGraph, registry: Registry, title: str) -> Summary:
     survey, nodes = Survey(stored, registry), list(stored.nodes.values())
     inner = [node for node in survey.nodes_in_bodies(nodes) if node.op != "Placeholder"]
+    loaded, refused = _raised(stored)
     return Summary(
         title,
         list(survey.inputs()),
-        list(survey.outputs()),
+        list(survey.outputs({node.name for node in loaded})),
         Counter(node.op for node in nodes + inner),
-        survey.missing(nodes),
+        [*survey.missing(loaded), *refused],
         lambda name: survey.type_of(stored.port(name)),
     )
+
+
+def _raised(stored: StoredGraph) -> tuple[list[StoredNode], list[MissingOp]]:
+    """The nodes as they would load. Control flow that cannot load counts as missing ops."""
+    nodes, by_op = list(stored.nodes.values()), defaultdict(list)
+    for node in filter(is_control_flow, nodes):
+        by_op[node.op].append(node.name)
+    try:
+        return needed_nodes(
+            stored, (), None, Budget(DEFAULT_MAX_BYTES)
+        ).nodes if by_op else nodes, []
+    except FormatError as error:
+        return nodes, [MissingOp(op, by_op[op], remark=str(error)) for op in sorted(by_op)]
 
 
 class Survey:
@@ -91,16 +110,16 @@ class Survey:
     def missing(self, nodes: Sequence[StoredNode]) -> list[MissingOp]:
         """The ops that these nodes and their functions lack."""
         nodes = [*nodes, *self.nodes_in_bodies(nodes)]
-        if all(map(self.op_of, nodes)):
+        lacking = [node for node in nodes if not (self.op_of(node) or is_control_flow(node))]
+        if not lacking:
             return []
         whole = self._stored.with_nodes([*self._stored.nodes.values(), *nodes])
-        return Survey(whole, self._registry)._missing(nodes)
+        return Survey(whole, self._registry)._missing(lacking)
 
     def _missing(self, nodes: Sequence[StoredNode]) -> list[MissingOp]:
         by_op = defaultdict(list)
         for node in nodes:
-            if self.op_of(node) is None:
-                by_op[node.op].append(node)
+            by_op[node.op].append(node)
         uses = {
             name: list(map(self._use, group))
             for name, group in by_op.items()
@@ -142,10 +161,10 @@ class Survey:
                 type_ = f"{attrs.get('dtype', '?')}{attrs.get('shape', UNKNOWN)}"
                 yield Terminal(node.output_name(), type_ + optional)
 
-    def outputs(self) -> Iterator[Terminal]:
+    def outputs(self, loaded: Collection[str]) -> Iterator[Terminal]:
         """The nodes that nothing uses, or their values. Stray constants count if that is all."""
         used = {name for node in self._stored.nodes.values() for name in node.parents}
-        last = [node for node in self._stored.nodes.values() if node.name not in used]
+        last = [x for x in self._stored.nodes.values() if x.name in loaded and x.name not in used]
         for node in [node for node in last if self.op_of(node) not in (Const, Placeholder)] or last:
             types = self.declared_types(node, "outputs", _MAX_GUESSED_TENSORS)
             if types is None:
@@ -172,8 +191,8 @@ class Survey:
         return MissingOp(first.op, names, first.module, starter(first.op, uses, guesses))
 
     def _remark(self, node: StoredNode) -> str:
-        if is_control_flow(node):
-            return "TensorFlow 1 control flow is not supported"
+        if node.op.startswith("TensorArray") and node.module is None:
+            return _TENSOR_ARRAYS
         if mode := Mode.of(node.op):
             kernel = "gradient_kernel" if mode is Mode.REVERSE else "jvp_kernel"
             return f"It comes with its op's {kernel}"

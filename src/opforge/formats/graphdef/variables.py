@@ -13,6 +13,7 @@ from attrs import define
 from opforge.data import arrays
 from opforge.data.dtypes import DType
 from opforge.errors import FormatError, require
+from opforge.formats.graphdef.control_flow.lowered import is_control_flow, output_count, role
 from opforge.formats.graphdef.library import LOOPS, Library, arguments_of
 from opforge.formats.graphdef.nodes import Port, StoredNode
 from opforge.formats.graphdef.protos import write_dtype
@@ -20,7 +21,7 @@ from opforge.formats.ordering import in_order
 from opforge.support.messages import brief, printable, shorten
 
 _DECLARING = "VarHandleOp", "VariableV2", "Variable"
-_PASSING_ON = "Identity", "IdentityN", "Enter", "Switch"
+_PASSING_ON = "Identity", "IdentityN"
 
 
 class Checkpoint:
@@ -142,8 +143,11 @@ class _Retyper:
         by_name = {node.name: node for node in nodes}
 
         def sources(name: str) -> list[str]:
-            node = by_name[name]  # only a loop's Merge may come before its inputs
-            return [x.node for x in node.inputs if x.node in by_name and node.op != "Merge"]
+            node = by_name[name]
+            known = [x.node for x in node.inputs if x.node in by_name]
+            if role(node) == "Merge":  # that of a loop comes before the value of the next step
+                return [x for x in known if role(by_name[x]) != "NextIteration"]
+            return known
 
         found: list[StoredNode] = []
         for node in map(by_name.__getitem__, in_order(by_name, sources)):
@@ -168,7 +172,11 @@ class _Retyper:
             inputs = [*inputs, Port(f"{name}/axis", 0)]
             node = StoredNode.new(name, "GatherV2", inputs, controls, batch_dims=count)
         elif node.op in _PASSING_ON:
-            node, passed = node.remade(), given[:1] * 2 if node.op == "Switch" else given
+            node, passed = node.remade(), given
+            node.message.attr.pop("T", None)
+        elif is_control_flow(node):
+            count = 1 if role(node) == "Merge" else output_count(node)
+            node, passed = node.remade(), [next(filter(None, given))] * count
             node.message.attr.pop("T", None)
         elif (arguments := arguments_of(node)) is not None:
             node, given = node.remade(), given[len(given) - len(arguments) :]

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from opforge.formats.onnx import converters
 
-PAGE = (Path(__file__).parents[3] / "docs" / "onnx.md").read_text()
+DOCS = Path(__file__).parents[3] / "docs"
+PAGE, OPS = ((DOCS / name).read_text() for name in ("onnx.md", "onnx-ops.md"))
 
 
 def test_the_examples(tmp_path):
@@ -20,5 +21,5 @@ def test_the_examples(tmp_path):
 
 
 def test_the_page_lists_the_ops_that_load():
-    lists = re.findall(r"The (?:core ops|other ops that load) are (.*?)\.", PAGE, re.DOTALL)
-    assert set(re.findall(r"[A-Z]\w+", " ".join(lists))) == {op for _, op in converters.IMPORTERS}
+    (listed,) = re.findall(r"The ops with a converter are (.*?)\.", OPS, re.DOTALL)
+    assert set(re.findall(r"[A-Z]\w+", listed)) == {op for _, op in converters.IMPORTERS}

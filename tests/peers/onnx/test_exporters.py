@@ -24,18 +24,20 @@ WITHOUT_COUNTERPART = {
     *("CheckNumerics", "Cholesky", "MatrixInverse", "MatrixSolve", "MatrixTriangularSolve"),
     *(op.name for op in registry if "Grad" in op.name.removesuffix("StopGradient")),
     *("Conv2DBackpropFilter", "DepthwiseConv2dNativeBackpropFilter"),
-    "DepthwiseConv2dNativeBackpropInput",
+    *("Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropInput"),
+    # These are saved as their decompositions.
+    *("CropAndResize", "SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits"),
 }
 # Their samples are complex, random or Handles, or in forms that are refused.
 TESTED_APART = {
     *("Bitcast", "Complex", "ComplexAbs", "Conj", "Imag", "Real", "FFT", "IFFT", "RFFT", "IRFFT"),
-    *("GRU", "LSTM", "RNN"),
+    *("GRU", "LSTM", "RNN", "NonMaxSuppressionV5"),
     *("Multinomial", "RandomStandardNormal", "RandomUniform", "RandomUniformInt"),
     *(op.name for op in registry if op.name.startswith("TensorList")),
 }
 EXPORTED = [op for op in registry if op in converters.EXPORTERS and op.op_def.outputs]
 EXPORTED = [op for op in EXPORTED if op.name not in TESTED_APART]
-ON_IMAGES = ("Conv2D", "Depthwise", "MaxPool", "AvgPool", "DepthToSpace", "SpaceToDepth")
+ON_IMAGES = ("Conv", "Depthwise", "MaxPool", "AvgPool", "LRN", "DepthToSpace", "SpaceToDepth")
 TYPES = {"float32", "int32", "int64", "bool", "uint8"}
 
 

@@ -15,8 +15,7 @@ from onnx_models import needs_onnx
 from opforge.formats.onnx import Backend
 from opforge.releases import is_at_least
 
-LEAST_PASSING = 1800
-TWO_STEPS = "off by at most two steps of float16"
+LEAST_PASSING = 1950
 RANDOM = "other random numbers"
 REFUSALS = {
     "Refused: an element type": r"element type \w+ is not supported$",
@@ -41,7 +40,6 @@ def as_array(data):
 
 
 def fault_of(prepared, case):
-    fault = None
     for inputs, outputs in case.data_sets:
         results = prepared.run(list(map(as_array, inputs)))
         for ours, theirs in zip(results, map(as_array, outputs), strict=True):
@@ -55,17 +53,10 @@ def fault_of(prepared, case):
             else:
                 pair = ours.astype(float), theirs.astype(float)
                 is_right = np.allclose(*pair, rtol, case.atol, equal_nan=True)
-            if is_right:
-                continue
-            if re.match("test_(bernoulli|training_dropout)", case.name):  # NumPy's, of one seed
-                return RANDOM
-            if (
-                ours.dtype != np.float16
-                or (np.nextafter(np.nextafter(ours, theirs), theirs) != theirs).any()
-            ):
-                return "wrong values"
-            fault = TWO_STEPS
-    return fault
+            if not is_right:
+                is_random = re.match("test_(bernoulli|training_dropout)", case.name)
+                return RANDOM if is_random else "wrong values"
+    return None
 
 
 @functools.cache
@@ -102,11 +93,7 @@ def table():
 
 
 def test_none_gives_a_wrong_value():
-    """One case of attention expects a Softmax that rounds to float16 at each step, not once."""
-    faults = {
-        result.name: result.fault for result in results() if result.fault not in (None, RANDOM)
-    }
-    assert faults.items() <= {("test_attention_4d_causal_fp16_expanded", TWO_STEPS)}
+    assert [result.name for result in results() if result.fault not in (None, RANDOM)] == []
 
 
 @needs_onnx("1.24", "this count")

@@ -11,6 +11,7 @@ from opforge_ops.onnx.importers import (
     control,
     convolution,
     detection,
+    einsum,
     elementwise,
     filling,
     fourier,

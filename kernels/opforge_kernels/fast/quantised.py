@@ -13,11 +13,6 @@ from opforge_kernels.numpy.pointwise import BASELINE, Array
 from opforge_ops.quantised import QuantisedMatMul
 
 
-def _is_worthwhile(rows: int, weights: Array) -> bool:
-    """Sooner than for floats, since NumPy must convert the weights in each call."""
-    return rows > 0 and max(rows, 16) * weights.size >= MANY_PRODUCTS // 8
-
-
 def _pack(weights: Array) -> Array:
     depth, columns = weights.shape
     padded = np.pad(weights, [(0, depth % 2), (0, -columns % jobs.LANES)])
@@ -32,11 +27,16 @@ class TunedQuantisedMatMul(FusedKernel):
     op, baseline = QuantisedMatMul, quantised.mat_mul
     _panels: Array | None = None
 
+    def is_small(self, x: Array, addends: list[Array]) -> bool:
+        """Fewer products are enough than with floats, since NumPy must convert the weights."""
+        depth, columns = self.attrs["weights"].shape
+        return not x.size or max(x.size, 16 * depth) * columns < MANY_PRODUCTS // 8
+
     def prepare(self, x: Array, *addends: Array) -> Prepared | None:
         weights = self.attrs["weights"]
         depth, columns = weights.shape
-        rows, shape = x.size // max(depth, 1), (*x.shape[:-1], columns)
-        if not (_is_worthwhile(rows, weights) and output.fit(addends, shape)):
+        rows, shape = x.size // depth, (*x.shape[:-1], columns)
+        if not output.fit(addends, shape):
             return None
         if self._panels is None:
             self._panels = _pack(weights)

@@ -140,7 +140,7 @@ class TestBranches:
 
     def test_a_constant_predicate_drops_the_other_branch(self, load):
         parts = TRUE, node("flag", "Identity", "true"), cond("y", "x", "flag", if_false="Unknown")
-        graph = load(*parts)
+        graph = load(*parts, node("other", "LogicalNot", "flag"))
         assert run(graph, ["y", "y:1"], {"x": 3}) == [9, 1]
         assert "StatelessIf" not in ops(graph)
         for name in "true", "flag":
@@ -239,6 +239,13 @@ BAD = [
     (loop(exit=node("exit", "Exit", "merge")), "it does not read output 0"),
     (loop(merge=node("merge", "Merge", "limit", "next")), "one Enter that is not constant"),
     (loop(step=node("step", "Switch", "switch:1", "less")), "it does not always run"),
+    (
+        loop(
+            less=node("less", "Less", "noise", "limit") + node("noise", "RandomUniform", "merge"),
+            step=node("step", "Add", "switch:1", "noise"),
+        ),
+        "would have to run in two places",
+    ),
 ]
 
 
@@ -257,6 +264,25 @@ def test_inspect_calls_nothing_missing_that_loads(load, tmp_path):
     summary = summarize(tmp_path / "graph.pbtxt")
     assert summary.missing == []
     assert [output.name for output in summary.outputs] == ["z"]
+
+
+def test_a_function_of_the_file_may_hold_a_cond(load):
+    body = (
+        node("s", "Switch", "x", "p")
+        + node("a", "Neg", "s:output_true:0")
+        + node("m", "Merge", "s:output_false:0", "a:y:0")
+    )
+    library = f"""library {{ function {{
+        signature {{
+            name: "f"
+            input_arg [{{ name: "x" {FLOAT} }}, {{ name: "p" {BOOL} }}]
+            output_arg [{{ name: "y" {FLOAT} }}, {{ name: "i" {INT} }}]
+        }}
+        {body.replace("node {", "node_def {")}
+        ret [{{ key: "y" value: "m:output:0" }}, {{ key: "i" value: "m:value_index:0" }}]
+    }} }}"""
+    graph = load(node("y", "f", "x", "p"), library)
+    assert [run(graph, ["y", "y:1"], {"x": 3, "p": p}) for p in (False, True)] == [[3, 0], [-3, 1]]
 
 
 def test_nesting_up_to_the_limit(load):

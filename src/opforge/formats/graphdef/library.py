@@ -20,6 +20,11 @@ CALLS = "PartitionedCall", "StatefulPartitionedCall"
 BRANCHES = "If", "StatelessIf", "Case", "StatelessCase"
 LOOPS = "While", "StatelessWhile"
 
+_UNDECLARED_OUTPUTS = {
+    **dict.fromkeys(["Switch", "RefSwitch"], ("output_false", "output_true")),
+    **dict.fromkeys(["Merge", "RefMerge"], ("output", "value_index")),
+}
+
 
 class StoredFunction(NamedTuple):
     name: str
@@ -178,6 +183,8 @@ class Library:
         function = self._messages.get(op_name)
         if op_def := function.signature if function else self._op_defs.get(op_name):
             return ((x.name, x.number_attr, x.type_list_attr) for x in op_def.output_arg)
+        if op_name in _UNDECLARED_OUTPUTS:
+            return ((name, None, None) for name in _UNDECLARED_OUTPUTS[op_name])
         op = find_op(op_name, self._registry, is_users=False)
         return ((x.name, x.number_attr, x.type_attr) for x in (op.op_def.results if op else ()))
 

@@ -65,10 +65,11 @@ def summary_of(stored: StoredGraph, registry: Registry, title: str) -> Summary:
     survey, nodes = Survey(stored, registry), list(stored.nodes.values())
     inner = [node for node in survey.nodes_in_bodies(nodes) if node.op != "Placeholder"]
     loaded, refused = _raised(stored)
+    names = {node.name for node in loaded}
     return Summary(
         title,
-        list(survey.inputs()),
-        list(survey.outputs({node.name for node in loaded})),
+        list(survey.inputs(names)),
+        list(survey.outputs(names)),
         Counter(node.op for node in nodes + inner),
         [*survey.missing(loaded), *refused],
         lambda name: survey.type_of(stored.port(name)),
@@ -80,10 +81,10 @@ def _raised(stored: StoredGraph) -> tuple[list[StoredNode], list[MissingOp]]:
     nodes, by_op = list(stored.nodes.values()), defaultdict(list)
     for node in filter(is_control_flow, nodes):
         by_op[node.op].append(node.name)
+    if not by_op:
+        return nodes, []
     try:
-        return needed_nodes(
-            stored, (), None, Budget(DEFAULT_MAX_BYTES)
-        ).nodes if by_op else nodes, []
+        return needed_nodes(stored, (), None, Budget(DEFAULT_MAX_BYTES)).nodes, []
     except FormatError as error:
         return nodes, [MissingOp(op, by_op[op], remark=str(error)) for op in sorted(by_op)]
 
@@ -153,9 +154,9 @@ class Survey:
         types = (source and self.declared_types(source, "results", _MAX_GUESSED_TENSORS)) or ()
         return _at(types, port.output) or self._wanted_types[port.node].get(port.output)
 
-    def inputs(self) -> Iterator[Terminal]:
+    def inputs(self, loaded: Collection[str]) -> Iterator[Terminal]:
         for node in self._stored.nodes.values():
-            if node.op in ("Placeholder", "PlaceholderWithDefault"):
+            if node.op in ("Placeholder", "PlaceholderWithDefault") and node.name in loaded:
                 attrs = self._stored.attrs(node, {"dtype", "shape"} & set(node.attr_names))
                 optional = "" if node.op == "Placeholder" else " (optional)"
                 type_ = f"{attrs.get('dtype', '?')}{attrs.get('shape', UNKNOWN)}"

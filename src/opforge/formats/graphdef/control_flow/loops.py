@@ -7,13 +7,12 @@ sends it on to the body through output 1, or to an Exit through output 0.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from attrs import evolve
 
-from opforge.defs.values import Func
 from opforge.formats.graphdef.control_flow.frames import frames_of
 from opforge.formats.graphdef.control_flow.lowered import (
     Nodes,
@@ -30,6 +29,9 @@ from opforge.formats.graphdef.nodes import Port, StoredNode
 from opforge.support.messages import brief, plural
 from opforge.support.trees import reachable
 
+_Raiser: TypeAlias = Callable[[StoredFunction], StoredFunction]
+"""It raises the branches and loops in a function."""
+
 
 class _Variable(NamedTuple):
     port: Port
@@ -38,9 +40,7 @@ class _Variable(NamedTuple):
     next: Port
 
 
-def without_loops(
-    nodes: Nodes, outliner: Outliner, raise_inner: Callable[[StoredFunction], StoredFunction]
-) -> dict[str, StoredNode]:
+def without_loops(nodes: Nodes, outliner: Outliner, raise_inner: _Raiser) -> dict[str, StoredNode]:
     """Of a loop's own nodes, each Exit stays, as an Identity."""
     found: dict[str, StoredNode] = {}
     loops: defaultdict[str, dict[str, StoredNode]] = defaultdict(dict)
@@ -84,53 +84,55 @@ class _Loop:
         }
         self._check_edges()
         self._read = {port for node in members.values() for port in node.inputs}
-        self._inner[self._test.name] = identity(self._test, self._test.inputs[0], self._test.controls)
+        self._inner[self._test.name] = identity(
+            self._test, self._test.inputs[0], self._test.controls
+        )
 
-    def raised(
-        self, origins: Origins, raise_inner: Callable[[StoredFunction], StoredFunction]
-    ) -> Iterator[StoredNode]:
+    def raised(self, origins: Origins, raise_inner: _Raiser) -> Iterator[StoredNode]:
         """The While, and the nodes around it. `origins` sees the values outside."""
         outside: list[StoredNode] = []
-        variables, fixed, constants = [], [], {}
-        for variable in self._variables(outside):
-            is_fixed = self._origins.of(variable.next) == variable.port
-            if is_fixed and (known := self._outliner.small_constant(variable.start, origins)):
-                constants[variable.port] = known
-                fixed.append(variable)
-            else:
-                variables.append(variable)
-        parameters = [variable.port for variable in variables]
+        variables, constants = list(self._variables(outside)), {}
+        for port, start, next_ in variables:
+            is_fixed = self._origins.of(next_) == port
+            if is_fixed and (known := self._outliner.small_constant(start, origins)):
+                constants[port] = known
+        passed = [variable for variable in variables if variable.port not in constants]
+        fixed = [variable for variable in variables if variable.port in constants]
+        cond, body = (
+            self._outliner.add(raise_inner(function))
+            for function in self._functions(passed, fixed, constants)
+        )
+        # The loop is in any branch that one of its Enters is in.
+        controls = [name for enter in self._enters.values() for name in enter.controls]
+        controls += [variable.start.node for variable in fixed]
+        stem, starts = self._test.name.partition("/LoopCond")[0], [x.start for x in passed]
+        loop = self._outliner.caller(stem, "While", starts, controls, cond=cond, body=body)
+        yield from [*outside, loop]
+        ends = {variable.port: Port(loop.name, index) for index, variable in enumerate(passed)}
+        ends |= {variable.port: variable.start for variable in fixed}
+        for node in self._exits.values():
+            end = ends[self._variable_of(node)]
+            yield identity(node, end, [] if end.node == loop.name else [loop.name])
 
-        def function(part: str, nodes: Nodes, results: list[Port], effects: list[str]) -> Func:
-            closed = self._outliner.closed(part, nodes, parameters, constants, results, effects)
-            return self._outliner.add(raise_inner(closed))
-
+    def _functions(
+        self,
+        passed: Sequence[_Variable],
+        fixed: Sequence[_Variable],
+        constants: Mapping[Port, StoredNode],
+    ) -> Iterator[StoredFunction]:
+        """The condition and the body. Each gets its own copy of the `fixed` variables."""
+        closed, parameters = self._outliner.closed, [variable.port for variable in passed]
         flag = self._outliner.flag(self._test.name, Port(self._test.name, 0))
         waiting = [*self._merges.values(), *self._switches.values(), *self._exits.values()]
         effects = [name for node in waiting for name in node.controls]
-        head = self._head([self._test.name, *effects])
-        cond = function("cond", head | {flag.name: flag}, [Port(flag.name, 0)], effects)
-        results = [variable.next for variable in variables]
-        effects = [name for step in self._steps.values() for name in step.controls]
-        effects += [variable.next.node for variable in fixed]
-        effects = [name for name in effects if name not in head]
-        nodes = self._body([*(port.node for port in results), *effects], head)
-        body = function("body", nodes, [self._in_body(port) for port in results], effects)
-        # The loop is in any branch that one of its Enters is in.
-        controls = [name for enter in self._enters.values() for name in enter.controls]
-        starts = [variable.start for variable in variables]
-        passed = {port.node for port in starts}
-        controls += [
-            x.node for y in self._enters.values() for x in y.inputs if x.node not in passed
-        ]
-        stem = self._test.name.partition("/LoopCond")[0]
-        loop = self._outliner.caller(stem, "While", starts, controls, cond=cond, body=body)
-        yield from [*outside, loop]
-        ends = {variable.port: Port(loop.name, index) for index, variable in enumerate(variables)}
-        ends |= {port: self._enter_of(port).inputs[0] for port in constants}
-        for node in self._exits.values():
-            end = ends[self._variable_of(node)]
-            yield identity(node, end, [loop.name] * (end.node != loop.name))
+        head = self._head([self._test.name, *effects]) | {flag.name: flag}
+        yield closed("cond", head, parameters, constants, [Port(flag.name, 0)], effects)
+
+        results = [self._in_body(variable.next) for variable in passed]
+        awaited = [name for step in self._steps.values() for name in step.controls]
+        effects = [x for x in [*awaited, *(y.next.node for y in fixed)] if x not in head]
+        body = self._body([*(port.node for port in results), *effects], head)
+        yield closed("body", body, parameters, constants, results, effects)
 
     def _variables(self, outside: list[StoredNode]) -> Iterator[_Variable]:
         """A Merge's value_index is one too, for whose start `outside` gains a Const."""

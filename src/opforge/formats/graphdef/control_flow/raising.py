@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
@@ -47,7 +48,7 @@ def raised_graph(
     flat = _without_loops(nodes, outliner)
     graph = Guarded(flat, set(merges if outputs is None else outputs), outliner)
     if outputs is None:
-        roots = list(_staying(flat, graph))
+        roots = list(_staying(nodes, flat, graph))
     else:
         wanted = [port for port in outputs if port not in cuts]
         for port in wanted:
@@ -68,7 +69,6 @@ def raised_graph(
                 f"input {brief(str(port))} is an output of a node that a branch or a loop "
                 "still needs for its other outputs"
             )
-    outliner.library.reached_from([x for y in found.values() for x in stored.library.needed_by(y)])
     return Raised(list(found.values()), {port.node for port in outliner.pinned})
 
 
@@ -108,19 +108,31 @@ def _running(port: Port, graph: Guarded) -> Port:
     return found
 
 
-def _staying(nodes: Nodes, graph: Guarded) -> Iterator[str]:
-    """All but what is left over inside a cond: the nodes that none of its Merges needs."""
+def _staying(stored: Nodes, nodes: Nodes, graph: Guarded) -> Iterator[str]:
+    """All but what lowering left behind, and the nodes of a cond that none of its Merges needs.
+
+    `nodes` are the `stored` ones without their loops.
+    """
     merged, origins = set(graph.merges.values()), Origins(nodes)
-    used = {name for node in nodes.values() for name in node.parents}
+    readers = defaultdict(list)
+    for node in stored.values():
+        for name in node.parents:
+            readers[name].append(node)
 
-    def is_pivot(node: StoredNode) -> bool:
-        switch = nodes.get(node.inputs[0].node) if is_a(node, "Identity") and node.inputs else None
-        return bool(
-            switch and role(switch) == "Switch" and len(set(map(origins.of, switch.inputs))) == 1
-        )
+    def is_scaffolding(node: StoredNode) -> bool:
+        if is_a(node, "Placeholder"):
+            return node.name.startswith("unused_control_flow_input")
+        if not (is_a(node, "Identity") and node.inputs):
+            return role(node) == "Switch"
+        source = nodes.get(node.inputs[0].node)
+        if source and role(source) == "Switch":  # a branch's constants wait for its own predicate
+            return len(set(map(origins.of, source.inputs))) == 1
+        return node.name in readers and all(map(is_control_flow, readers[node.name]))
 
-    names = [name for name, node in nodes.items() if role(node) != "Switch" and not is_pivot(node)]
-    names += [y.node for x, y in graph.ports.items() if y.node in graph.gates or x.node not in used]
+    names = [name for name in nodes if name in stored and not is_scaffolding(stored[name])]
+    for old, new in graph.ports.items():
+        if new.node in graph.gates or old.node not in readers:
+            names.append(new.node)
     for name in names:
         if name in graph.nodes and merged.isdisjoint(x.choice for x in graph.guards(name)):
             yield name

@@ -267,7 +267,8 @@ def test_saving_lists_that_a_loop_fills_in_any_order(reads_back, tmp_path):
     check_saved(build, tmp_path, 0, 1, 5)
 
 
-def test_saving_a_keras_lstm(tmp_path):
+@pytest.mark.parametrize("is_lowered", [False, True])
+def test_saving_a_keras_lstm(is_lowered, tmp_path):
     import keras
     import tensorflow as tf
     from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
@@ -276,10 +277,12 @@ def test_saving_a_keras_lstm(tmp_path):
     both_ways = keras.layers.Bidirectional(keras.layers.LSTM(3, return_sequences=True))
     model = keras.Sequential([keras.Input([None, 2]), both_ways, keras.layers.LSTM(4)])
     traced = tf.function(lambda x: model(x)).get_concrete_function(tf.TensorSpec([None, None, 2]))
-    frozen = convert_variables_to_constants_v2(traced, lower_control_flow=False)
+    frozen = convert_variables_to_constants_v2(traced, lower_control_flow=is_lowered)
     (tmp_path / "m.pb").write_bytes(frozen.graph.as_graph_def().SerializeToString())
     x = np.stack([X, -X / 2])
-    for runner in saved(of.load_graph(tmp_path / "m.pb"), tmp_path, outputs="Identity"):
+    runners = saved(of.load_graph(tmp_path / "m.pb", outputs="Identity"), tmp_path)
+    assert [info.name for info in runners[0].get_outputs()] == ["Identity"]
+    for runner in runners:
         assert_same(runner.run(["Identity"], {"x": x}), [model(x).numpy()])
 
 

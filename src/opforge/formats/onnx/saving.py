@@ -77,8 +77,9 @@ def _named(outputs: Mapping[str, Value | Node]) -> dict[str, Value]:
 
 
 def _unread(nodes: Sequence[Node], writer: Writer) -> dict[str, Value]:
-    """The outputs of the nodes that nothing reads."""
+    """The outputs of the nodes that nothing reads or waits for."""
     read = {value.node for node in nodes for value in node.inputs}
+    read.update(earlier for node in nodes for earlier in node.control_inputs)
     unread = [node for node in nodes if node not in read]
     sinks = [node for node in unread if node.op is not Placeholder and default_of(node) is None]
     return {name_of(v): v for node in sinks for v in visible_outputs(node) if writer._wires[v]}

@@ -1,6 +1,5 @@
 """Normalisation over a batch, a channel, a layer or some neighbours."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import opforge as of
@@ -21,9 +20,9 @@ from opforge_ops.onnx.importers.sizes import (
 from opforge_ops.onnx.importers.windows import channels_first, channels_last
 
 
-def _moments(x: Any, axes: Iterable[int]) -> tuple[Any, Any, Any]:
+def _moments(x: Any, axes: Any) -> tuple[Any, Any, Any]:
     """The deviations from the mean, the mean and the variance."""
-    listed = integers(list(axes))
+    listed = integers(axes)
     mean = ops.mean(x, listed, keep_dims=True)
     centred = x - mean
     return centred, mean, ops.mean(ops.square(centred), listed, keep_dims=True)
@@ -37,7 +36,7 @@ def batch_normalization(
     scale, bias, mean, variance = (cast(vector, wide.dtype) for vector in vectors)
     running = []
     if training_mode:
-        _, *moments = _moments(wide, (axis for axis in range(rank(x)) if axis != 1))
+        _, *moments = _moments(wide, [axis for axis in range(rank(x)) if axis != 1])
         before = mean, variance
         mean, variance = (ops.reshape(moment, [-1]) for moment in moments)
         for old, new, given in zip(before, (mean, variance), vectors[2:], strict=True):
@@ -69,7 +68,7 @@ def rms_normalization(
     x: Any, scale: Any, *, axis: int, epsilon: float, stash_type: of.DType
 ) -> Any:
     wide = _stashed(x, stash_type)
-    mean_square = ops.mean(ops.square(wide), list(_from(axis, x)), keep_dims=True)
+    mean_square = ops.mean(ops.square(wide), _from(axis, x), keep_dims=True)
     return cast(wide * ops.rsqrt(mean_square + epsilon), scale.dtype) * scale
 
 
@@ -112,6 +111,10 @@ def _stashed(x: Any, stash_type: of.DType) -> Any:
     return cast(x, "float64") if stash_type == "float64" else widened(x)
 
 
-def _from(axis: int, x: Any) -> range:
+def _from(axis: int, x: Any) -> Any:
     """This axis and all after it."""
-    return range(-1 if axis == -1 else position(axis, rank(x)) - rank(x), 0)
+    if x.shape.rank is None:
+        # It starts with the axis itself, so that one which is out of range is an error.
+        later = ops.range(axis + 1, 0 if axis < 0 else ops.rank(x), 1)
+        return ops.concat_v2([[axis], later], 0)
+    return list(range(position(axis, rank(x)) - rank(x), 0))

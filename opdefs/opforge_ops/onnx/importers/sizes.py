@@ -173,10 +173,20 @@ def coordinates(shape: Sequence[Any]) -> list[Any]:
     return [ops.broadcast_to(line, vector(shape)) for line in lines]
 
 
+def is_last(x: Any, axis: int) -> bool:
+    """Whether this is known to be the last axis."""
+    return axis == -1 or (x.shape.rank is not None and position(axis, rank(x)) == rank(x) - 1)
+
+
 def with_last(x: Any, axis: int) -> Any:
     """With this axis and the last one swapped. Doing it again undoes it."""
-    if axis == -1 or position(axis, rank(x)) == rank(x) - 1:
+    if is_last(x, axis):
         return x
+    if x.shape.rank is None:
+        count = integers(ops.rank(x))
+        pair = from_start([axis, -1], count)
+        swapped = ops.tensor_scatter_update(count_to(count), pair[:, None], pair[::-1])
+        return ops.transpose(x, swapped)
     order = list(range(rank(x)))
     order[axis], order[-1] = order[-1], order[axis]
     return ops.transpose(x, order)

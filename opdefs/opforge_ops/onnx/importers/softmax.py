@@ -11,8 +11,7 @@ from opforge_ops.library import ops
 from opforge_ops.onnx.importers.reshaping import flatten
 from opforge_ops.onnx.importers.sizes import (
     cast,
-    position,
-    rank,
+    is_last,
     reshaped,
     sizes,
     widened,
@@ -63,6 +62,7 @@ def _log_sum_exp(shifted: Any, axes: Any, keep_dims: bool) -> Any:
 
 def _along(function: Callable[[Any, int], Any], x: Any, axis: int, opset: int) -> Any:
     """Before opset 13, the axis and all after it count as one."""
-    if opset >= 13 or axis == -1 or position(axis, rank(x)) == rank(x) - 1:
+    if opset >= 13 or is_last(x, axis):
         return function(x, axis)
-    return reshaped(function(flatten(x, axis=axis), -1), sizes(x))
+    flat = function(flatten(x, axis=axis), -1)
+    return ops.reshape(flat, ops.shape(x)) if x.shape.rank is None else reshaped(flat, sizes(x))

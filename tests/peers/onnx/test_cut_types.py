@@ -55,7 +55,7 @@ def test_what_follows_a_cut_of_unknown_type_must_be_as_declared(output, tmp_path
 
 
 @pytest.mark.parametrize(
-    ("declared", "words"), [("float8e5m2[2]", "FLOAT8E5M2"), ("seq(float[2])", "sequence")]
+    ("declared", "words"), [("optional(float[2])", "optional"), ("seq(float[2])", "sequence")]
 )
 def test_an_input_of_an_unsupported_type_is_not_retyped(declared, words, tmp_path):
     model = parse(f"g ({declared} x) => (float[2] y) {{ y = Identity(x) }}")

@@ -228,7 +228,7 @@ def test_conv_lies_between_transposes_with_its_weight_laid_out(tmp_path):
         ("Conv", [floats(1, 4, 3), floats(2, 2, 1)], {}, r"\[1, 4, 3\] and \[\?, 2, \?\]"),
         ("Conv", [floats(1, 1, 3)] * 2, {"strides": [0]}, "strides must have 1 items"),
         ("Cast", [floats(1)], {"to": 8}, "a cast from float32 to string is not supported"),
-        ("Cast", [floats(1)], {"to": 17}, "FLOAT8E4M3FN is not supported"),
+        ("Cast", [floats(1)], {"to": 99}, "element type 99 is not supported"),
         ("Gelu", [floats(1)], {"approximate": "fast"}, "approximate='fast' is not supported"),
         ("Resize", [ints(1, 2), None, np.float32([2])], {"mode": "linear"}, "'linear' for int64"),
         ("Relu", [floats(1)], {"alpha": 1.0}, "no attribute 'alpha' in opset 21"),

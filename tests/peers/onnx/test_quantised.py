@@ -146,8 +146,7 @@ def test_a_zero_point_for_each_filter():
         ([scales(7)], {"axis": 3}, "axis 3 is out of range"),
         ([scales(2, 3, 5)], {"block_size": 2}, r"\[2, 3, 5\].*\[2, 4, 5\]"),
         ([scales(2, 3, 5)], {"block_size": -3}, "block_size is -3"),
-        ([scales()], {"output_dtype": TensorProto.INT4}, "output_dtype=INT4 is not supported"),
-        ([scales()], {"output_dtype": TensorProto.FLOAT8E5M2}, "FLOAT8E5M2 is not supported"),
+        ([scales()], {"output_dtype": TensorProto.INT32}, "output_dtype=INT32 is not supported"),
         ([scales(), np.uint8(0)], {"output_dtype": TensorProto.INT8}, "the zero point is uint8"),
     ],
 )

@@ -1,4 +1,4 @@
-"""Arithmetic, comparison, logic and casts."""
+"""Arithmetic, comparison and logic."""
 
 import functools
 from collections.abc import Callable
@@ -9,6 +9,7 @@ import numpy as np
 import opforge as of
 from opforge.formats.onnx import importer
 from opforge_ops.library import ops
+from opforge_ops.onnx.importers import casting  # noqa: F401
 from opforge_ops.onnx.importers.sizes import cast, known, scalar
 
 
@@ -131,16 +132,3 @@ def is_inf(x: Any, *, detect_negative: int, detect_positive: int) -> Any:
 @importer("Where")
 def where(condition: Any, x: Any, y: Any) -> Any:
     return ops.select_v2(condition, x, y)
-
-
-# `saturate` and `round_mode` concern only 8-bit floats, which are refused.
-@importer("Cast")
-def cast_(x: Any, *, to: of.DType, saturate: int = 1, round_mode: str = "up") -> Any:
-    if x.dtype != to and "string" in (x.dtype, to):
-        raise NotImplementedError(f"a cast from {x.dtype} to {to}")
-    return cast(x, to)
-
-
-@importer("CastLike")
-def cast_like(x: Any, like: Any, *, saturate: int = 1, round_mode: str = "up") -> Any:
-    return cast_(x, to=like.dtype)

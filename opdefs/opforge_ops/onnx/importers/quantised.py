@@ -10,6 +10,7 @@ import onnx
 import opforge as of
 from opforge.formats.onnx import importer
 from opforge_ops.library import ops
+from opforge_ops.onnx.importers.casting import saturated
 from opforge_ops.onnx.importers.padding import padded
 from opforge_ops.onnx.importers.sizes import (
     cast,
@@ -28,7 +29,11 @@ from opforge_ops.onnx.importers.windows import Slide, slides_over
 
 Numbers = Sequence[int] | None
 
-_INTEGERS = {"INT8": "int8", "UINT8": "uint8", "INT16": "int16", "UINT16": "uint16"}
+_QUANTISED = {
+    **{f"{u}int{n}".upper(): f"{u}int{n}" for u in ("", "u") for n in (2, 4, 8, 16)},
+    **{f"FLOAT8{x.upper()}": f"float8_{x}" for x in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")},
+    "FLOAT4E2M1": "float4_e2m1fn",
+}
 _FLOATS = {"FLOAT": "float32", "FLOAT16": "float16", "BFLOAT16": "bfloat16", "DOUBLE": "float64"}
 
 
@@ -44,14 +49,20 @@ def quantize_linear(
     precision: int = 0,
     saturate: int = 1,
 ) -> Any:
-    """`saturate` is about 8-bit floats. As in ONNX Runtime, 16-bit floats divide in float32."""
+    """As in ONNX Runtime, 16-bit floats divide in float32."""
     usual = "uint8" if zero_point is None else zero_point.dtype
-    dtype = _dtype("output_dtype", output_dtype, _INTEGERS, usual)
+    dtype = _dtype("output_dtype", output_dtype, _QUANTISED, usual)
+    if dtype.name not in _QUANTISED.values():
+        raise NotImplementedError(f"quantising to {dtype}")
     if zero_point is not None and zero_point.dtype != dtype:
         raise ValueError(f"output_dtype is {dtype}, but the zero point is {zero_point.dtype}")
     scale, zero_point = (_spread(p, x, axis, block_size) for p in (scale, zero_point))
     working = _dtype("precision", precision, _FLOATS, "float32")
-    return _rounded(cast(x, working) / cast(scale, working), zero_point, dtype)
+    scaled = cast(x, working) / cast(scale, working)
+    if dtype.kind == "int":
+        return _rounded(scaled, zero_point, dtype)
+    scaled = cast(scaled, "float32") + (0 if zero_point is None else cast(zero_point, "float32"))
+    return saturated(scaled, dtype) if saturate else cast(scaled, dtype)
 
 
 @importer("DequantizeLinear")
@@ -201,9 +212,9 @@ def _spread(parameter: Any, x: Any, axis: int, block_size: int = 0) -> Any:
 
 def _rounded(x: Any, zero_point: Any, dtype: of.DType) -> Any:
     """The nearest integers, shifted and saturated. NaN gives the least, as in ONNX Runtime."""
-    if dtype.name not in _INTEGERS.values():
+    if dtype.kind != "int" or dtype.name not in _QUANTISED.values():
         raise NotImplementedError(f"quantising to {dtype}")
-    limits, x = np.iinfo(dtype.numpy), cast(ops.round(x), "float32")
+    limits, x = dtype.limits, cast(ops.round(x), "float32")
     if zero_point is not None:
         x += cast(zero_point, "float32")
     inside = ops.minimum(ops.maximum(x, limits.min), limits.max)

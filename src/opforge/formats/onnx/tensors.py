@@ -39,7 +39,18 @@ _NAMES = {
     **{name: name.upper() for name in ("bool", "string")},
 }
 CODES: dict[DType, int] = {BY_NAME[k]: getattr(TensorProto, name) for k, name in _NAMES.items()}
-_DTYPES = {code: dtype for dtype, code in CODES.items()}
+
+_ONLY_READ = {
+    **{f"float8_{x}": f"FLOAT8{x.upper()}" for x in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")},
+    **{name: name.upper() for name in ("int4", "uint4", "int2", "uint2")},
+    "float4_e2m1fn": "FLOAT4E2M1",
+}
+"""Exporters do not write these. An older onnx lacks some."""
+_DTYPES = {code: dtype for dtype, code in CODES.items()} | {
+    getattr(TensorProto, spelling): BY_NAME[name]
+    for name, spelling in _ONLY_READ.items()
+    if hasattr(TensorProto, spelling)
+}
 
 
 def read_dtype(code: int) -> DType:
@@ -119,21 +130,34 @@ def byte_size(proto: TensorProto) -> int:
 def read_tensor(proto: TensorProto, model_path: Path | None = None) -> Array:
     """An immutable array. External data is read only from beside `model_path`."""
     size, dtype = byte_size(proto), read_dtype(proto.data_type)
+    per_byte = 8 // dtype.limits.bits if dtype.name in _ONLY_READ else 1
     try:
         if proto.data_location == TensorProto.EXTERNAL and dtype is not STRING:
-            content = _external(proto, size, model_path)
+            content = _external(proto, -(-size // per_byte), model_path)
         elif proto.HasField("raw_data") and dtype is not STRING:
             content = proto.raw_data
         elif dtype is STRING:
             strings = np.array(list(map(to_text, proto.string_data)), object)
             return arrays.snapshot(strings.reshape(proto.dims))
+        elif dtype.name in _ONLY_READ:
+            content = bytes(list(proto.int32_data))
         else:
             return arrays.snapshot(_from_numbers(proto, dtype))
+        content = _unpacked(content, per_byte, size) if per_byte > 1 else content
         return arrays.from_bytes(content, dtype.numpy).reshape(proto.dims)
     except FormatError:
         raise
     except (ValueError, OverflowError):
         raise FormatError(f"its data does not fit {dtype}{Shape(proto.dims)}") from None
+
+
+def _unpacked(content: bytes, per_byte: int, count: int) -> bytes:
+    """A byte for each element. ONNX packs the first into the lowest bits."""
+    if len(content) != -(-count // per_byte):
+        raise ValueError
+    bits = 8 // per_byte
+    pieces = np.frombuffer(content, np.uint8)[:, None] >> np.arange(0, 8, bits, dtype=np.uint8)
+    return bytes(pieces.ravel()[:count] % 2**bits)
 
 
 def _from_numbers(proto: TensorProto, dtype: DType) -> Array:

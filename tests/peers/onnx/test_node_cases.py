@@ -15,7 +15,7 @@ from onnx_models import needs_onnx
 from opforge.formats.onnx import Backend
 from opforge.releases import is_at_least
 
-LEAST_PASSING = 1950
+LEAST_PASSING = 2100
 RANDOM = "other random numbers"
 REFUSALS = {
     "Refused: an element type": r"element type \w+ is not supported$",

@@ -8,6 +8,7 @@ are known, and where they come only at run time.
 from opforge_ops.onnx.importers import (
     activations,
     bits,
+    casting,
     control,
     convolution,
     detection,

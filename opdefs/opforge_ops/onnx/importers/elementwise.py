@@ -9,7 +9,6 @@ import numpy as np
 import opforge as of
 from opforge.formats.onnx import importer
 from opforge_ops.library import ops
-from opforge_ops.onnx.importers import casting  # noqa: F401
 from opforge_ops.onnx.importers.sizes import cast, known, scalar
 
 

@@ -4,7 +4,6 @@ from typing import Any
 
 from opforge.formats.onnx import importer
 from opforge_ops.library import ops
-from opforge_ops.onnx.importers import einsum  # noqa: F401
 from opforge_ops.onnx.importers.sizes import cast, shaped, widened
 
 

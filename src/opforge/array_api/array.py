@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeAlias
 
 from opforge.data.dtypes import INT64, DType
 from opforge.data.shapes import Shape, UnknownRankError
+from opforge.data.unranked import cause_of
 from opforge.errors import NotCoveredError, ValidationError
 from opforge.support.caching import cached_property
 
@@ -174,7 +175,7 @@ class Array:
         if self.known_dims is None:
             raise UnknownRankError(
                 "the kernel needs the rank of an array, which is unknown while tracing. "
-                "Give the input a shape, in which any size may be None"
+                f"{cause_of(getattr(self.raw, 'shape', None))}"
             )
         return self.known_dims
 

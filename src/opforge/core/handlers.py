@@ -78,6 +78,9 @@ class Handler(ABC):
     @abstractmethod
     def dims_of(self, value: Any) -> Dims: ...
 
+    def shape_of(self, value: Any) -> Shape:
+        return Shape(self.dims_of(value))
+
     def constant_value(self, value: Any) -> Array | None:
         return None
 
@@ -205,7 +208,7 @@ def dtype_of(value: Any) -> DType:
 
 def shape_of(value: Any) -> Shape:
     """The shape of anything that an op takes as an input, as far as it is known."""
-    shape = Shape(handler_of(value).dims_of(value))
+    shape = handler_of(value).shape_of(value)
     return GuardedShape(shape) if not shape.is_known and tentative.refuses_unknowns() else shape
 
 

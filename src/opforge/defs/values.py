@@ -33,8 +33,8 @@ def fingerprint(value: Any, max_bytes: float = math.inf) -> object:
         return kind, value
     if kind is float:
         return value.hex()
-    if kind is Shape:
-        return kind, fingerprint(value.named_dims)
+    if isinstance(value, Shape):
+        return Shape, fingerprint(value.named_dims)
     if kind is tuple or kind is list:
         return tuple([fingerprint(item, max_bytes) for item in value])
     if isinstance(value, Func) and value.nbytes <= max_bytes:
@@ -89,6 +89,7 @@ _KINDS: dict[type, AttrKind] = {
     DType: "type",
     Shape: "shape",
     np.ndarray: "tensor",
+    Func: "func",
 }
 
 
@@ -96,7 +97,7 @@ def kind_of(value: object) -> AttrKind:
     """The kind of a converted value that is not a list, and that can be stored."""
     if isinstance(value, Handle):
         raise FormatError(f"{value!r} holds a Python object, which cannot be stored")
-    return "func" if isinstance(value, Func) else _KINDS[type(value)]
+    return _KINDS[next(cls for cls in type(value).__mro__ if cls in _KINDS)]
 
 
 def convert(kind: AttrKind, value: object, subject: str) -> Any:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import importlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar, cast
 
 from opforge.core.op import Op, register_op
 from opforge.core.registry import DEFAULT, Registry
 from opforge.data.libraries import NO_DEVICE, device_scope
-from opforge.errors import FormatError, RegistrationError, ValidationError
+from opforge.errors import FormatError, OpForgeError, RegistrationError, ValidationError
 from opforge.formats.atomic import replacing
 from opforge.formats.lookalikes import refuse_lookalike, saved_model_file
 from opforge.formats.request import DEFAULT_MAX_BYTES, Request, as_list
@@ -44,6 +44,9 @@ class Source(Protocol):
     def load(self, path: Path, request: Request) -> Graph: ...
 
     def summarize(self, path: Path, registry: Registry) -> Summary: ...
+
+    def sketch(self, path: Path, request: Request) -> Sketch:
+        """The nodes within the cut as they are stored, with those of missing ops marked."""
 
 
 class Format(Source, Protocol):
@@ -145,9 +148,18 @@ def sketch_file(
     max_bytes: int,
     signature: str | None,
 ) -> Sketch:
-    graph = load_graph(
-        path, inputs=inputs, outputs=outputs, max_bytes=max_bytes, signature=signature
-    )
+    """The graph that the file loads as, or where ops are missing, the nodes that it stores."""
+    try:
+        graph = load_graph(
+            path, inputs=inputs, outputs=outputs, max_bytes=max_bytes, signature=signature
+        )
+    except FormatError:
+        request = Request.of(inputs, outputs, None, max_bytes)
+        with suppress(OpForgeError), progress.task(f"Reading {path.name}"):
+            stored = _on_cpu(_source(path, signature).sketch, path, request)
+            if any(box.role == "missing" for box in stored.all_boxes):
+                return stored
+        raise
     return sketch_of(graph.nodes)
 
 

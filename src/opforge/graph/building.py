@@ -16,6 +16,7 @@ from opforge.errors import ValidationError, blaming
 from opforge.graph.builtins import Const, Placeholder, const_call
 from opforge.graph.graph import Graph, Scope, check_name
 from opforge.graph.node import Node, Value
+from opforge.graph.ranks import standing_in
 from opforge.support.scope import active_scope, active_trace, setting
 
 
@@ -44,7 +45,8 @@ def placeholder(
     if scope is None:
         raise ValidationError("a placeholder needs a graph; make it inside `with of.Graph():`")
     call = Call(Placeholder, (), (), {"dtype": dtype, "shape": shape}, name)
-    return _source(scope.graph, call, None if device is None else get_device(device))
+    value = _source(scope.graph, call, None if device is None else get_device(device))
+    return standing_in(value, shape)
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from opforge.data.shapes import Shape
 from opforge.errors import ValidationError
 from opforge.graph.builtins import Placeholder
 from opforge.graph.node import Node, Value
+from opforge.graph.ranks import standing_in
 
 if TYPE_CHECKING:
     from opforge.graph.graph import Graph
@@ -42,7 +43,7 @@ class Trace:
     def parameter(self, dtype: DType, shape: Shape, name: str | None = None) -> Value:
         attrs = {"dtype": dtype, "shape": () if dtype.kind == "opaque" else shape}
         call = Call(Placeholder, (), (), attrs, name).bind(())
-        return self.graph.add_source(call).outputs[0]
+        return standing_in(self.graph.add_source(call).outputs[0], attrs["shape"])
 
     def inputs(self, given: Sequence[Any], deciding_shapes: Collection[int]) -> list[Any]:
         """An axis or a size that is a constant outside stays one, so that shapes are inferred."""

@@ -16,6 +16,7 @@ from opforge.data import operators
 from opforge.data.arrays import Array
 from opforge.data.dtypes import DType
 from opforge.data.libraries import NUMPY, Library
+from opforge.data.shapes import Shape
 from opforge.dispatch.selection import Demand
 from opforge.graph.building import name_scope
 from opforge.graph.node import Value
@@ -59,6 +60,9 @@ class _GraphHandler(Handler):
 
     def dims_of(self, value: Value) -> Dims:
         return value.shape.named_dims
+
+    def shape_of(self, value: Value) -> Shape:
+        return value.shape  # if it has no rank, it knows why
 
     def constant_value(self, value: Value) -> Array | None:
         scope = active_scope.get()

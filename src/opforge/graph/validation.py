@@ -16,6 +16,7 @@ from opforge.errors import ValidationError
 from opforge.graph.builtins import Const, const_call
 from opforge.graph.node import Node, Value
 from opforge.graph.placing import requested_device
+from opforge.graph.ranks import mark_unknown_ranks
 from opforge.support.location import Location
 
 if TYPE_CHECKING:
@@ -49,8 +50,9 @@ def make_node(
         place = CPU if position in binding.host_inputs else device
         constants[position] = _constant(array, binding.input_types[position], place, made_at)
         inputs[position] = constants[position].outputs[0]
-    shapes = shapes_of(binding, inputs)
-    return Node(call.op, binding, tuple(inputs), shapes, device, made_at), constants
+    node = Node(call.op, binding, tuple(inputs), shapes_of(binding, inputs), device, made_at)
+    mark_unknown_ranks(node)
+    return node, constants
 
 
 def shapes_of(
@@ -65,6 +67,7 @@ def name_data_sizes(node: Node) -> None:
     names = tuple([f"{node.name}:size{size}" for size in node.op.op_def.data_sizes])
     for value, shape in zip(node.outputs, shapes_of(node.binding, node.inputs, names), strict=True):
         value.shape = shape
+    mark_unknown_ranks(node)
 
 
 def _constant(array: Array, dtype: DType, device: Library, made_at: Location) -> Node:

@@ -18,9 +18,8 @@ _computed: WeakKeyDictionary[of.Graph, dict[str, Any]] = WeakKeyDictionary()
 
 
 def rank(x: of.Value) -> int:
-    if x.shape.rank is None:
-        raise NotImplementedError("an input of unknown rank")
-    return x.shape.rank
+    """If it is unknown, the error names the node that lost it."""
+    return len(x.shape)
 
 
 def fixed(name: str, value: of.Value) -> Any:

@@ -20,9 +20,8 @@ LARGEST = 2**63 - 1
 
 
 def rank(x: of.Value) -> int:
-    if x.shape.rank is None:
-        raise NotImplementedError("an input of unknown rank")
-    return x.shape.rank
+    """If it is unknown, the error names the node that lost it."""
+    return len(x.shape)
 
 
 def position(axis: int, count: int) -> int:

@@ -2,7 +2,8 @@
 
 from opforge.formats.graphdef.op_lists import read_op_defs
 from opforge.formats.graphdef.reading import load
+from opforge.formats.graphdef.sketching import sketch
 from opforge.formats.graphdef.survey import summarize
 from opforge.formats.graphdef.writing import dump
 
-__all__ = ["dump", "load", "read_op_defs", "summarize"]
+__all__ = ["dump", "load", "read_op_defs", "sketch", "summarize"]

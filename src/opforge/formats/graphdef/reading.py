@@ -21,6 +21,7 @@ from opforge.formats.ordering import in_order
 from opforge.formats.request import Budget, Cut, Request
 from opforge.graph.graph import Graph
 from opforge.graph.node import Value
+from opforge.support import progress
 from opforge.support.location import Location
 from opforge.support.messages import brief, plural
 
@@ -50,7 +51,7 @@ def to_graph(stored: StoredGraph, path: Path, request: Request) -> Graph:
     for port, cut in cuts.items():
         if port.node not in kept:
             builder.add_placeholder(port, cut)
-    for node, op in ops.items():
+    for node, op in progress.counting("Adding nodes", ops.items()):
         builder.add_node(node, op)
     builder.add_aliases()
     for name in kept.intersection(pinned):

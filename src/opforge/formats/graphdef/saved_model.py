@@ -14,11 +14,13 @@ from opforge.formats.graphdef.calls import inlined
 from opforge.formats.graphdef.nodes import Port, StoredNode
 from opforge.formats.graphdef.protos import Message
 from opforge.formats.graphdef.reading import to_graph
+from opforge.formats.graphdef.sketching import sketch_of
 from opforge.formats.graphdef.stored import StoredGraph
 from opforge.formats.graphdef.survey import summary_of
 from opforge.formats.request import DEFAULT_MAX_BYTES, Budget, Request
 from opforge.formats.summary import Summary
 from opforge.graph.graph import Graph
+from opforge.graph.sketches import Sketch
 from opforge.support.messages import brief, listing, printable
 from opforge.support.trees import reachable
 
@@ -33,6 +35,10 @@ class SavedModel(NamedTuple):
     def load(self, path: Path, request: Request) -> Graph:
         stored = self._frozen(self._meta_graph(), request.registry, request.budget)
         return to_graph(stored, path, request)
+
+    def sketch(self, path: Path, request: Request) -> Sketch:
+        stored = self._frozen(self._meta_graph(), request.registry, request.budget)
+        return sketch_of(stored, request)
 
     def summarize(self, path: Path, registry: Registry) -> Summary:
         meta = self._meta_graph()

@@ -18,6 +18,7 @@ from opforge.formats.onnx.loading import load as load
 from opforge.formats.onnx.reference import reference_ops
 from opforge.formats.onnx.saving import dump as dump
 from opforge.formats.onnx.schemas import register_schema
+from opforge.formats.onnx.sketching import sketch as sketch
 from opforge.formats.onnx.writer import Writer
 
 __all__ = ["Backend", "Writer", "exporter", "importer", "reference_ops", "register_schema"]

@@ -196,7 +196,8 @@ def _stand_in(writer: Writer, parameter: Value, item: Any) -> Any:
     if isinstance(item, Value) and item.constant is not None:
         return constant(item.constant)
     shape = item.shape if isinstance(item, Value) else parameter.shape
-    value = placeholder(parameter.dtype, shape if shape.rank is not None else parameter.shape)
+    adds_rank = shape.rank is None and parameter.shape.rank is not None
+    value = placeholder(parameter.dtype, parameter.shape if adds_rank else shape)
     is_known = item is None or isinstance(item, Value)
     writer._wires[value] = writer._wires.get(item) if is_known else writer._wire(item)
     return value

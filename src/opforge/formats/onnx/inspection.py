@@ -38,6 +38,7 @@ def summarize(path: Path, registry: Registry) -> Summary:
         Counter(step.title for _, step in model.walk(model.steps)),
         missing_ops(model, model.steps, registry),
         ValueTypes(model, registry).dtype_of,
+        lambda: _data_files(model, path.parent),
     )
 
 
@@ -48,6 +49,15 @@ def missing_ops(model: Model, steps: Sequence[Step], registry: Registry) -> list
         if survey.lacks(body, step):
             uses[step.title].append((body, step))
     return [_missing(uses[title], survey.lacks(*uses[title][0])) for title in sorted(uses)]
+
+
+def _data_files(model: Model, folder: Path) -> list[Path]:
+    steps = [step for _, step in model.walk(model.steps)]
+    bodies = [model, *(body for step in steps for body in step.bodies.values())]
+    protos = [proto for body in bodies for proto in body.initializers.values()]
+    protos += [proto for step in steps for proto in attributes.tensors_in(step.proto.attribute)]
+    names = {x.value for proto in protos for x in proto.external_data if x.key == "location"}
+    return [folder / name for name in names if isinstance(name, str)]
 
 
 class _Survey:

@@ -20,6 +20,7 @@ from opforge.formats.request import Request
 from opforge.graph.building import placeholder
 from opforge.graph.graph import Graph
 from opforge.graph.node import Value
+from opforge.support import progress
 from opforge.support.location import Location, user_location
 from opforge.support.messages import brief
 
@@ -50,7 +51,7 @@ def to_graph(model: Model, request: Request) -> Graph:
             loader.add_initializer(name)
         for name in inputs:
             loader.add_input(name)
-        for step in steps:
+        for step in progress.counting("Adding nodes", steps):
             loader.add_step(step, used)
         terminals = loader.terminals(inputs, outputs)
     made_at = Location(str(model.path), 0) if model.path else user_location()

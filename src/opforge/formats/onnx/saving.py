@@ -10,6 +10,7 @@ from google.protobuf.message import EncodeError
 from onnx import ModelProto, ValueInfoProto, helper
 
 from opforge.data.shapes import Shape
+from opforge.data.unranked import cause_of
 from opforge.errors import FormatError
 from opforge.formats.kept import visible_outputs
 from opforge.formats.onnx import tensors
@@ -29,10 +30,7 @@ def dump(path: Path, nodes: Sequence[Node], outputs: Mapping[str, Value | Node] 
     inputs = {name_of(n.outputs[0]): n.outputs[0] for n in nodes if n.op is Placeholder}
     for name, value in inputs.items():
         if value.shape.rank is None:
-            raise FormatError(
-                f"ONNX needs the rank of input {brief(name)}. Give its placeholder a shape, "
-                f"or load the graph with inputs={{{brief(name)}: ('{value.dtype}', [None, ...])}}"
-            )
+            raise _lacks_rank(f"input {brief(name)}", value)
     defaults = {n.outputs[0]: array for n in nodes if (array := default_of(n)) is not None}
     inputs |= {name_of(value): value for value in defaults}
     constants = [v.constant for node in nodes for v in node.outputs if v.constant is not None]
@@ -62,7 +60,7 @@ def dump(path: Path, nodes: Sequence[Node], outputs: Mapping[str, Value | Node] 
         graph.initializer.append(tensors.write_tensor(array, name_of(value)))
     while body.constants:  # one at a time, so that the weights are not held twice
         graph.initializer.append(body.constants.pop())
-    return _checked(model)
+    return _checked(model, results)
 
 
 def _named(outputs: Mapping[str, Value | Node]) -> dict[str, Value]:
@@ -92,9 +90,13 @@ def _info(name: str, value: Value) -> ValueInfoProto:
     return helper.make_value_info(name, tensors.write_type(value.dtype, shape))
 
 
-def _checked(model: ModelProto) -> bytes:
+def _lacks_rank(subject: str, value: Value) -> FormatError:
+    return FormatError(f"ONNX needs the rank of {subject}. {cause_of(value.shape)}")
+
+
+def _checked(model: ModelProto, results: Mapping[str, Value]) -> bytes:
     try:
-        _infer_ranks(model)
+        _infer_ranks(model, results)
         content: bytes = model.SerializeToString()
         if len(content) > _MAX_BYTES:
             raise FormatError(_TOO_LARGE)
@@ -107,7 +109,7 @@ def _checked(model: ModelProto) -> bytes:
     return content
 
 
-def _infer_ranks(model: ModelProto) -> None:
+def _infer_ranks(model: ModelProto, results: Mapping[str, Value]) -> None:
     """ONNX needs the rank of each output, and can sometimes infer one that the graph lacks."""
     if all(tensors.read_shape(info.type).rank is not None for info in model.graph.output):
         return
@@ -117,10 +119,7 @@ def _infer_ranks(model: ModelProto) -> None:
     for info, found in zip(model.graph.output, inferred.graph.output, strict=True):
         shape = tensors.read_shape(found.type)
         if shape.rank is None:
-            raise FormatError(
-                f"ONNX needs the rank of output {brief(info.name)}, which cannot be inferred. "
-                "Declare it with a shape pattern, or with of.ops.ensure_shape"
-            )
+            raise _lacks_rank(f"output {brief(info.name)}", results[info.name])
         # ONNX makes up a name for each size that it does not know.
         sizes = shape.named_dims or ()
         shape = Shape(

@@ -111,8 +111,8 @@ class Translation:
         return value if array is None or value.graph is self.graph else self.graph.constant(array)
 
     def _naming(self, step: Step) -> AbstractContextManager[None]:
-        """A function's nodes keep the names that they are made with. Others are named later."""
-        return name_scope(tidy(step.name or step.op_type)) if self.graph.trace else nullcontext()
+        """A function's nodes keep these names. Others are named later, if there is no error."""
+        return name_scope(tidy(step.name or step.op_type))
 
     def _subject(self, step: Step) -> str:
         return str(step)

@@ -17,6 +17,7 @@ TRIGONOMETRY = ["Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh",
 ROUNDED_FREELY = {
     *("RealDiv", "Reciprocal", "Pow", "SquaredDifference", "Sqrt", "Rsqrt", "Exp", "Log", "Log1p"),
     *("Sin", "Cos", "Tanh", "Erf", "Erfc", "Elu", "Sigmoid", "Softplus", "Softmax", "LogSoftmax"),
+    *("Selu", "Softsign"),
     *("Mean", "ComplexAbs", "Div", "DivNoNan", "Expm1", "Atan2", *TRIGONOMETRY),
 }
 """The other ops must give the very same numbers."""
@@ -24,7 +25,7 @@ ROUNDED_FREELY = {
 ZERO_OF_EITHER_SIGN = {
     *("Maximum", "Minimum", "Max", "Min", "MaxPool", "Relu", "Relu6", "Elu", "Sign", "FloorMod"),
     *("Sum", "Mean", "Cumsum", "BiasAddGrad", "MatMul", "BatchMatMul", "BatchMatMulV2", "Einsum"),
-    *("Conv2D", "DepthwiseConv2dNative"),
+    *("Conv2D", "Conv3D", "MaxPool3D", "DepthwiseConv2dNative"),
 }
 
 
@@ -153,6 +154,7 @@ def _pointwise(dtype):
         *("Neg", "Abs", "Square", "Sqrt", "Rsqrt", "Reciprocal", "Exp", "Log", "Log1p", "Sin"),
         *("Cos", "Tanh", "Erf", "Erfc", "Sign", "Floor", "Ceil", "Round", "IsFinite", "IsNan"),
         *("Relu", "Relu6", "LeakyRelu", "Elu", "Sigmoid", "Softplus", "LogicalNot", "Conj"),
+        *("Selu", "Softsign"),
         *("Expm1", "Rint", "IsInf", "Invert", *TRIGONOMETRY),
     ):
         yield call(name, x)
@@ -269,6 +271,8 @@ def _arrays(dtype):
     yield call("ExpandDims", cube, -2)
     yield call("Transpose", cube, [-1, 0, 1])
     yield call("ReverseV2", cube, [0, -1])
+    yield call("Roll", cube, [5, -2, 1], [1, 0, -1], Tshift="int32", Taxis="int32")
+    yield call("Roll", cube[:0], 1, 0, Tshift="int32", Taxis="int32")
     yield call("Pack", [x, x[::-1]], axis=-1)
     yield call("ConcatV2", [cube, cube[:, :0], cube], -2)
     yield call("Pad", cube, [[0, 0], [1, 0], [2, 3]])
@@ -306,3 +310,6 @@ def _windows(dtype):
     yield call("DepthwiseConv2dNative", images, counting(dtype, 2, 2, 2, 2), **strides)
     pairs = _pairs(edges(dtype))[None, :, :, None]
     yield call("MaxPool", pairs, ksize=[1, 1, 2, 1], strides=[1, 1, 1, 1], padding="SAME")
+    volumes, steps = counting(dtype, 2, 3, 4, 3, 2), {"strides": [1, 2, 1, 2, 1], "padding": "SAME"}
+    yield call("Conv3D", volumes, counting(dtype, 2, 2, 1, 1, 4), **steps)
+    yield call("MaxPool3D", volumes, ksize=[1, 2, 3, 1, 1], **steps)

@@ -14,6 +14,7 @@ from opforge_ops import (
     convolution,
     core,
     detection,
+    division,
     einsum,
     elementwise,
     fourier,
@@ -30,6 +31,7 @@ from opforge_ops import (
     reductions,
     resizing,
     softmax,
+    trigonometry,
 )
 from opforge_ops.library import registry
 

@@ -71,6 +71,7 @@ FAMILIES = {
 PROMISED = ["Const", "Placeholder", "ThresholdRelu", *" ".join(FAMILIES.values()).split()]
 # Mostly what the gradients of those are made of.
 FURTHER = """
+    AvgPool3DGrad Conv3DBackpropFilterV2 MaxPool3DGrad MaxPool3DGradGrad
     AvgPoolGrad BiasAddGrad BroadcastGradientArgs Conv2DBackpropFilter Cumprod
     DepthwiseConv2dNativeBackpropFilter DepthwiseConv2dNativeBackpropInput EnsureShape
     InvertPermutation MaxPoolGrad MaxPoolGradGrad ResizeBilinearGrad ResizeNearestNeighborGrad
@@ -114,7 +115,9 @@ def test_every_output_has_shape_inference(op):
 @each_op
 def test_there_is_a_gradient_or_a_mark_that_there_is_none(op):
     is_marked = all(arg.name in op.op_def.not_differentiable for arg in op.op_def.inputs)
-    assert is_marked != bool(op.gradient_rule or op.gradient_op)
+    has_rule = op.gradient_rule or op.gradient_op
+    refuses = op.name in ("GRU", "LSTM", "RNN")  # a mark would give zeros in silence
+    assert not has_rule if is_marked or refuses else has_rule or op.decomposed
 
 
 @each_op

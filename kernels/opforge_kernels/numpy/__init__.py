@@ -19,7 +19,6 @@ from opforge_kernels.numpy import (
     linalg,
     lists,
     logic,
-    losses,
     matrices,
     pooling,
     quantised,

@@ -1,4 +1,4 @@
-"""Sorts the nodes of a file, which may come in any order, and leaves out what is not needed."""
+"""Sorts the nodes of a file, which may come in any order."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
 from opforge.errors import FormatError
-from opforge.graph.node import needed_by as needed_by
 from opforge.support.messages import brief, shorten
 
 K = TypeVar("K", bound=Hashable)

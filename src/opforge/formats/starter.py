@@ -41,7 +41,12 @@ class Use(NamedTuple):
     """The positions in `input_types` that stand for absent inputs."""
 
 
-def starter(name: str, uses: Sequence[Use], guesses: Sequence[Use] | None = None) -> str:
+def starter(
+    name: str,
+    uses: Sequence[Use],
+    guesses: Sequence[Use] | None = None,
+    output_names: Sequence[str] = (),
+) -> str:
     """Python source that declares the op, or nothing if no declaration could fit its nodes.
 
     `guesses` are the same uses, with the types filled in on which several starters must agree.
@@ -56,6 +61,9 @@ def starter(name: str, uses: Sequence[Use], guesses: Sequence[Use] | None = None
         dict(zip(_names(stem, specs, draft.attrs), specs, strict=True))
         for stem, specs in (("x", draft.inputs), ("y", draft.outputs))
     )
+    if 1 < len(output_names) <= len(outputs) and not any(map(naming.arg_name_fault, output_names)):
+        spare = [key for key in outputs if key not in output_names]
+        outputs = dict(zip([*output_names, *spare], outputs.values(), strict=False))
     handle = naming.field_name(name.replace(">", "_"))
     keywords = [naming.parameter_name(key) for key in keys if key not in draft.inferred]
     parameters = ", ".join([*inputs, *(["*", *keywords] if keywords else [])])

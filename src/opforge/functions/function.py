@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from opforge.core import handlers, kinds
 from opforge.core.operands import Operand
@@ -23,9 +23,11 @@ from opforge.graph.builtins import Const, Placeholder
 from opforge.graph.graph import Graph
 from opforge.graph.node import Node, Value, needed_by
 from opforge.plugins import is_standard
-from opforge.session.bodies import Body
 from opforge.support.messages import brief
 from opforge.support.scope import active_scope
+
+if TYPE_CHECKING:
+    from opforge.session.bodies import Body
 
 MAX_DEPTH = 32
 """How deeply functions may hold one another. Each level takes a part of Python's stack."""
@@ -65,7 +67,6 @@ class Function(Func):
         self.depth: int = 1 + max((function.depth for function in inner), default=0)
         self.nbytes = sum(map(_constant_bytes, self.nodes)) + sum(f.nbytes for f in inner)
         self._parameters = Parameters(str(self), self.inputs)
-        self._body = Body(graph, self.inputs, self.outputs, self.effects)
         self._validate()
         graph.freeze()
 
@@ -114,6 +115,12 @@ class Function(Func):
         known = {x: x.shape.merge(_numbers_in(s)) for x, s in zip(self.inputs, shapes, strict=True)}
         infer_shapes(self.nodes, known)
         return [x.merge(known[y].dims) for x, y in zip(found, self.outputs, strict=True)]
+
+    @cached_property
+    def _body(self) -> Body:
+        from opforge.session.bodies import Body  # the optimiser is not imported until it is needed
+
+        return Body(self.graph, self.inputs, self.outputs, self.effects)
 
     def _run(self, args: Sequence[Any]) -> list[Any]:
         results = self._body.run(self._parameters.arrays(args))

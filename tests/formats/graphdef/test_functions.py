@@ -152,7 +152,10 @@ class TestTensorFlowsFiles:
             ),
             ([function("f", "other:y:0")], "function 'f': dangling input: there is no 'other:y:0'"),
             ([function("f", "n:y:1", node("n", "Neg", "x"))], "needs 'n:1', but that node has 1"),
-            ([function("f", "u:z:0", node("u", "Unique", "x"))], "with the outputs y, idx"),
+            (
+                [function("f", "u:z:0", node("u", "Unique", "x"))],
+                "outputs 'z' of 'Unique', which is declared with y, idx",
+            ),
             ([function("f", "n:y:0", node("n", "Neg", "n:y:0"))], "cycle"),
             (
                 ['function { signature { name: "f" input_arg { name: "x" type_attr: "T" } } }'],
@@ -180,3 +183,18 @@ class TestTensorFlowsFiles:
         with pytest.warns(UserWarning, match="(?s)its name alone.*Unknown"):
             graph = load(*parts, library(unknown), registry=registry)
         assert graph.node("y").attrs["f"].name == "negate"
+
+    def test_a_custom_ops_outputs_are_told_apart_by_name(self, load):
+        body = node("p", "Parts", "x"), node("d", "Sub", "p:whole:0", "p:rest:0", T=FLOAT)
+        parts = placeholder("x"), call("y", "f"), library(function("f", "d:z:0", *body))
+        with raises(of.FormatError, '"whole: float"', '"rest: float"') as caught:
+            load(*parts)
+        source = str(caught.value).partition("fit the nodes:")[2]
+        source = source.replace("raise NotImplementedError", "return x // 1, x % 1")
+        own = of.Registry()
+        exec(source.replace('"Parts"', '"Parts", registry=own'), {"own": own})
+        assert run(load(*parts, registry=own), "y", {"x": 2.25}) == 1.75
+        single = of.Registry()
+        of.register_op("Parts", registry=single).input("x: float").output("whole: float")
+        with raises(of.FormatError, "reads the outputs 'whole', 'rest'"):
+            load(*parts, registry=single)

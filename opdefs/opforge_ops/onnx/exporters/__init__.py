@@ -12,7 +12,6 @@ from opforge_ops.onnx.exporters import (
     images,
     linalg,
     lists,
-    losses,
     matrices,
     quantised,
     random,

@@ -17,7 +17,6 @@ from opforge_ops.onnx.importers import (
     filling,
     fourier,
     linalg,
-    losses,
     matrices,
     normalization,
     padding,

@@ -9,13 +9,8 @@ import opforge as of
 from opforge.formats.onnx import importer
 from opforge_ops.activations import SELU_ALPHA, SELU_SCALE
 from opforge_ops.library import ops
-from opforge_ops.onnx.importers.sizes import (
-    cast,
-    known,
-    scalar,
-    shaped,
-    widened,
-)
+from opforge_ops.onnx.importers.sizes import known, scalar, shaped
+from opforge_ops.precision import cast, widened
 
 
 @importer("LeakyRelu")

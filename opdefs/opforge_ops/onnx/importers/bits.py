@@ -5,7 +5,7 @@ from typing import Any
 import opforge as of
 from opforge.formats.onnx import importer
 from opforge_ops.library import ops
-from opforge_ops.onnx.importers.sizes import cast
+from opforge_ops.precision import cast
 
 importer("BitwiseAnd")(lambda a, b: ops.bitwise_and(a, b))
 importer("BitwiseOr")(lambda a, b: ops.bitwise_or(a, b))

@@ -7,7 +7,7 @@ import numpy as np
 import opforge as of
 from opforge.formats.onnx import importer
 from opforge_ops.library import ops
-from opforge_ops.onnx.importers.sizes import cast
+from opforge_ops.precision import cast
 
 
 @importer("Cast")

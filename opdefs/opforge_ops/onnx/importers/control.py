@@ -9,7 +9,6 @@ import opforge as of
 from opforge.formats.onnx import importer
 from opforge_ops.library import ops
 from opforge_ops.onnx.importers.sizes import (
-    cast,
     integers,
     is_size_of,
     known,
@@ -21,6 +20,7 @@ from opforge_ops.onnx.importers.sizes import (
     size,
     sizes,
 )
+from opforge_ops.precision import cast
 
 
 @importer("If")

@@ -6,7 +6,8 @@ from typing import Any
 from opforge.formats.onnx import importer
 from opforge_ops.library import ops
 from opforge_ops.onnx.importers.mapping import stacked
-from opforge_ops.onnx.importers.sizes import cast, integers, scalar, shaped, size, sizes, vector
+from opforge_ops.onnx.importers.sizes import integers, scalar, shaped, size, sizes, vector
+from opforge_ops.precision import cast
 
 
 @importer("NonMaxSuppression")

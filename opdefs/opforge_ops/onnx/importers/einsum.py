@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from opforge.formats.onnx import importer
 from opforge_ops.einsum import once_each, split_equation
 from opforge_ops.library import ops
-from opforge_ops.onnx.importers.sizes import cast, known, shaped, size, sizes, vector, widened
+from opforge_ops.onnx.importers.sizes import known, shaped, size, sizes, vector
+from opforge_ops.precision import cast, widened
 
 _USUAL_SIZE = 64
 """What an unknown size counts as, in choosing the order of the products."""

@@ -9,7 +9,8 @@ import numpy as np
 import opforge as of
 from opforge.formats.onnx import importer
 from opforge_ops.library import ops
-from opforge_ops.onnx.importers.sizes import cast, known, scalar
+from opforge_ops.onnx.importers.sizes import known, scalar
+from opforge_ops.precision import cast
 
 
 def _unary(op: of.Op) -> Callable[..., Any]:

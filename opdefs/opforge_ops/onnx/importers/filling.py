@@ -8,7 +8,6 @@ import opforge as of
 from opforge.formats.onnx import importer
 from opforge_ops.library import ops
 from opforge_ops.onnx.importers.sizes import (
-    cast,
     count_to,
     from_start,
     integers,
@@ -21,8 +20,8 @@ from opforge_ops.onnx.importers.sizes import (
     size,
     sizes,
     vector,
-    widened,
 )
+from opforge_ops.precision import cast, widened
 
 
 @importer("Constant")

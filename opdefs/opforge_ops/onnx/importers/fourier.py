@@ -7,7 +7,6 @@ from onnx.helper import tensor_dtype_to_np_dtype
 from opforge.formats.onnx import importer
 from opforge_ops.library import ops
 from opforge_ops.onnx.importers.sizes import (
-    cast,
     count_to,
     integers,
     known,
@@ -17,8 +16,8 @@ from opforge_ops.onnx.importers.sizes import (
     shaped,
     size,
     vector,
-    widened,
 )
+from opforge_ops.precision import cast, widened
 
 
 @importer("DFT")

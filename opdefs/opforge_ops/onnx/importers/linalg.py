@@ -4,7 +4,8 @@ from typing import Any
 
 from opforge.formats.onnx import importer
 from opforge_ops.library import ops
-from opforge_ops.onnx.importers.sizes import cast, shaped, widened
+from opforge_ops.onnx.importers.sizes import shaped
+from opforge_ops.precision import cast, widened
 
 
 @importer("MatMul")

@@ -5,7 +5,8 @@ from typing import Any
 
 import opforge as of
 from opforge_ops.library import ops
-from opforge_ops.onnx.importers.sizes import cast, reshaped, vector
+from opforge_ops.onnx.importers.sizes import reshaped, vector
+from opforge_ops.precision import cast
 
 
 def stacked(row: Callable[[Any], Any], shape: Sequence[Any], dtype: Any) -> Any:

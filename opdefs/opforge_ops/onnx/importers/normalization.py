@@ -7,7 +7,6 @@ from opforge.formats.onnx import importer
 from opforge_ops.channels import divided_by_energy
 from opforge_ops.library import ops
 from opforge_ops.onnx.importers.sizes import (
-    cast,
     integers,
     position,
     product,
@@ -15,9 +14,9 @@ from opforge_ops.onnx.importers.sizes import (
     reshaped,
     sizes,
     trailing,
-    widened,
 )
 from opforge_ops.onnx.importers.windows import channels_first, channels_last
+from opforge_ops.precision import cast, widened
 
 
 def _moments(x: Any, axes: Any) -> tuple[Any, Any, Any]:

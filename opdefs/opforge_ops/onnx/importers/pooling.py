@@ -9,7 +9,6 @@ from opforge.formats.onnx import importer
 from opforge_ops.library import ops
 from opforge_ops.onnx.importers.normalization import norm
 from opforge_ops.onnx.importers.sizes import (
-    cast,
     count_to,
     integers,
     items,
@@ -21,7 +20,6 @@ from opforge_ops.onnx.importers.sizes import (
     sizes,
     trailing,
     vector,
-    widened,
 )
 from opforge_ops.onnx.importers.windows import (
     Numbers,
@@ -39,6 +37,7 @@ from opforge_ops.onnx.importers.windows import (
     tap_places,
     with_padding,
 )
+from opforge_ops.precision import cast, widened
 
 
 @importer("GlobalAveragePool")

@@ -13,7 +13,6 @@ from opforge_ops.library import ops
 from opforge_ops.onnx.importers.casting import saturated
 from opforge_ops.onnx.importers.padding import padded
 from opforge_ops.onnx.importers.sizes import (
-    cast,
     count_to,
     position,
     product,
@@ -26,6 +25,7 @@ from opforge_ops.onnx.importers.sizes import (
     trailing,
 )
 from opforge_ops.onnx.importers.windows import Slide, slides_over
+from opforge_ops.precision import cast
 
 Numbers = Sequence[int] | None
 

@@ -7,7 +7,8 @@ import numpy as np
 import opforge as of
 from opforge.formats.onnx import importer
 from opforge_ops.library import ops
-from opforge_ops.onnx.importers.sizes import cast, integers, shaped
+from opforge_ops.onnx.importers.sizes import integers, shaped
+from opforge_ops.precision import cast
 
 
 def _seeds(seed: float | None) -> dict[str, int]:

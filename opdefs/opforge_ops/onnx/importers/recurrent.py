@@ -8,7 +8,8 @@ import numpy as np
 import opforge as of
 from opforge.formats.onnx import importer
 from opforge_ops.library import ops
-from opforge_ops.onnx.importers.sizes import cast, shaped, size, vector
+from opforge_ops.onnx.importers.sizes import shaped, size, vector
+from opforge_ops.precision import cast
 from opforge_ops.recurrent import ACTIVATIONS, GATES, USUAL, as_attrs, with_parameters
 
 _REVERSALS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}

@@ -9,7 +9,6 @@ from opforge.formats.onnx import importer
 from opforge_ops.library import ops
 from opforge_ops.onnx.importers.reshaping import flatten
 from opforge_ops.onnx.importers.sizes import (
-    cast,
     count_to,
     integers,
     known,
@@ -21,10 +20,10 @@ from opforge_ops.onnx.importers.sizes import (
     size,
     sizes,
     trailing,
-    widened,
     with_last,
 )
 from opforge_ops.onnx.importers.softmax import log_sum_exp
+from opforge_ops.precision import cast, widened
 
 
 def _reduction(reduce: Callable[..., Any]) -> Callable[..., Any]:

@@ -14,7 +14,6 @@ from opforge.formats.onnx import importer
 from opforge_ops.library import ops
 from opforge_ops.onnx.importers.curves import choose, cubic, linear
 from opforge_ops.onnx.importers.sizes import (
-    cast,
     clamped,
     count_to,
     is_size_of,
@@ -24,8 +23,8 @@ from opforge_ops.onnx.importers.sizes import (
     rank,
     size,
     trailing,
-    widened,
 )
+from opforge_ops.precision import cast, widened
 
 _FLOAT32_ROUNDING = 2.0**-24
 _FINEST = 1024

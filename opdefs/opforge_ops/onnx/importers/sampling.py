@@ -15,7 +15,6 @@ from opforge_ops.onnx.importers.convolution import weight_sizes
 from opforge_ops.onnx.importers.curves import choose, cubic, linear
 from opforge_ops.onnx.importers.mapping import stacked
 from opforge_ops.onnx.importers.sizes import (
-    cast,
     clamped,
     count_to,
     integers,
@@ -26,9 +25,9 @@ from opforge_ops.onnx.importers.sizes import (
     size,
     sizes,
     trailing,
-    widened,
 )
 from opforge_ops.onnx.importers.windows import Numbers, explicit_slides, is_inside, tap_places
+from opforge_ops.precision import cast, widened
 
 
 class _Tap(NamedTuple):

@@ -6,7 +6,6 @@ from typing import Any
 from opforge.formats.onnx import importer
 from opforge_ops.library import ops
 from opforge_ops.onnx.importers.sizes import (
-    cast,
     coordinates,
     count_to,
     from_start,
@@ -21,8 +20,8 @@ from opforge_ops.onnx.importers.sizes import (
     sizes,
     trailing,
     tuples_from_start,
-    widened,
 )
+from opforge_ops.precision import cast, widened
 
 
 @importer("ScatterND")

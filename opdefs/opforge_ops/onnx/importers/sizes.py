@@ -14,6 +14,7 @@ from opforge_ops.arrays.joining import Pack
 from opforge_ops.arrays.measuring import Shape
 from opforge_ops.arrays.strided import StridedSlice
 from opforge_ops.library import ops
+from opforge_ops.precision import cast
 from opforge_ops.shape_rules import MAX_RANK
 
 LARGEST = 2**63 - 1
@@ -38,15 +39,6 @@ def integers(given: Any) -> Any:
     if given.dtype.kind != "int":
         raise ValueError(f"sizes, axes and indices must be integers, not {given.dtype}")
     return cast(given, "int64")
-
-
-def cast(x: Any, dtype: Any) -> Any:
-    return x if x.dtype == dtype else ops.cast(x, dtype)
-
-
-def widened(x: Any) -> Any:
-    """A float of 16 bits in 32, so that a formula of several steps is rounded only once."""
-    return cast(x, "float32") if x.dtype in ("float16", "bfloat16") else x
 
 
 def known(value: Any) -> Any:

@@ -9,14 +9,8 @@ from typing import Any
 from opforge.formats.onnx import importer
 from opforge_ops.library import ops
 from opforge_ops.onnx.importers.reshaping import flatten
-from opforge_ops.onnx.importers.sizes import (
-    cast,
-    is_last,
-    reshaped,
-    sizes,
-    widened,
-    with_last,
-)
+from opforge_ops.onnx.importers.sizes import is_last, reshaped, sizes, with_last
+from opforge_ops.precision import cast, widened
 
 
 @importer("Softmax")

@@ -5,7 +5,6 @@ from typing import Any
 from opforge.formats.onnx import importer
 from opforge_ops.library import ops
 from opforge_ops.onnx.importers.sizes import (
-    cast,
     count_to,
     integers,
     known,
@@ -17,6 +16,7 @@ from opforge_ops.onnx.importers.sizes import (
     sizes,
     vector,
 )
+from opforge_ops.precision import cast
 
 
 @importer("Unique")

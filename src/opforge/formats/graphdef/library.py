@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -53,6 +54,7 @@ class Library:
         self._op_defs = {op_def.name: op_def for op_def in op_defs}
         self._functions: dict[str, StoredFunction] = {}
         self._callees: dict[str, list[str]] = {}
+        self._outputs_read: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._registry, self.is_ours = registry, is_ours
         self._serials = itertools.count(1)
 
@@ -105,6 +107,10 @@ class Library:
                     f"the functions in {brief(key)} are nested more than {MAX_DEPTH} deep"
                 )
         return order
+
+    def output_names(self, op_name: str) -> list[str]:
+        """Those that a declaration of a missing op must have, as far as the file tells."""
+        return [name for name, *_ in self._outputs(op_name)] or list(self._outputs_read[op_name])
 
     def stored_nodes(
         self, messages: Sequence[Message], parse: Callable[[str], Port] = Port.parse
@@ -168,13 +174,17 @@ class Library:
             lengths = [(name.decode(), 1) for name in node.attr[marks.OUTPUTS].list.s]
         else:
             lengths = [(name, _length(node, *attrs)) for name, *attrs in self._outputs(node.op)]
+            self._outputs_read[node.op][wanted] = None
+        read = self._outputs_read[node.op]
+        # An op that is missing needs positions only for the declaration that is suggested.
+        lengths = lengths or [(name, 1) for name in read]
         names = [name for name, _ in lengths]
-        if wanted in names:
+        if wanted in names and (len(names) > 1 or len(read) <= 1):
             return sum(length for _, length in lengths[: names.index(wanted)])
-        if len(lengths) > 1:
+        if max(len(names), len(read)) > 1:
             raise FormatError(
-                f"it reads the output {brief(wanted)} of {brief(node.op)}, which is declared with "
-                f"the outputs {listing(names)}. In a function, their names must be the file's"
+                f"it reads the outputs {listing(map(brief, read or [wanted]))} of {brief(node.op)}, which is "
+                f"declared with {listing(names)}. In a function, their names must be the file's"
             )
         return 0
 

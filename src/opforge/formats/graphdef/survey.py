@@ -189,7 +189,8 @@ class Survey:
                 for shown, port in zip(use.input_types, node.with_gaps(node.inputs), strict=True)
             ]
             guesses.append(use._replace(input_types=inputs, output_types=guessed[node.name]))
-        return MissingOp(first.op, names, first.module, starter(first.op, uses, guesses))
+        source = starter(first.op, uses, guesses, self._stored.library.output_names(first.op))
+        return MissingOp(first.op, names, first.module, source)
 
     def _remark(self, node: StoredNode) -> str:
         if node.op.startswith("TensorArray") and node.module is None:

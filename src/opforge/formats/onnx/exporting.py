@@ -28,14 +28,13 @@ from opforge.formats.onnx.functions import MAX_ADDED_NODES, MAX_DEPTH, walk
 from opforge.formats.onnx.naming import Names
 from opforge.formats.onnx.schemas import ensure_schema, onnx_infers_custom_nodes
 from opforge.formats.onnx.writer import OPSET, Writer
-from opforge.formats.ordering import needed_by
 from opforge.formats.storable import check_storable
 from opforge.functions.function import Function
 from opforge.functions.replaying import replay
 from opforge.graph.building import constant, name_scope, placeholder
 from opforge.graph.builtins import Const, Placeholder
 from opforge.graph.graph import Graph
-from opforge.graph.node import Node, Value
+from opforge.graph.node import Node, Value, needed_by
 from opforge.plugins import is_standard
 
 FUNCTION_DOMAIN = "opforge.functions"

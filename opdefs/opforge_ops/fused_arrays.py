@@ -20,15 +20,53 @@ def _measuring(op: of.Op) -> of.Op:
     return op.attr("M: list(type) >= 0").input("measured: M").attr("sizes: list(string)")
 
 
-def _regrouped(x: of.Shape, measured: list[of.Shape], *, sizes: Sequence[str]) -> of.Shape:
+def _regrouped(
+    x: of.Shape,
+    measured: list[of.Shape],
+    *,
+    sizes: Sequence[str],
+    before: Sequence[int],
+    after: Sequence[int],
+) -> of.Shape:
+    x = _transposed(x, before)
     wanted = evaluate(sizes, [x, *measured])
     if None in wanted:
-        return of.Shape(None if size is None or size < 0 else size for size in wanted)
-    return reshaped(x, wanted)
+        return _transposed(of.Shape(None if n is None or n < 0 else n for n in wanted), after)
+    return _transposed(reshaped(x, wanted), after)
+
+
+def _transposed(x: of.Shape, order: Sequence[int]) -> of.Shape:
+    return of.Shape(x[axis] for axis in order) if order else x
 
 
 Regroup = (
-    _measuring(_declare("Regroup").input("x: T")).shape_fn(_regrouped).doc("`Reshape(x, sizes)`.")
+    _measuring(_declare("Regroup").input("x: T"))
+    .attr("before: list(int) = []")
+    .attr("after: list(int) = []")
+    .shape_fn(_regrouped)
+    .doc("`Reshape(x, sizes)`, with a Transpose `before` or `after` it if that has an order.")
+)
+
+
+def _cut(x: of.Shape, measured: list[of.Shape], *, sizes: Sequence[str]) -> of.Shape:
+    bounds = evaluate(sizes, [x, *measured])
+    for axis, (start, stop) in enumerate(zip(bounds[::2], bounds[1::2], strict=True)):
+        size = x[axis]
+        is_known = size is not None and start is not None and stop is not None
+        x = x.with_size(
+            axis, max(_place(stop, size) - _place(start, size), 0) if is_known else None
+        )
+    return x
+
+
+def _place(bound: Any, size: Any) -> Any:
+    return max(bound + size, 0) if bound < 0 else min(bound, size)
+
+
+Cut = (
+    _measuring(_declare("Cut").input("x: T"))
+    .shape_fn(_cut)
+    .doc("`x[a:b, c:d]` for the sizes `[a, b, c, d]`, and so on.")
 )
 
 

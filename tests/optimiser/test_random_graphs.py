@@ -7,7 +7,7 @@ from opforge.optimiser.request import REWRITING_PASSES
 from planning import assert_same
 from random_graphs import RandomGraph
 
-IDLE_PASSES = "array_api", "custom", "half_floats"
+IDLE_PASSES = "array_api", "custom", "half_floats", "views"
 STANDARD_PASSES = [name for name in REWRITING_PASSES if name not in IDLE_PASSES]
 
 

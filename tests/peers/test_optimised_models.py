@@ -24,7 +24,7 @@ def test_minilm():
     plan = planned(of.Session(of.load_graph(pretrained.minilm())), "last_hidden_state")
     after_embeddings = Counter(plan[plan.index("LayerNorm") + 1 :])
     layer = {"FusedMatMul": 4, "SplitV": 1, "Attention": 1, "LayerNorm": 2}
-    layer |= {"Regroup": 4, "Transpose": 4}
+    layer |= {"Regroup": 4}
     mask = {"Regroup": 1, "Cast": 1, "Elementwise": 1}
     assert after_embeddings == Counter({op: 6 * n for op, n in layer.items()}) + Counter(mask)
 

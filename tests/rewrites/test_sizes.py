@@ -65,6 +65,9 @@ def test_random_arithmetic(seed):
             ops.reshape(x, ops.pack([a, -1])),
             ops.broadcast_to(x, ops.pack([2, a, b])),
             ops.range(a, b, 1),
+            x[a:b],
+            x[:, b:][:a, 1:],
+            ops.transpose(ops.reshape(ops.transpose(x, [1, 0]), ops.pack([-1, 1, b])), [2, 0, 1]),
         ]
     sizes = list(itertools.product([0, 1, 2, 3], [1, 4], [0, 2]))
     assert planned(of.Session(graph), uses[0])[-1] == "Sizes"
@@ -79,10 +82,25 @@ def test_the_ops_that_take_sizes_work_them_out_themselves():
             ops.reshape(x, ops.pack([m, ops.select_v2(ops.equal(n, 0), m, n), 4])),
             ops.broadcast_to(x, ops.pack([n + 1, n, m, 4])),
             ops.range(n, n + m, 1),
+            x[:, 1 - m :, :n],
             ops.expand_dims(ops.expand_dims(ops.expand_dims(x, 0), -1), 2),
         )
 
-    assert optimised(function, X, shapes=[OPEN]) == ["Regroup", "Stretch", "Count", "Regroup"]
+    assert optimised(function, X, shapes=[OPEN]) == [
+        "Regroup",
+        "Stretch",
+        "Count",
+        "Cut",
+        "Regroup",
+    ]
+
+
+def test_a_reshape_takes_in_the_transposes_on_either_side():
+    def function(x):
+        y = ops.transpose(x, [1, 2, 0])
+        return ops.transpose(ops.reshape(y, ops.pack([ops.shape(x)[1], -1, 2])), [2, 0, 1])
+
+    assert optimised(function, X, shapes=[OPEN]) == ["Regroup"]
 
 
 def test_a_value_from_far_back_is_not_kept_to_be_measured():

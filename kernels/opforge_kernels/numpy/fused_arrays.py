@@ -13,9 +13,21 @@ from opforge_ops.size_formulas import from_items, from_shapes
 
 
 @fused_arrays.Regroup.kernel(priority=BASELINE)
-def regroup(x: Array, measured: list[Array], *, sizes: tuple[str, ...]) -> Any:
+def regroup(
+    x: Array, measured: list[Array], *, sizes: tuple[str, ...], before: Any, after: Any
+) -> Any:
+    x = x.transpose(before) if before else x
     wanted: Any = from_shapes(sizes)([x, *measured])
-    return x.reshape(wanted if x.size else reshaped(of.Shape(x.shape), wanted).dims)
+    if not x.size:  # NumPy cannot work out a -1 that stands beside a 0
+        wanted = reshaped(of.Shape(x.shape), wanted).dims
+    y = x.reshape(wanted)
+    return y.transpose(after) if after else y
+
+
+@fused_arrays.Cut.kernel(priority=BASELINE)
+def cut(x: Array, measured: list[Array], *, sizes: tuple[str, ...]) -> Any:
+    bounds = from_shapes(sizes)([x, *measured])
+    return x[tuple(map(slice, bounds[::2], bounds[1::2]))]
 
 
 @fused_arrays.Stretch.kernel(priority=BASELINE)

@@ -84,7 +84,7 @@ def given_attrs(node: of.Node, **changes: Any) -> dict[str, Any]:
     return {k: v for k, v in node.attrs.items() if k not in types | lengths} | changes
 
 
-def call_on(node: of.Node, inputs: Sequence[Any]) -> list[Any]:
+def call_on(node: of.Node, inputs: Sequence[Any], **changes: Any) -> list[Any]:
     """The outputs of a node like this one, with other inputs."""
     rest, args = iter(inputs), []
     for arg in node.op.op_def.inputs:
@@ -94,5 +94,5 @@ def call_on(node: of.Node, inputs: Sequence[Any]) -> list[Any]:
             args.append([next(rest) for _ in range(node.attrs[arg.number_attr])])
         else:
             args.append(next(rest))
-    result = node.op(*args, **given_attrs(node))
+    result = node.op(*args, **given_attrs(node, **changes))
     return list(result) if isinstance(result, list | tuple) else [result]

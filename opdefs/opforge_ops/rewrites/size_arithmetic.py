@@ -140,6 +140,27 @@ def resize_by_formulas(node: of.Node) -> Any:
     return found and op(x, found[0][1:], sizes=found[1])
 
 
+@_rewrite(ops.strided_slice, needs=[ops.shape])
+def cut_by_formulas(node: of.Node) -> Any:
+    """`mask[:, :length]`."""
+    x, *bounds, steps = node.inputs
+    is_plain = not any(
+        node.attrs[f"{kind}_mask"] for kind in ("ellipsis", "new_axis", "shrink_axis")
+    )
+    if not (is_plain and x.shape.rank and set(formulas(steps) or ()) == {("1",)}):
+        return None
+    is_computed = any(bound.constant is None for bound in bounds)
+    found = _measuring(bounds, [x]) if is_computed and all(map(formulas, bounds)) else None
+    if found is None:
+        return None
+    inputs, written = found
+    count, sizes = len(written) // 2, []
+    for axis in range(count):
+        sizes.append("0" if node.attrs["begin_mask"] >> axis & 1 else written[axis])
+        sizes.append(f"0:{axis}" if node.attrs["end_mask"] >> axis & 1 else written[count + axis])
+    return fused_arrays.Cut(x, inputs[1:], sizes=sizes)
+
+
 @_rewrite(ops.range, needs=[ops.shape])
 def count_by_formulas(node: of.Node) -> Any:
     *bounds, step = node.inputs

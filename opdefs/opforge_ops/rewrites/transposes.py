@@ -25,7 +25,7 @@ _POINTWISE = (
 _rewrite = functools.partial(rewrite, stage="transposes", needs=(ops.transpose, *_WINDOWED))
 
 
-def _order(node: of.Node | None) -> list[int] | None:
+def order_of(node: of.Node | None) -> list[int] | None:
     """A Transpose's axes, if it is sure to accept its input."""
     if node is None:
         return None
@@ -38,7 +38,7 @@ def _order(node: of.Node | None) -> list[int] | None:
 def _as_nhwc(value: of.Value) -> Any:
     """The images that a value was transposed from, if it was."""
     source = producer(value, ops.transpose, shared=True)
-    return source.inputs[0] if source and _order(source) == _TO_NCHW else None
+    return source.inputs[0] if source and order_of(source) == _TO_NCHW else None
 
 
 def _permuted(items: Sequence[Any], order: Sequence[int]) -> list[Any]:
@@ -47,13 +47,13 @@ def _permuted(items: Sequence[Any], order: Sequence[int]) -> list[Any]:
 
 @_rewrite(ops.transpose)
 def cancel(node: of.Node) -> Any:
-    x, outer = node.inputs[0], _order(node)
+    x, outer = node.inputs[0], order_of(node)
     if outer is None:
         return None
     if outer == sorted(outer):
         return x
     source = producer(x, ops.transpose, shared=True)
-    inner = _order(source)
+    inner = order_of(source)
     return ops.transpose(source.inputs[0], _permuted(inner, outer)) if source and inner else None
 
 
@@ -61,7 +61,7 @@ def cancel(node: of.Node) -> Any:
 def reshape_in_same_order(node: of.Node) -> Any:
     """A Transpose that moves only axes of size 1 leaves the elements in their order."""
     source = producer(node.inputs[0], ops.transpose, shared=True)
-    order = _order(source)
+    order = order_of(source)
     places = size_formulas.places(" ".join(node.attrs.get("sizes", ())))
     if source is None or order is None or any(order[i] != i for row, i in places if row == 0):
         return None

@@ -14,7 +14,8 @@ from opforge.support.messages import brief, listing, suggest
 
 REWRITING_PASSES = (
     *("array_api", "identities", "constants", "duplicates", "custom", "half_floats", "reshapes"),
-    *("transposes", "batch_norm", "layer_norm", "gelu", "attention", "linear", "elementwise"),
+    *("transposes", "batch_norm", "layer_norm", "gelu", "attention", "linear", "views"),
+    "elementwise",
 )
 """In the order in which they run. The standard library supplies the rewrites that name ops."""
 PASSES = (*REWRITING_PASSES, "buffers")

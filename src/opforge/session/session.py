@@ -47,7 +47,7 @@ class Session:
         self._passes = chosen_passes(optimise, without)
         self._programs: dict[Request, Program] = {}
         self._named: dict[str, Value | Node] = {}
-        self._feeds: dict[Value, Feed] = {}
+        self._feeds: dict[Any, Feed] = {}
         self._instances = Instances()
         self._idle_pools: list[Pool] = []
 
@@ -123,8 +123,8 @@ class Session:
         fed: dict[Value, Any] = {}
         named_sizes: NamedSizes = {}
         for key, data in feeds.items():
-            value = self._feedable(key)
-            feed = self._feeds.get(value) or remember(self._feeds, value, Feed(value))
+            feed = self._feeds.get(key) or remember(self._feeds, key, Feed(self._feedable(key)))
+            value = feed.value
             try:
                 if value in fed:
                     raise ValidationError("it is given twice")

@@ -62,33 +62,46 @@ def _tile(height: int, width: int, carries: bool = True) -> Any:
         totals = {cell: cgutils.alloca_once_value(builder, FLOATS(None)) for cell in cells}
         places = {(r, v): at(sums, builder.mul(step, INT64(r)), v * LANES) for r, v in cells}
         cursors = [cgutils.alloca_once_value(builder, pointer) for pointer in (panel, ahead)]
-        if carries:
-            is_long = builder.icmp_signed(">", builder.mul(runs, run), INT64(_LONG))
-            next_carry = cgutils.alloca_once_value(builder, at(panel, MAX_TERMS * PANEL))
-            for place in places.values():
-                vectors.store(builder, place, FLOATS(None))
-        with cgutils.for_range(builder, runs) as outer:
-            base = at(data, builder.load(at(offsets, outer.index)))
+
+        def add_terms(base: Any, count: Any) -> None:
             lefts = [at(base, builder.load(at(starts, r))) for r in range(height)]
-            with cgutils.for_range(builder, run) as inner:
+            with cgutils.for_range(builder, count) as term:
                 panel, ahead = map(builder.load, cursors)
-                if carries:
-                    is_due = builder.icmp_unsigned("==", panel, builder.load(next_carry))
-                    with builder.if_then(is_due, likely=False):
-                        with builder.if_else(is_long) as branches:
-                            for branch, carry in zip(branches, (_compensate, _carry), strict=True):
-                                with branch:
-                                    for cell in cells:
-                                        carry(builder, totals[cell], places[cell])
-                        builder.store(at(panel, MAX_TERMS * PANEL), next_carry)
                 rights = [vectors.load(builder, at(panel, v * LANES)) for v in range(width)]
                 for r, v in cells:
-                    left = vectors.broadcast(builder, builder.load(at(lefts[r], inner.index)))
+                    left = vectors.broadcast(builder, builder.load(at(lefts[r], term.index)))
                     total = vectors.fma(builder, left, rights[v], builder.load(totals[r, v]))
                     builder.store(total, totals[r, v])
                 _prefetch(builder, ahead)
                 builder.store(at(panel, PANEL), cursors[0])
                 builder.store(at(ahead, pace), cursors[1])
+
+        def make_room(count: Any) -> None:
+            after = builder.add(builder.load(held), count)
+            builder.store(after, held)
+            with builder.if_then(builder.icmp_signed(">", after, INT64(MAX_TERMS))):
+                builder.store(count, held)
+                is_long = builder.icmp_signed(">", builder.mul(runs, run), INT64(_LONG))
+                with builder.if_else(is_long) as branches:
+                    for branch, carry in zip(branches, (_compensate, _carry), strict=True):
+                        with branch:
+                            for cell in cells:
+                                carry(builder, totals[cell], places[cell])
+
+        held = cgutils.alloca_once_value(builder, INT64(0))
+        for place in places.values() if carries else ():
+            vectors.store(builder, place, FLOATS(None))
+        with cgutils.for_range(builder, runs) as outer:
+            base = at(data, builder.load(at(offsets, outer.index)))
+            if not carries:
+                add_terms(base, run)
+            else:
+                with cgutils.for_range_slice(builder, INT64(0), run, INT64(MAX_TERMS)) as (done, _):
+                    rest = builder.sub(run, done)
+                    is_last = builder.icmp_signed("<", rest, INT64(MAX_TERMS))
+                    count = builder.select(is_last, rest, INT64(MAX_TERMS))
+                    make_room(count)
+                    add_terms(at(base, done), count)
         for cell, place in places.items():
             rest = builder.load(totals[cell])
             whole = builder.fadd(vectors.load(builder, place), rest) if carries else rest

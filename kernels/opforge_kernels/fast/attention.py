@@ -20,9 +20,8 @@ _NO_MASK = jobs.Strided(None, 0, 0, 0, 0)
 class TunedAttention(FusedKernel):
     op, baseline = Attention, fused.attention
 
-    def is_small(self, args: list[Array]) -> bool:
+    def is_small(self, queries: Array, keys: Array, values: Array, masks: list[Array]) -> bool:
         """This counts too few products if both operands are broadcast, so its bar is low."""
-        queries, keys = args[:2]
         products: int = max(queries.size * keys.shape[-1], keys.size * queries.shape[-2])
         return products < MANY_PRODUCTS // 32
 

@@ -57,13 +57,11 @@ class FusedKernel(of.OpKernel):
         self._prepared: dict[Hashable, Prepared | None] = {}
 
     def compute(self, ctx: of.KernelContext) -> None:
-        args = []
-        for position in self._positions:
-            args.append(ctx.input(position))
-        y = None if self.is_small(args) else self._tuned(ctx, args)
+        args = [ctx.input(position) for position in self._positions]
+        y = None if self.is_small(*args) else self._tuned(ctx, args)
         ctx.set_output(0, type(self).baseline(*args, **self.attrs) if y is None else y)
 
-    def is_small(self, args: list[Any]) -> bool:
+    def is_small(self, *args: Any, **keywords: Any) -> bool:
         """Whether a glance at the sizes shows that the call is for NumPy."""
         return False
 

@@ -27,8 +27,8 @@ _BEYOND_CACHE = 1 << 21
 class TunedChain(FusedKernel):
     op, baseline = Elementwise, fused.chain
 
-    def is_small(self, args: list[list[Array]]) -> bool:
-        return max([x.size for x in args[0]]) * len(self.attrs["program"]) < _MANY_STEPS
+    def is_small(self, inputs: list[Array]) -> bool:
+        return max([x.size for x in inputs]) * len(self.attrs["program"]) < _MANY_STEPS
 
     def prepare(self, *inputs: Array) -> Prepared | None:
         return prepare(*inputs, **self.attrs)

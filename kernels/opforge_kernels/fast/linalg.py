@@ -1,7 +1,5 @@
 """Products with a constant matrix. Those of two computed matrices are left to BLAS."""
 
-from typing import Any
-
 import numpy as np
 
 from opforge_kernels.fast import arrays, jobs, output
@@ -41,9 +39,9 @@ class TunedMatMul(FusedKernel):
     op, baseline = FusedMatMul, fused.mat_mul
     _panels: Array | None = None
 
-    def is_small(self, args: list[Any]) -> bool:
-        size, (depth, columns) = args[0].size, self.attrs["weights"].shape
-        return not size or max(size, _ROWS_PER_READ * depth) * columns < MANY_PRODUCTS
+    def is_small(self, x: Array, addends: list[Array]) -> bool:
+        depth, columns = self.attrs["weights"].shape
+        return not x.size or max(x.size, _ROWS_PER_READ * depth) * columns < MANY_PRODUCTS
 
     def prepare(self, x: Array, *addends: Array) -> Prepared | None:
         weights = self.attrs["weights"]

@@ -38,8 +38,8 @@ def _softmax(logits: Array, logarithm: bool) -> Prepared:
 class TunedLayerNorm(FusedKernel):
     op, baseline = LayerNorm, fused.layer_norm
 
-    def is_small(self, args: list[Array]) -> bool:
-        return args[0].size < MANY_ELEMENTS
+    def is_small(self, x: Array) -> bool:
+        return x.size < MANY_ELEMENTS
 
     def prepare(self, x: Array) -> Prepared | None:
         scale, offset = arrays.dense(self.attrs["scale"]), arrays.dense(self.attrs["offset"])

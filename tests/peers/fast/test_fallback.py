@@ -122,6 +122,7 @@ def large_calls():
     x, vector = normal(2, 32, 32, 64), abs(normal(64))
     same = {"strides": [1, 1, 1, 1], "padding": "SAME"}
     dense, depthwise = normal(3, 3, 64, 64), normal(3, 3, 64, 1)
+    integers = (9 * normal(64, 64)).astype("int16")
     unary = "Relu Relu6 LeakyRelu Elu Sigmoid Softplus Tanh Erf Gelu Softmax LogSoftmax"
     return {name: ([x], {}) for name in unary.split()} | {
         "Attention": ([x, x.swapaxes(2, 3), x, []], {}),
@@ -136,6 +137,8 @@ def large_calls():
         "FusedMatMul": ([x, []], {"weights": normal(64, 64), "bias": vector}),
         "LayerNorm": ([x], {"scale": vector, "offset": vector, "epsilon": 0.01}),
         "MaxPool": ([x], {"ksize": [1, 2, 2, 1], **same}),
+        "QuantisedMatMul": ([x, []], {"weights": integers, "scales": vector, "bias": vector}),
+        "Recurrence": ([x[0], [x[1, 0]]], {"cell": "RNN", "r": normal(64, 64) / 16}),
     }
 
 
@@ -160,10 +163,11 @@ def test_every_tuned_kernel_can_do_without_its_loops(op):
         result = op(*inputs, **attrs)
         return result[0] if isinstance(result, tuple) else result
 
+    first = inputs[0][0] if op.name == "Elementwise" else inputs[0]
     with of.Graph() as graph:
-        x = of.placeholder("float32", [2, 32, 32, 64])
+        x = of.placeholder("float32", first.shape)
         y = call([x] if op.name == "Elementwise" else x, *inputs[1:])
-    feeds = {x: normal(2, 32, 32, 64)}
+    feeds = {x: first}
     with without(None):
         eager, planned = natively(call, *inputs), natively(of.Session(graph).run, y, feeds)
     expected, loops = natively(of.Session(graph).run, y, feeds)

@@ -89,3 +89,11 @@ def test_large_weights_are_dequantised_once(shift):
         return x @ (shift(ops.cast(of.constant(integers), "float32")) * scales)
 
     assert optimised(function, noise(2, 600, dtype="float32")) == ["FusedMatMul"]
+
+
+def test_bias_addend_and_activation_join_the_product():
+    def function(x, y):
+        return ops.relu(layer(x, WEIGHTS) + np.float32([1, 2, 3, 4]) + y)
+
+    inputs = noise(3, 5, dtype="float32"), noise(3, 4, dtype="float32")
+    assert optimised(function, *inputs) == ["QuantisedMatMul"]

@@ -7,7 +7,7 @@ import opforge as of
 from declaring import declare, raises
 from growth import assert_bounded
 from opforge.data.terms import Record
-from opforge.dispatch.inferring import UNEQUAL, Inference, _function
+from opforge.dispatch.inferring import Inference, _function
 from opforge_ops import fused, fused_arrays
 
 ops = of.ops
@@ -68,9 +68,9 @@ def test_a_replay_agrees_with_the_rules(name):
     for sizes in np.random.default_rng(0).integers(5, size=(500, 3)).tolist():
         given = iter(inputs(*sizes))
         arrays = [next(given) if x.constant is None else x.constant for x in node.inputs]
-        replayed = inference.replay(*arrays)
+        replayed = inference.replay(None, *arrays)
         try:
-            expected = inference.by_rules((UNEQUAL,), arrays)
+            expected = inference.by_rules(tuple(sizes), *arrays)
         except of.ValidationError:
             expected = None
         assert replayed in (None, expected)
@@ -90,11 +90,11 @@ def test_a_replay_agrees_with_the_rules(name):
 def test_a_record_holds_wherever_its_conditions_do(function):
     record = Record()
     results = function(*record.unpack("x0", (3, 2), [True, True]))
-    replay = _function(record, 1, [results], lambda sizes: None)
-    assert replay((3, 2)) == [function(3, 2)]
+    replay = _function(record, 1, [results], lambda key, sizes: None, {})
+    assert replay(None, (3, 2)) == [function(3, 2)]
     for a, b in np.ndindex(5, 5):
-        assert (found := replay((a, b))) is None or found == [function(a, b)]
-    assert replay((3,)) is None
+        assert (found := replay(None, (a, b))) is None or found == [function(a, b)]
+    assert replay(None, (3,)) is None
 
 
 def test_a_run_still_refuses_sizes_after_many_that_fit():

@@ -5,6 +5,7 @@ They do the same while Python shuts down, when threads cannot run and `ndarray.c
 """
 
 import functools
+import inspect
 import sys
 from abc import abstractmethod
 from collections.abc import Callable, Hashable
@@ -14,6 +15,7 @@ import opforge as of
 from opforge_kernels.fast import arrays
 from opforge_kernels.fast.native.loader import Unavailable
 from opforge_kernels.numpy.pointwise import BASELINE, Array, Kernel
+from opforge_kernels.numpy.quiet import QUIET
 
 TUNED: dict[str, Any] = {"T": "float", "priority": BASELINE}
 """A narrower constraint beats the NumPy kernel. A higher priority would beat the traced one too."""
@@ -53,13 +55,15 @@ class FusedKernel(of.OpKernel):
     def __init__(self, ctx: of.KernelContext) -> None:
         op_def = self.op.op_def
         self.attrs = {a.name: ctx.attr(a.name) for a in op_def.attrs if a.name not in ("T", "N")}
+        # Calling through the baseline's own `quiet` would take as long as a small kernel does.
+        self._baseline = functools.partial(inspect.unwrap(type(self).baseline), **self.attrs)
         self._positions = range(len(op_def.inputs))
         self._prepared: dict[Hashable, Prepared | None] = {}
 
     def compute(self, ctx: of.KernelContext) -> None:
         args = [ctx.input(position) for position in self._positions]
         y = None if self.is_small(*args) else self._tuned(ctx, args)
-        ctx.set_output(0, type(self).baseline(*args, **self.attrs) if y is None else y)
+        ctx.set_output(0, QUIET.copy().run(self._baseline, *args) if y is None else y)
 
     def is_small(self, *args: Any, **keywords: Any) -> bool:
         """Whether a glance at the sizes shows that the call is for NumPy."""

@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+from array import array
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -157,6 +158,12 @@ def _steps(program: tuple[str, ...]) -> list[tuple[Callable[..., Any], Any, set[
     ]
 
 
+@functools.lru_cache(maxsize=256)
+def _scalars(doubles: bytes, dtype: Any) -> list[Array]:
+    """As a key, bytes tell 0.0 from -0.0."""
+    return [np.array(number, dtype) for number in np.frombuffer(doubles)]
+
+
 def _reader(first: int, *rest: int) -> Any:
     return (
         operator.itemgetter(first, *rest) if rest else operator.itemgetter(slice(first, first + 1))
@@ -166,7 +173,7 @@ def _reader(first: int, *rest: int) -> Any:
 @fused.Elementwise.kernel(priority=BASELINE)
 @quiet
 def chain(inputs: list[Array], *, program: tuple[str, ...], constants: Sequence[float]) -> Any:
-    steps, scalars = _steps(program), [np.array(number, inputs[0].dtype) for number in constants]
+    steps, scalars = _steps(program), _scalars(array("d", constants).tobytes(), inputs[0].dtype)
 
     def run(*pieces: Array) -> Any:
         values: list[Any] = [*pieces, *scalars]

@@ -25,6 +25,8 @@ _PATIENCE = 4
 _LAST_MISS = _PATIENCE << 7
 """So there are at most eight records, of which each falls back on the one before."""
 _MAX_ITEMS = 64
+_KEPT = 64
+"""A few answers are kept, for sizes that come again. Keeping all would slow those that do not."""
 
 
 class _Unequal:
@@ -36,7 +38,7 @@ UNEQUAL = _Unequal()
 """In a key, it stands for an array that is too large to be compared."""
 
 
-def _decline(*arrays: Any) -> None:
+def _decline(key: Hashable, *arrays: Any) -> None:
     return None
 
 
@@ -45,23 +47,23 @@ class Inference:
 
     def __init__(self, binding: Binding) -> None:
         self._binding = binding
-        self._known: dict[Hashable, OutputDims] = {}
+        self.known: dict[Hashable, OutputDims] = {}
+        """By a key of the inputs' shapes, and the content of those whose values the rules read."""
         self._misses, self._due = 0, _PATIENCE
         self._first: dict[str, Sequence[int]] = {}
         self._varied: set[tuple[str, int]] = set()
         """Only the sizes and values that have differed from the first call's become terms."""
         self.replay: Function = _decline
-        """From the flat inputs to the outputs' dims, or to None if no record fits."""
+        """From a key and the flat inputs to the outputs' dims, or to None if no record fits."""
 
-    def by_rules(self, key: tuple[Any, ...], arrays: Sequence[Any]) -> OutputDims:
-        """`key` has the shapes, and the content of the inputs whose values the rules read."""
-        if (dims := self._known.get(key)) is not None:
-            return dims
+    def by_rules(self, key: tuple[Any, ...], *arrays: Any) -> OutputDims:
         dims = [shape.dims for shape in self._binding.shapes_from(arrays)]
+        if UNEQUAL in key:
+            return dims
         self._misses += 1
         if self._misses <= _LAST_MISS and self._can_follow(arrays):
             self._learn(arrays, dims)
-        return dims if UNEQUAL in key else remember(self._known, key, dims)
+        return remember(self.known, key, dims)
 
     def _can_follow(self, arrays: Sequence[Any]) -> bool:
         """A user's rule gets real ints, since it might treat anything else differently."""
@@ -84,7 +86,7 @@ class Inference:
         if self._misses >= self._due:
             self._due *= 2
             replay = self._recorded(arrays, rows)
-            if replay and replay(*arrays) == expected:
+            if replay and replay(None, *arrays) == expected:
                 self.replay = replay
 
     def _recorded(self, arrays: Sequence[Any], rows: dict[str, Any]) -> Function | None:
@@ -99,7 +101,7 @@ class Inference:
             found = [shape.dims for shape in self._binding.output_shapes(tuple(dims), values)]
         except Exception:  # the rules passed these very sizes, so they cannot work on terms
             return None
-        return _function(record, len(arrays), found, self.replay)
+        return _function(record, len(arrays), found, self.replay, self.known)
 
 
 def _is_standard(function: Function) -> bool:
@@ -112,18 +114,23 @@ def _like(array: Any, items: Sequence[Any], shape: Sequence[Any]) -> Any:
     return Terms(held, array.dtype) if Term in map(type, items) else array
 
 
-def _function(record: Record, count: int, outputs: OutputDims, otherwise: Function) -> Function:
+def _function(
+    record: Record, count: int, outputs: OutputDims, otherwise: Function, known: dict[Any, Any]
+) -> Function:
     def text(dims: Any) -> str:
         return f"({each('{}', (x.name if type(x) is Term else x for x in dims))})"
 
     results = each("{}", ("None" if dims is None else text(dims) for dims in outputs))
-    body = "\n        ".join([*record.lines, f"return [{results}]"])
-    inputs = each("x{}", range(count))
+    body = "\n        ".join([*record.lines, f"dims = [{results}]"])
+    inputs = f"key, {each('x{}', range(count))}"
     source = f"""
 def replay({inputs}):
     try:
         {body}
     except (ValueError, ZeroDivisionError):
         return otherwise({inputs})
+    if len(known) < {_KEPT}:
+        known[key] = dims
+    return dims
 """
-    return define("replay", source, {"otherwise": otherwise})
+    return define("replay", source, {"otherwise": otherwise, "known": known})

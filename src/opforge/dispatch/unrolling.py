@@ -23,7 +23,7 @@ _TEMPLATE = """
 def prepare(kernel, contract, inference, sharing, readers, protectors, dtypes, finish):
     [{readers}], [{protectors}], [{dtypes}] = readers, protectors, dtypes
     array_type, shares = contract.output_device.array_type, contract.output_device.may_share_memory
-    latest = [UNEQUAL] * {expected_count}
+    known, latest = inference.known.get, [UNEQUAL] * {expected_count}
 
     def launch({parameters}):
         nonlocal latest
@@ -31,7 +31,7 @@ def prepare(kernel, contract, inference, sharing, readers, protectors, dtypes, f
         {expected} = latest  # comparing with it is quicker than hashing
         if {differs}:
             key = ({key})
-            dims = inference.replay({flat}) or inference.by_rules(key, ({flat}))
+            dims = known(key) or inference.replay(key, {flat}) or inference.by_rules(key, {flat})
             latest = *key, dims
         {protect}
         try:

@@ -8,6 +8,7 @@ from typing import Any
 
 import opforge as of
 from opforge_ops.arrays.reshaping import reshaped
+from opforge_ops.arrays.strided import sliced_size
 from opforge_ops.fused import registry
 from opforge_ops.size_formulas import evaluate
 
@@ -51,16 +52,9 @@ Regroup = (
 def _cut(x: of.Shape, measured: list[of.Shape], *, sizes: Sequence[str]) -> of.Shape:
     bounds = evaluate(sizes, [x, *measured])
     for axis, (start, stop) in enumerate(zip(bounds[::2], bounds[1::2], strict=True)):
-        size = x[axis]
-        is_known = size is not None and start is not None and stop is not None
-        x = x.with_size(
-            axis, max(_place(stop, size) - _place(start, size), 0) if is_known else None
-        )
+        is_known = start is not None and stop is not None
+        x = x.with_size(axis, sliced_size(x[axis], slice(start, stop, 1)) if is_known else None)
     return x
-
-
-def _place(bound: Any, size: Any) -> Any:
-    return max(bound + size, 0) if bound < 0 else min(bound, size)
 
 
 Cut = (

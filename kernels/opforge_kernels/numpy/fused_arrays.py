@@ -1,11 +1,11 @@
 """The fused ops that work on sizes and indices."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 import opforge as of
+from opforge_kernels.numpy.arrays.repeating import stretched
 from opforge_kernels.numpy.pointwise import BASELINE, Array
 from opforge_ops import fused_arrays
 from opforge_ops.arrays.reshaping import reshaped
@@ -32,10 +32,7 @@ def cut(x: Array, measured: list[Array], *, sizes: tuple[str, ...]) -> Any:
 
 @fused_arrays.Stretch.kernel(priority=BASELINE)
 def stretch(x: Array, measured: list[Array], *, sizes: tuple[str, ...]) -> Any:
-    wanted = from_shapes(sizes)([x, *measured])
-    if x.size and math.prod(wanted) == x.size:  # nothing is repeated, and this is far quicker
-        return x.reshape(wanted)
-    return np.broadcast_to(x, wanted)
+    return stretched(x, from_shapes(sizes)([x, *measured]))
 
 
 @fused_arrays.Count.kernel(priority=BASELINE)

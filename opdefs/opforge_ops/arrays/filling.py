@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import opforge as of
 from opforge_ops.library import FLOATS, NUMBERS, SIGNED, declare, ops
@@ -86,14 +85,15 @@ of.register_operator("zeros_like", ZerosLike)
 of.register_operator("ones_like", OnesLike)
 
 
-def range_length(start: NDArray[Any], limit: NDArray[Any], delta: NDArray[Any]) -> int:
-    start, limit, delta = (bound.reshape(()) for bound in (start, limit, delta))
+def range_length(start: Any, limit: Any, delta: Any) -> Any:
+    is_whole = start.dtype.kind in "iu"
+    start, limit, delta = [x.item() if is_whole else x.reshape(()) for x in (start, limit, delta)]
     if delta == 0:
         raise ValueError("delta must not be 0")
     if not (start <= limit if delta > 0 else start >= limit):
         raise ValueError(f"steps of {delta} do not lead from {start} to {limit}")
-    if start.dtype.kind in "iu":
-        return -((int(start) - int(limit)) // int(delta))
+    if is_whole:
+        return -((start - limit) // delta)
     with np.errstate(all="ignore"):  # in the inputs' dtype, to round as TensorFlow does
         steps = float((limit - start) / delta)
     if not math.isfinite(steps):

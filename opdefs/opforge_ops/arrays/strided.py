@@ -41,10 +41,19 @@ def index_key(
     return tuple(key) if ... in key else (*key, ...)
 
 
-def _sliced_size(size: int | None, part: slice) -> int | None:
+def sliced_size(size: int | None, part: slice) -> int | None:
     if part.start is None and part.stop is None and abs(part.step) == 1:
         return size  # as it is, since it may be a symbol or have a name
-    return None if size is None else len(range(size)[part])
+    if size is None or part.step != 1:
+        return None if size is None else len(range(size)[part])
+    # Spelled out, so that a Session can follow the arithmetic for sizes that keep changing.
+    return max(_clipped(part.stop, size, size) - _clipped(part.start, size, 0), 0)
+
+
+def _clipped(bound: int | None, size: int, default: int) -> int:
+    if bound is None:
+        return default
+    return max(bound + size, 0) if bound < 0 else min(bound, size)
 
 
 def _sliced_shape(
@@ -81,7 +90,7 @@ def _sliced_shape(
             size = next(remaining)
             needed = (part.start, begin_value), (part.stop, end_value), (part.step, strides_value)
             is_known = all(bound is None or value is not None for bound, value in needed)
-            result.append(_sliced_size(size, part) if is_known else None)
+            result.append(sliced_size(size, part) if is_known else None)
         else:
             size = next(remaining)
             if size is not None and begin_value is not None and not -size <= part < size:

@@ -34,6 +34,8 @@ def ones_like(x: Array) -> Array:
 @filling.Range.kernel(priority=BASELINE)
 @quiet
 def range_(start: Array, limit: Array, delta: Array) -> Any:
+    if start.dtype.kind in "iu" and delta.item() == 1:
+        return np.arange(start.item(), limit.item(), dtype=start.dtype)
     steps = np.arange(filling.range_length(start, limit, delta)).astype(start.dtype, copy=False)
     return start + steps * delta  # an integer product may wrap around, but then the sum wraps back
 

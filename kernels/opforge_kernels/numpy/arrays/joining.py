@@ -24,10 +24,17 @@ def concat(values: list[Array], axis: Array) -> Array:
 
 @joining.Split.kernel(priority=BASELINE)
 def split(axis: Array, value: Array, *, num_split: int) -> list[Array]:
-    return np.split(value, num_split, int(axis))
+    return _cut(value, [value.shape[axis.item()] // num_split] * num_split, axis.item())
 
 
 @joining.SplitV.kernel(priority=BASELINE)
 def split_v(value: Array, size_splits: Array, axis: Array) -> list[Array]:
     lengths = joining.split_lengths(value.shape[axis.item()], size_splits.tolist())
-    return np.split(value, np.cumsum(lengths)[:-1], axis.item())
+    return _cut(value, lengths, axis.item())
+
+
+def _cut(value: Array, lengths: list[int], axis: int) -> list[Array]:
+    before, start, parts = (slice(None),) * (axis % value.ndim), 0, []
+    for length in lengths:
+        parts.append(value[(*before, slice(start, start := start + length))])
+    return parts

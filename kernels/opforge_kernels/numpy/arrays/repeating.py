@@ -1,5 +1,7 @@
 """Kernels that repeat a tensor."""
 
+import math
+
 import numpy as np
 
 import opforge as of
@@ -9,7 +11,13 @@ from opforge_ops.arrays import repeating
 
 @repeating.BroadcastTo.kernel(priority=BASELINE)
 def broadcast_to(x: Array, shape: Array) -> Array:
-    return np.broadcast_to(x, shape.tolist())
+    return stretched(x, shape.tolist())
+
+
+def stretched(x: Array, shape: list[int]) -> Array:
+    if x.size and math.prod(shape) == x.size:  # nothing is repeated, and this is far quicker
+        return x.reshape(shape)
+    return np.broadcast_to(x, shape)
 
 
 @repeating.BroadcastArgs.kernel(priority=BASELINE)

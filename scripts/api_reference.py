@@ -82,7 +82,7 @@ PLUMBING = {
     "CheckError": "__init__",
     "DType": "__init__ dtype",
     "Fault": "is_direct",
-    "Function": "__init__ is_pure",
+    "Function": "is_pure",
     "Graph": (
         "add add_alias add_bound add_node add_source claim_prefix empty_like freeze own_node scope"
     ),

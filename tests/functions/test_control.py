@@ -304,3 +304,15 @@ class TestSessions:
         plan = of.Session(graph).explain(y)
         assert "Mul" in plan
         assert "Exp" not in plan
+
+    @pytest.mark.parametrize("shape", [[2], ["n"]])
+    def test_a_call_still_checks_sizes_that_only_a_run_shows(self, shape):
+        f = of.trace(lambda x, y: x + y, *[("float32", shape)] * 2)
+        with raises(of.ValidationError, "argument 1", "float32[1]"):
+            in_graph(f, [1.0, 2.0], [3.0])
+
+    def test_a_session_that_does_not_optimise_leaves_functions_alone_too(self):
+        with of.Graph() as graph:
+            x = of.placeholder("float16", [])
+            y = of.cond(True, lambda: (x + 2048) - 2048, lambda: x)
+        assert of.Session(graph, optimise=False).run(y, {x: 0.5}) == 0

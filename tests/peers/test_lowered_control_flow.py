@@ -59,7 +59,8 @@ def outcomes(session, names, failure):
     for feeds in FEEDS:
         try:
             yield session.run(names, feeds)
-        except failure:
+        except failure as error:
+            assert "assertion failed" in str(error)  # noqa: PT017
             yield []
 
 

@@ -4,6 +4,7 @@
 from opforge_ops.rewrites import (
     attention,
     batch_norm,
+    control,
     elementwise,
     gelu,
     identities,

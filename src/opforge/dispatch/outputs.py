@@ -19,7 +19,7 @@ from opforge.data.shapes import Shape
 from opforge.data.tensor import unwrap
 from opforge.defs.layout import ABSENT, Layout
 from opforge.dispatch.kernel import Kernel
-from opforge.errors import CompileError, KernelError, ValidationError
+from opforge.errors import CompileError, KernelError, OpForgeError, ValidationError
 from opforge.support.messages import brief, listing, plural, shorten
 
 Sharing: TypeAlias = Literal["nothing", "refs", "anything"]
@@ -40,6 +40,8 @@ class Contract:
             return error
         if isinstance(error, CompileError) and self.kernel.is_compiled:
             return self.kernel.not_compiling(error)
+        if self.binding.functions and isinstance(error, OpForgeError) and error.node:
+            return type(error)(str(error))  # in full, since it may come from many functions deep
         detail = shorten(str(error), 600)
         if "read-only" in detail:
             detail += ". A kernel may write only to inputs declared as Ref(T)"

@@ -52,7 +52,7 @@ class Function(Func):
         effects: Iterable[Node] = (),
         gives_tuple: bool = False,
     ) -> None:
-        """`effects` run whatever the outputs need. One output is bare, unless it `gives_tuple`."""
+        """From parts of a graph, which this freezes. One output is bare unless `gives_tuple`."""
         super().__init__(name)
         self.graph = graph
         """Its nodes, to which no more can be added."""
@@ -60,7 +60,9 @@ class Function(Func):
         """A placeholder for each parameter."""
         self.outputs = tuple(outputs)
         """The value of each result."""
-        self.effects, self.gives_tuple = tuple(effects), gives_tuple or len(outputs) != 1
+        self.effects = tuple(effects)
+        """The nodes that run although no result needs them."""
+        self.gives_tuple = gives_tuple or len(outputs) != 1
         self.nodes = needed_by([*(value.node for value in outputs), *self.effects])
         """Those that a call runs, in order."""
         inner = {function for node in self.nodes for function in node.binding.functions}

@@ -22,6 +22,8 @@ class Folder:
         self._allowance: float = SPARE_BYTES + 2 * given
 
     def function(self, node: Node) -> list[Array] | None:
+        if node.binding.functions:  # a loop might never end
+            return None
         inputs = []
         for value in node.inputs:
             if (array := value.constant) is None:

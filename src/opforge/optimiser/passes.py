@@ -95,6 +95,8 @@ def _is_pure(node: Node) -> bool:
         kernel = node.op.select(node.binding, node.device, node.label)
     except DispatchError:  # it ran on the host instead
         return False
-    return is_standard(kernel.origin) and not (
-        node.op.op_def.is_stateful or node.binding.has_handles
+    return (
+        is_standard(kernel.origin)
+        and not (node.op.op_def.is_stateful or node.binding.has_handles)
+        and all(function.is_pure for function in node.binding.functions)
     )

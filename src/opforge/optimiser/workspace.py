@@ -108,6 +108,8 @@ class Workspace(Graph):
         self.tables.setdefault(op, op.kernel_table)
         if op.op_def.is_stateful or node.binding.ref_inputs:
             return False
+        if not all(function.is_pure for function in node.binding.functions):
+            return False
         try:
             kernel = op.select(node.binding, CPU, "")
         except DispatchError:

@@ -13,6 +13,7 @@ from opforge.graph.builtins import Placeholder
 from opforge.graph.graph import Graph
 from opforge.graph.node import Node, Value
 from opforge.optimiser.request import PASSES, Request, chosen_passes
+from opforge.session.bodies import Plans, active_plans
 from opforge.session.explaining import explain
 from opforge.session.feeds import Feed, NamedSizes
 from opforge.session.instances import Instances
@@ -49,6 +50,7 @@ class Session:
         self._named: dict[str, Value | Node] = {}
         self._feeds: dict[Any, Feed] = {}
         self._instances = Instances()
+        self._bodies = Plans(self._passes)
         self._idle_pools: list[Pool] = []
 
     def run(self, fetches: Any, feeds: Mapping[Any, Any] | None = None, targets: Any = ()) -> Any:
@@ -84,6 +86,7 @@ class Session:
         program = self._program(Request(values, nodes, tuple(fed)))
         data, steps = list(fed.values()), watch(program.plan.steps)
         active_scope.set(None)
+        active_plans.set(self._bodies)
         if program.allocates and "buffers" in self._passes:
             arrays = iter(self._run_with_pool(program, data, steps))
         else:
@@ -170,6 +173,7 @@ class Session:
         self._programs.clear()
         self._idle_pools.clear()
         self._instances.clear()
+        self._bodies = Plans(self._passes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         without = [name for name in PASSES if name not in self._passes]

@@ -183,8 +183,9 @@ class Library:
             return sum(length for _, length in lengths[: names.index(wanted)])
         if max(len(names), len(read)) > 1:
             raise FormatError(
-                f"it reads the outputs {listing(map(brief, read or [wanted]))} of {brief(node.op)}, which is "
-                f"declared with {listing(names)}. In a function, their names must be the file's"
+                f"it reads the outputs {listing(map(brief, read or [wanted]))} of "
+                f"{brief(node.op)}, which is declared with {listing(names)}. "
+                "In a function, their names must be the file's"
             )
         return 0
 

@@ -308,7 +308,7 @@ class TestSessions:
     @pytest.mark.parametrize("shape", [[2], ["n"]])
     def test_a_call_still_checks_sizes_that_only_a_run_shows(self, shape):
         f = of.trace(lambda x, y: x + y, *[("float32", shape)] * 2)
-        with raises(of.ValidationError, "argument 1", "float32[1]"):
+        with raises(of.ValidationError, "argument 1", "[1]", "made at", "test_control.py"):
             in_graph(f, [1.0, 2.0], [3.0])
 
     def test_a_session_that_does_not_optimise_leaves_functions_alone_too(self):

@@ -9,6 +9,8 @@ from types import FrameType
 from typing import NamedTuple
 
 MAIN = "__main__"
+_OPERATORS = "opforge.data.operators"
+"""What it calls, such as an op library's function for `/`, counts as a part of opforge."""
 
 
 class Location(NamedTuple):
@@ -50,7 +52,10 @@ class Origin(NamedTuple):
 def user_frame() -> tuple[FrameType, int]:
     """The innermost frame outside opforge, and its `stacklevel` as seen from the caller."""
     frame, level = sys._getframe(), 0
-    while frame.f_globals.get("__name__", "")[:8] == "opforge." and (outer := frame.f_back):
+    while (outer := frame.f_back) and (
+        frame.f_globals.get("__name__", "")[:8] == "opforge."
+        or outer.f_globals.get("__name__") == _OPERATORS
+    ):
         frame, level = outer, level + 1
     return frame, level
 

@@ -36,8 +36,8 @@ def _(ctx: of.GradientContext, dys: list[Any], *, branches: Sequence[of.Function
 @control.StatelessWhile.gradient
 def _(ctx: of.GradientContext, dys: list[Any]) -> NoReturn:
     raise of.ValidationError(
-        "a loop that is a node has no gradient. of.while_loop has one where Python runs the "
-        "loop, outside graphs and compilers. Or pass its results through of.ops.stop_gradient"
+        "a loop has no gradient once it is traced: in a graph, by of.trace or for a compiler. "
+        "Call of.while_loop eagerly, unroll the loop, or hold it constant with of.ops.stop_gradient"
     )
 
 
@@ -62,9 +62,10 @@ def _gradients(
 
 
 def _shaped_like(gradient: Any, value: Any) -> Any:
-    """A function may know less of a shape than its caller does."""
+    """Inference loses sizes and their names on the way, which a compiler needs."""
     shape = of.shape_of(value)
-    return gradient if of.shape_of(gradient) == shape else ops.ensure_shape(gradient, shape)
+    is_known = of.shape_of(gradient).named_dims == shape.named_dims
+    return gradient if is_known else ops.ensure_shape(gradient, shape)
 
 
 def _is_seed(dy: Any) -> bool:
@@ -87,7 +88,8 @@ def _backward(
         ys, sources = control.results(function.inline, xs), tuple(itertools.compress(xs, needs))
         if not seeded:
             return tuple(map(ops.zeros_like, sources))
-        return of.gradients([ys[position] for position in seeded], sources, dys)
+        found = of.gradients([ys[position] for position in seeded], sources, dys)
+        return tuple(map(_shaped_like, found, sources))
 
     return of.trace(gradient, *[(x.dtype, x.shape) for x in function.inputs], *seeds)
 

@@ -202,7 +202,8 @@ class TestWhileLoop:
             (lambda x: True, lambda x: x[1:], [[1, 2]], "int32[2], but the body returns int32[1]"),
             (lambda x: x, lambda x: x, [1], "the condition must be a bool scalar, not int32[]"),
             (lambda x: None, lambda x: x, [1], "the condition must be a bool scalar, not None"),
-            (lambda x: True, lambda x: x, 1, "values is a tuple"),
+            (lambda x: True, lambda x: x, 1, "values is a flat tuple"),
+            (lambda x: True, lambda x: x, [{"a": 1}], "values is a flat tuple"),
         ],
     )
     def test_a_refused_node_leaves_the_graph_as_it_was(self, condition, body, values, problem):

@@ -84,6 +84,7 @@ class TestCalling:
 
     def test_a_named_size_is_the_functions_own(self):
         f = of.trace(lambda x, y: (x + y, of.ops.where(x > y)), *[("float32", ["n"])] * 2)
+        assert f.output_shapes(["float32"] * 2, [[None], [4]]) == [[4], [None, 1]]
         with raises(of.ValidationError, "n = 1"):
             f([1], [1, 2])
         with of.Graph():
@@ -94,7 +95,8 @@ class TestCalling:
     def test_a_call_has_the_shapes_that_its_arguments_imply(self):
         f = of.trace(lambda x, y: of.ops.sum(x @ y, 0), ("float32", None), ("float32", None))
         with of.Graph():
-            x = of.placeholder("float32", [None, 2])
+            x = of.placeholder("float32", ["b", 2])
+            assert f(x[None], np.ones((2, 5), "f")).shape.named_dims == ("b", 5)
             assert f(x, np.ones((2, 5), "f")).shape == [5]
             with raises(of.ValidationError, "PartitionedCall", "BatchMatMulV2"):
                 f(x, np.ones((3, 5), "f"))

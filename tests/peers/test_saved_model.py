@@ -46,7 +46,7 @@ def test_a_keras_bidirectional_lstm(tmp_path):
         keras.Input([None], dtype="int32", name="ids"),
         layers.Embedding(5, 4, mask_zero=True),
         layers.Bidirectional(layers.LSTM(3, return_sequences=True)),
-        layers.GRU(3),
+        layers.GRU(3, dropout=0.5, recurrent_dropout=0.5),
         layers.BatchNormalization(),
         layers.Dropout(0.5),
         layers.Dense(2),
@@ -63,6 +63,13 @@ def test_a_keras_bidirectional_lstm(tmp_path):
     model.save(tmp_path / "model.keras")
     with raises(of.FormatError, "model.export"):
         of.load_graph(tmp_path / "model.keras")
+
+
+def test_a_keras_model_that_tensorflow_saved(tmp_path):
+    layers = [keras.layers.Dense(3, bias_initializer="random_normal") for _ in range(3)]
+    model = keras.Sequential([keras.Input([3]), *layers])
+    tf.saved_model.save(model, str(tmp_path / "model"))
+    assert_matches(tmp_path / "model", {"inputs": np.float32([[1, 2, 3]])})
 
 
 class Module(tf.Module):
@@ -96,6 +103,12 @@ class Module(tf.Module):
         return self.calls.assign_add(1)
 
     @tf.function(input_signature=[tf.TensorSpec([], tf.int32)])
+    def swap(self, new):
+        old = self.calls.read_value()
+        self.calls.assign(new)
+        return old + 0
+
+    @tf.function(input_signature=[tf.TensorSpec([], tf.int32)])
     def word(self, index):
         return self.words[index]
 
@@ -103,7 +116,12 @@ class Module(tf.Module):
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     folder, module = tmp_path_factory.mktemp("saved") / "model", Module()
-    signatures = {"serving_default": module.serve, "count": module.count, "word": module.word}
+    signatures = {
+        "serving_default": module.serve,
+        "count": module.count,
+        "word": module.word,
+        "swap": module.swap,
+    }
     tf.saved_model.save(module, str(folder), signatures)
     return folder
 
@@ -120,6 +138,8 @@ def test_other_signatures(saved):
     assert of.Session(graph).run("output_0", {"index": 1}) == b"yes"
     with raises(of.FormatError, "AssignAddVariableOp", "changes a variable"):
         of.load_graph(saved, signature="count")
+    with raises(of.FormatError, "AssignVariableOp", "changes a variable"):
+        of.load_graph(saved, signature="swap")
 
 
 def test_variables_that_are_missing_damaged_or_too_large(saved, tmp_path):

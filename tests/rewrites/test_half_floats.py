@@ -110,3 +110,26 @@ def test_ops_of_every_form(function):
 def test_an_error_names_the_users_node():
     with pytest.raises(of.ValidationError, match=r"Mul \(node 'product'\)"):
         run(lambda a, b: ops.mul(a + 1, b, name="product") + 1, *map(np.float16, ([1, 2], [1] * 3)))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize(
+    "spread",
+    [
+        lambda m: m,
+        lambda m: ops.broadcast_to(m, [64, 3]),
+        lambda m: ops.select_v2(ops.is_finite(m), m, 0),
+        lambda m: ops.mirror_pad(ops.relu(m), [[0, 0], [0, 1]], "SYMMETRIC")[:, :1],
+        lambda m: ops.split(1, ops.concat_v2([m, m], 1), 2)[1],
+    ],
+)
+@pytest.mark.parametrize("fetches_more", [False, True])
+def test_a_maximum_stays_one_of_its_values(dtype, spread, fetches_more):
+    with of.Graph() as graph:
+        x = of.placeholder(dtype, [64, 3])
+        y = x * 1.1
+        greatest = spread(ops.max(y, 1, keep_dims=True))
+        least_gap = ops.min(greatest - y, 1)
+    data = np.random.default_rng(0).uniform(1, 9, (64, 3)).astype(x.dtype.numpy)
+    fetches = [least_gap, greatest][: 1 + fetches_more]
+    assert not of.Session(graph).run(fetches, {x: data})[0].any()

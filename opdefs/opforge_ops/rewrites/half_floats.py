@@ -1,8 +1,8 @@
 """Floats of 16 bits are worked on in 32, and rounded only where a reader needs 16.
 
-The first sweep puts each node between Casts and a Narrow. The second drops a Narrow whose only
-reader casts it back. So a value is rounded for all of its readers or for none, and `sqrt(x - 1)`
-cannot see a smaller `x` than `x >= 1` does.
+The first sweep puts each node between Casts and a Narrow. The second, last node first, drops a
+Narrow whose only reader casts it back. So a value is rounded for all of its readers or for none,
+and `sqrt(x - 1)` cannot see a smaller `x` than `x >= 1` does.
 """
 
 import functools
@@ -29,6 +29,7 @@ _EXACT = (
     *(ops.max, ops.min, ops.max_pool, ops.shape, ops.ensure_shape),
     *(ops.reshape, ops.expand_dims, ops.squeeze, ops.transpose, ops.pad, ops.pad_v2),
     *(ops.slice, ops.strided_slice, ops.split, ops.split_v, ops.concat_v2),
+    *(ops.pack, ops.unpack, ops.tile, ops.broadcast_to, ops.reverse_v2, ops.roll, ops.gather_v2),
 )
 
 
@@ -62,3 +63,17 @@ def cast_back(node: of.Node) -> Any:
         return x.constant.astype(np.float32)
     narrowing = producer(x, fused.Narrow)
     return narrowing and narrowing.inputs[0]
+
+
+@_rewrite(fused.Narrow, needs=[fused.Narrow])
+def stay_narrow(node: of.Node) -> Any:
+    """A rounded maximum must be that of rounded values, or `max(y) - y` could be negative.
+
+    So this undoes `stay_wide`, and the inputs then have a reader that needs 16 bits.
+    """
+    (wide,) = node.inputs
+    exact = producer(wide, *_EXACT, shared=True)
+    if exact is None:
+        return None
+    inputs = [x.node.inputs[0] if x.dtype is wide.dtype else x for x in exact.inputs]
+    return call_on(exact, inputs)[wide.index]

@@ -109,7 +109,7 @@ class Shape:
         ours, theirs = self._named, Shape(other)._named
         if ours is None or theirs is None or len(ours) != len(theirs):
             return Shape(None)
-        return Shape(a if _are_same(a, b) else None for a, b in zip(ours, theirs, strict=True))
+        return Shape(a if are_same(a, b) else None for a, b in zip(ours, theirs, strict=True))
 
     def broadcast(self, *others: ShapeLike) -> Shape:
         """The shape that these broadcast to, by NumPy's rule."""
@@ -245,7 +245,7 @@ def _is_open(size: object) -> bool:
     return size is None or type(size) is str or type(size) is StandIn
 
 
-def _are_same(a: Any, b: Any) -> bool:
+def are_same(a: Any, b: Any) -> bool:
     """Whatever they turn out to be."""
     return a.is_same(b) if type(a) is StandIn else type(a) is type(b) and bool(a == b)
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from opforge.core.handlers import dtype_of, handler_of, is_data, shape_of
 from opforge.core.operands import Operand
 from opforge.data import operators
 from opforge.data.dtypes import DType
-from opforge.data.tensor import Tensor
+from opforge.data.tensor import Tensor, unwrap
 from opforge.errors import ValidationError
 from opforge.functions.tracing import Spec, Traced
 from opforge.graph.building import control_dependencies
@@ -66,15 +66,15 @@ def while_loop(
     >>> while_loop(lambda n, x: n < 3, lambda n, x: (n + 1, x * 2), (0, 1.0))
     (Tensor(3, dtype=int32), Tensor(8., dtype=float32))
     """
-    if not isinstance(values, list | tuple):
-        raise ValidationError(f"values is a tuple of the loop's values, not {brief(values)}")
+    if not isinstance(values, list | tuple) or any(isinstance(x, Mapping) for x in values):
+        raise ValidationError(f"values is a flat tuple of the loop's values, not {brief(values)}")
     row, step = list(map(_as_value, values)), _checked(body)
     while not _is_for_graph(row):
         holds = _truth(condition(*row), "the condition", row)
         if holds is None:
             break
         if not holds:
-            return tuple(row)
+            return tuple(row if all(map(is_data, row)) else map(unwrap, row))  # JAX takes no Tensor
         row = step(*row)
     traced_body = _settled(step, list(map(Spec.of, row)), fixed_shapes)
     specs = list(map(Spec.of, traced_body.inputs))

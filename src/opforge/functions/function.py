@@ -11,9 +11,9 @@ from opforge.core import handlers, kinds
 from opforge.core.operands import Operand
 from opforge.core.reverse import beside
 from opforge.data import operators
-from opforge.data.dtypes import DType
+from opforge.data.dtypes import DTypeLike, as_dtype
 from opforge.data.libraries import CPU
-from opforge.data.shapes import Shape
+from opforge.data.shapes import Shape, ShapeLike
 from opforge.data.tensor import Tensor, wrap_any
 from opforge.defs.values import Func
 from opforge.errors import ValidationError
@@ -104,19 +104,22 @@ class Function(Func):
         return tuple(results) if self.gives_tuple else results[0]
 
     def output_shapes(
-        self, dtypes: Sequence[DType], shapes: Sequence[Shape], *, infer: bool = False
+        self, dtypes: Sequence[DTypeLike], shapes: Sequence[ShapeLike], *, infer: bool = False
     ) -> list[Shape]:
         """For a shape function. It raises unless arguments of these dtypes and shapes fit.
 
         With `infer`, the arguments' sizes are followed through every node, which takes longer.
         """
-        sizes = self._parameters.match(dtypes, shapes)
+        given = list(map(Shape, shapes))
+        sizes = self._parameters.match(list(map(as_dtype, dtypes)), given)
         found = [sizes.translate(value.shape) for value in self.outputs]
         if not infer or all(shape.is_known for shape in found):
             return found
-        known = {x: x.shape.merge(_numbers_in(s)) for x, s in zip(self.inputs, shapes, strict=True)}
+        known = {x: x.shape.merge(sizes.adopt(s)) for x, s in zip(self.inputs, given, strict=True)}
         infer_shapes(self.nodes, known)
-        return [x.merge(known[y].dims) for x, y in zip(found, self.outputs, strict=True)]
+        return [
+            x.merge(sizes.translate(known[y])) for x, y in zip(found, self.outputs, strict=True)
+        ]
 
     @cached_property
     def _body(self) -> Body:
@@ -172,11 +175,6 @@ def functions_in(nodes: Iterable[Node]) -> list[Function]:
 
 def _describe(values: Iterable[Value]) -> str:
     return ", ".join(f"{value.dtype}{value.shape}" for value in values)
-
-
-def _numbers_in(shape: Shape) -> Shape:
-    """Without the stand-ins and symbols that a shape function may be given."""
-    return Shape(shape.dims and [size if type(size) is int else None for size in shape.dims])
 
 
 def _constant_bytes(node: Node) -> float:

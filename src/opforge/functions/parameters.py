@@ -11,7 +11,7 @@ from opforge.core.handlers import dtype_of, is_data, shape_of
 from opforge.core.operands import Operand
 from opforge.data.dtypes import DType
 from opforge.data.handles import Handle
-from opforge.data.shapes import Shape
+from opforge.data.shapes import Shape, are_same
 from opforge.errors import ValidationError
 from opforge.graph.node import Value
 from opforge.support.caching import remember
@@ -20,6 +20,18 @@ from opforge.support.messages import plural
 
 class Sizes(dict[str, Any]):
     """What each named size of a function is to one caller, whose own names mean other things."""
+
+    def adopt(self, shape: Shape) -> Shape:
+        """A caller's shape, with a new name for each stand-in or symbol that it holds."""
+        return Shape(shape.named_dims and list(map(self._as_number_or_name, shape.named_dims)))
+
+    def _as_number_or_name(self, size: Any) -> Any:
+        if size is None or type(size) is int:
+            return size
+        fresh = f"the caller's size {len(self)}"
+        name = next((key for key, other in self.items() if are_same(size, other)), fresh)
+        self[name] = size
+        return name
 
     def translate(self, shape: Shape) -> Shape:
         if not shape.has_names:

@@ -52,7 +52,7 @@ def infer_shapes(nodes: Iterable[Node], shapes: dict[Value, Shape]) -> None:
     """`shapes` has those of the arguments, and gains the rest."""
     for node in nodes:
         if node.op is not Placeholder:
-            dims = tuple([shapes[value].dims for value in node.inputs])
+            dims = tuple([shapes[value].named_dims for value in node.inputs])
             constants = [node.inputs[i].constant for i in node.binding.value_inputs]
             try:
                 found = node.binding.output_shapes(dims, constants)

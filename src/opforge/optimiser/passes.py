@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from opforge.core.op import Op
 from opforge.errors import DispatchError
@@ -17,8 +17,8 @@ from opforge.optimiser.sweep import Rule, Sweep
 from opforge.optimiser.workspace import Workspace
 from opforge.plugins import is_standard, load_plugins
 
-_SEQUELS = {"half_floats": ("duplicates", "half_floats")}
-"""The passes that run again after one that made nodes."""
+_SEQUELS = {"half_floats": [("duplicates", Sweep.forward), ("half_floats", Sweep.backward)]}
+"""The passes that run again after one that made nodes, each with its direction."""
 
 
 def optimise(request: Request, nodes: Sequence[Node], passes: Collection[str]) -> Rewritten | None:
@@ -33,9 +33,11 @@ def optimise(request: Request, nodes: Sequence[Node], passes: Collection[str]) -
     table = rewrites.registered()
     workspace = Workspace(nodes, request)
     for name in REWRITING_PASSES:
-        if name in passes and _run_pass(name, workspace, table):
-            for sequel in filter(passes.__contains__, _SEQUELS.get(name, ())):
-                _run_pass(sequel, workspace, table)
+        direction = Sweep.backward if name == "elementwise" else Sweep.forward
+        if name in passes and _run_pass(name, direction, workspace, table):
+            for sequel, direction in _SEQUELS.get(name, ()):
+                if sequel in passes:
+                    _run_pass(sequel, direction, workspace, table)
     for position, node in enumerate(workspace.order):
         node.position = position
     computed = [node for node in workspace.order if node.op is not Const]
@@ -54,7 +56,12 @@ def optimise(request: Request, nodes: Sequence[Node], passes: Collection[str]) -
     )
 
 
-def _run_pass(name: str, workspace: Workspace, table: Sequence[rewrites.Rewrite]) -> bool:
+def _run_pass(
+    name: str,
+    direction: Callable[[Sweep], None],
+    workspace: Workspace,
+    table: Sequence[rewrites.Rewrite],
+) -> bool:
     """Gives whether it made any node."""
     present, made = {node.op for node in workspace.order}, len(workspace.made)
     rules: defaultdict[Op, list[Rule]] = defaultdict(list)
@@ -76,11 +83,7 @@ def _run_pass(name: str, workspace: Workspace, table: Sequence[rewrites.Rewrite]
             for op in rewrite.ops:
                 rules[op].append(rewrite)
     if not present.isdisjoint(rules):
-        sweep = Sweep(workspace, rules)
-        if name == "elementwise":
-            sweep.backward()
-        else:
-            sweep.forward()
+        direction(Sweep(workspace, rules))
     return len(workspace.made) > made
 
 

@@ -28,6 +28,9 @@ def repeating(x):
     return Repeat(x, WAVE, 2)
 
 
+FROZEN_BRANCH = of.trace(branching, ("float32", ["n"]))
+
+
 def in_torch(function, x):
     x = torch.tensor(x, requires_grad=True)
     y = function(x)
@@ -81,6 +84,7 @@ STAGED = [in_jit, in_vmap, in_jacfwd, in_tf_function]
 @pytest.mark.parametrize(
     ("run", "function"),
     [(run, f) for run in EAGER + STAGED for f in (WAVE, branching, repeating)]
+    + [(run, FROZEN_BRANCH) for run in (in_jit, in_vmap, in_torch, in_tf_function)]
     + [(run, looping) for run in EAGER],
     ids=lambda f: getattr(f, "__name__", "traced"),
 )
@@ -101,6 +105,14 @@ def test_a_staged_loop_runs_but_has_no_gradient():
             "no gradient",
         ):
             run(looping, XS[0])
+
+
+def test_a_loop_that_only_counts_is_unrolled():
+    def doubled(x):
+        return of.while_loop(lambda i, y: i < 3, lambda i, y: (i + 1, y * 2), (0, x))
+
+    assert jax.jit(doubled)(1.0) == (3, 8)
+    assert jax.jit(jax.grad(lambda x: doubled(x)[1]))(1.0) == 8
 
 
 def test_a_staged_branch_takes_a_frameworks_tensors_only_as_operands():

@@ -76,15 +76,15 @@ class SavedModel(NamedTuple):
         stored = StoredGraph.of(meta.graph_def, registry, meta.meta_info_def.stripped_op_list.op)
         signature, library = meta.signature_def[self._chosen(meta)], stored.library
         ends = _Ends(stored, signature)
-        nodes = _needed(stored.nodes, [port.node for port in ends.outputs.values()], ends.fed)
+        outputs = [port.node for port in ends.outputs.values()]
+        nodes = _needed(stored.nodes, outputs, ends.fed)
         _refuse_initialised(meta, stored, nodes)
         # Before any is retyped, which would follow a recursion for ever.
         library.reached_from([key for node in nodes for key in library.needed_by(node)])
-        restore = {Port.parse(meta.saver_def.restore_op_name).node} & stored.nodes.keys()
-        restoring = inlined(_needed(stored.nodes, restore), library, budget)
-        keys = variables.checkpoint_keys({node.name: node for node in restoring})
+        keys = _checkpoint_keys(meta, stored, budget)
         checkpoint = variables.Checkpoint(self.file.parent / "variables" / "variables")
-        nodes = variables.as_constants(inlined(nodes, library, budget), library, checkpoint, keys)
+        nodes = variables.without_unseen_writes(inlined(nodes, library, budget), outputs)
+        nodes = variables.as_constants(nodes, library, checkpoint, keys)
         named = {node.name: node for node in ends.named(nodes)}
         return stored.with_nodes(_needed(named, [*ends.inputs, *ends.outputs]))
 
@@ -168,6 +168,14 @@ def _needed(
 
     needed = reachable(roots, parents)
     return [node for node in nodes.values() if node.name in needed]
+
+
+def _checkpoint_keys(meta: Message, stored: StoredGraph, budget: Budget) -> dict[str, str]:
+    restore = {Port.parse(meta.saver_def.restore_op_name).node} & stored.nodes.keys()
+    restoring = inlined(_needed(stored.nodes, restore), stored.library, budget)
+    keys = variables.checkpoint_keys({node.name: node for node in restoring})
+    is_of_tensorflow_2 = meta.HasField("object_graph_def")
+    return variables.keys_of_originals(stored.nodes, keys) | keys if is_of_tensorflow_2 else keys
 
 
 def _refuse_initialised(meta: Message, stored: StoredGraph, nodes: Iterable[StoredNode]) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from opforge.formats.graphdef.nodes import Port, StoredNode
 from opforge.formats.graphdef.protos import write_dtype
 from opforge.formats.ordering import in_order
 from opforge.support.messages import brief, printable, shorten
+from opforge.support.trees import reachable
 
 _DECLARING = "VarHandleOp", "VariableV2", "Variable"
 _PASSING_ON = "Identity", "IdentityN"
@@ -112,6 +113,42 @@ def checkpoint_keys(restoring: Mapping[str, StoredNode]) -> dict[str, str]:
                 if index < len(names) and not any(slices[index : index + 1]):
                     keys[variable.name] = names[index].decode(errors="replace")
     return keys
+
+
+def keys_of_originals(nodes: Mapping[str, StoredNode], keys: Mapping[str, str]) -> dict[str, str]:
+    """Keras 3 restores a copy of each variable, but computes with the original."""
+    found = {}
+    for node in nodes.values():
+        if node.op == "AssignVariableOp" and len(node.inputs) == 2:
+            copy, read = node.inputs[0].node, nodes.get(node.inputs[1].node)
+            if copy in keys and read and read.op == "ReadVariableOp" and read.inputs:
+                found[read.inputs[0].node] = keys[copy]
+    return found
+
+
+def without_unseen_writes(
+    nodes: Sequence[StoredNode], outputs: Collection[str]
+) -> list[StoredNode]:
+    """Keras advances a layer's seed even outside training, where no result depends on that."""
+    by_name = {node.name: node for node in nodes}
+    writes = {x.name: x.inputs[0].node for x in nodes if x.op == "AssignVariableOp" and x.inputs}
+    reads = {x.name: x.inputs[0].node for x in nodes if x.op == "ReadVariableOp" and x.inputs}
+
+    def parents(name: str) -> list[str]:
+        node = by_name[name]
+        return [x for x in (node.controls if name in writes else node.parents) if x in by_name]
+
+    users = reachable(outputs, parents) - writes.keys() - reads.keys()
+    sources = {*outputs, *(port.node for name in users for port in by_name[name].inputs)}
+    seen = {reads.get(name, name) for name in sources}
+    unseen = {
+        name
+        for name, variable in writes.items()
+        if variable not in seen and variable in by_name and by_name[variable].op == "VarHandleOp"
+    }
+    return [
+        StoredNode.new(x.name, "NoOp", (), x.controls) if x.name in unseen else x for x in nodes
+    ]
 
 
 def as_constants(

@@ -33,7 +33,7 @@ def tuned_conv2d(input: Array, filter: Array, **attrs: Any) -> Any:
     x = input if is_nhwc else input.transpose(0, 2, 3, 1)
     y = once(lambda x: _prepare(x, (), _Filter(filter, is_constant=False), attrs), x)
     if y is None:
-        return convolution.conv2d(input, filter, **attrs)
+        return convolution.convolve(input, filter, **attrs)
     return y if is_nhwc else y.transpose(0, 3, 1, 2)
 
 

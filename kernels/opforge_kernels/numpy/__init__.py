@@ -16,6 +16,7 @@ from opforge_kernels.numpy import (
     elementwise,
     fourier,
     fused,
+    fused_arrays,
     linalg,
     lists,
     logic,

@@ -43,9 +43,6 @@ def convolve(input: Array, filter: Array, **attrs: Any) -> Array:
     return layout.restored(output)
 
 
-conv2d = convolve
-
-
 @Conv2DBackpropInput.kernel(priority=BASELINE)
 @Conv3DBackpropInputV2.kernel(priority=BASELINE)
 @widened

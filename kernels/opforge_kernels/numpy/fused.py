@@ -14,7 +14,6 @@ from opforge_kernels.numpy import (
     activations,
     convolution,
     elementwise,
-    fused_arrays,  # noqa: F401 (it registers its kernels)
     linalg,
 )
 from opforge_kernels.numpy.arithmetic import squared_difference
@@ -28,14 +27,14 @@ _PIECE = 1 << 15
 
 @fused.FusedConv2D.kernel(priority=BASELINE)
 def conv2d(x: Array, addends: list[Array], *, filter: Array, **attrs: Any) -> Any:
-    y = convolution.conv2d(x, filter, **attrs)
-    return _finish(y, attrs["bias"], addends, attrs["activation"])
+    y = convolution.convolve(x, filter, **attrs)
+    return finish(y, attrs["bias"], addends, attrs["activation"])
 
 
 @fused.FusedDepthwiseConv2D.kernel(priority=BASELINE)
 def depthwise_conv2d(x: Array, addends: list[Array], *, filter: Array, **attrs: Any) -> Any:
     y = convolution.depthwise_conv2d(x, filter, **attrs)
-    return _finish(y, attrs["bias"], addends, attrs["activation"])
+    return finish(y, attrs["bias"], addends, attrs["activation"])
 
 
 @fused.FusedMatMul.kernel(priority=BASELINE)
@@ -46,11 +45,11 @@ def mat_mul(x: Array, addends: list[Array], *, weights: Array, bias: Array, acti
         y += bias
         return _activated(y.reshape(x.shape[:-1] + y.shape), addends, activation)
     y = linalg.batch_mat_mul(x, weights, adj_x=False, adj_y=False)
-    return _finish(y, bias, addends, activation)
+    return finish(y, bias, addends, activation)
 
 
 @quiet
-def _finish(y: Array, bias: Array, addends: list[Array], activation: str) -> Any:
+def finish(y: Array, bias: Array, addends: list[Array], activation: str) -> Any:
     y += bias
     return _activated(y, addends, activation)
 

@@ -52,4 +52,4 @@ def mat_mul(
     integers, scale, zero_point = dynamic_quantize_linear(x)
     y = mat_mul_integer(integers, weights, zero_point, None).astype(np.float32)
     y *= scale * scales
-    return fused._finish(y, bias, addends, activation)
+    return fused.finish(y, bias, addends, activation)

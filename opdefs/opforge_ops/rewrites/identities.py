@@ -6,7 +6,6 @@ from typing import Any
 import opforge as of
 from opforge.optimiser import readers, rewrite
 from opforge_ops.library import ops
-from opforge_ops.rewrites import gathering, half_floats, views  # noqa: F401 (they register rewrites)
 from opforge_ops.rewrites.operands import is_fusable, number
 
 

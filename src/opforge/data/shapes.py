@@ -10,6 +10,7 @@ import numpy as np
 
 from opforge.data import symbols
 from opforge.data.stand_ins import StandIn
+from opforge.data.terms import Term
 from opforge.errors import BoundsError, ValidationError
 from opforge.support.messages import brief, shorten
 
@@ -216,6 +217,8 @@ def is_integer(value: object) -> bool:
 
 def _size(size: Any) -> Any:
     if size is None or (type(size) is int and 0 <= size < 2**63) or type(size) is StandIn:
+        return size
+    if type(size) is Term and 0 <= size < 2**63:
         return size
     if isinstance(size, str) and is_size_name(size):
         return str(size)

@@ -24,7 +24,8 @@ class KernelContext:
 
     def __init__(self, binding: Binding, device: Library, inputs: Sequence[Any] | None) -> None:
         self._binding, self._device, self._inputs = binding, device, inputs
-        self._outputs: list[Any] = binding.outputs.group([None] * len(binding.output_types))
+        unset: list[Any] = [None] * len(binding.output_types)
+        self._outputs = unset if binding.outputs.is_flat else binding.outputs.group(unset)
 
     @property
     def device(self) -> str:
@@ -39,11 +40,15 @@ class KernelContext:
         """A read-only array, or for a list arg a list of them."""
         if self._inputs is None:
             raise ValidationError("there are no inputs until compute() is called")
-        return self._inputs[_position("input", key, self._binding.op_def.inputs)]
+        if type(key) is not int or not 0 <= key < len(self._inputs):
+            key = _position("input", key, self._binding.op_def.inputs)
+        return self._inputs[key]
 
     def set_output(self, key: int | str, array: Any) -> None:
         """Give an output or a residual its array, or a list output its list."""
-        self._outputs[_position("output", key, self._binding.outputs.args)] = array
+        if type(key) is not int or not 0 <= key < len(self._outputs):
+            key = _position("output", key, self._binding.outputs.args)
+        self._outputs[key] = array
 
     def allocate_output(
         self, key: int | str, shape: Iterable[int | None], index: int | None = None
@@ -55,7 +60,8 @@ class KernelContext:
         if isinstance(dtype, list) == (index is None):
             verb = "needs an" if index is None else "takes no"
             raise ValidationError(f"output {layout.args[position].name} {verb} index")
-        sizes: tuple[Any, ...] = tuple(Shape(shape))
+        is_plain = type(shape) is tuple and all(type(n) is int and n >= 0 for n in shape)
+        sizes: Any = shape if is_plain else tuple(Shape(shape))
         if index is None:
             array = self._outputs[position] = self._empty(sizes, dtype)
         else:

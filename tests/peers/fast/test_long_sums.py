@@ -77,7 +77,7 @@ def test_convolution(taps, channels, dilation, terms):
     attrs = VALID | {"dilations": (1, dilation, dilation, 1)}
     y, loops = natively(of.ops.conv2d, x, filter, **attrs)
     assert loops[-1] == "products.product"
-    exact = convolution.conv2d(x.astype(float), filter.astype(float), **attrs)
+    exact = convolution.convolve(x.astype(float), filter.astype(float), **attrs)
     np.testing.assert_allclose(y, exact, rtol=1e-5)
 
 
@@ -88,7 +88,7 @@ def test_winograd_over_many_channels(terms):
     attrs = {"filter": filter, "bias": np.zeros(16, np.float32), "activation": "None", **VALID}
     y, loops = natively(FusedConv2D, x, [], **attrs)
     assert loops[-1] == "winograd.convolve"
-    exact = convolution.conv2d(x.astype(float), filter.astype(float), **VALID)
+    exact = convolution.convolve(x.astype(float), filter.astype(float), **VALID)
     np.testing.assert_allclose(y, exact, rtol=1e-5)
 
 

@@ -94,7 +94,7 @@ def test_a_child_forked_in_the_middle_of_a_job_can_run_its_own():
 def test_the_kernels_are_right_with_narrower_vectors(features):
     if platform.machine() != "x86_64":
         features = ""  # every other CPU has one width
-    names = "products", "windows", "long_sums", "winograd_guard"
+    names = "products", "windows", "long_sums", "winograd_guard", "quantised", "recurrent"
     files = [Path(__file__).with_name(f"test_{name}.py") for name in names]
     variables = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
     assert "passed" in python("-m", "pytest", "-q", *files, timeout=900, **variables)

@@ -92,7 +92,7 @@ def test_groups_stay_on_numpy():
 def test_winograd(images, outputs, paddings):
     window = {"padding": "EXPLICIT", "explicit_paddings": (0, 0, *paddings, 0, 0)}
     x, filter = normal(*images), normal(3, 3, images[3], outputs)
-    addend = spoilt(normal(*convolution.conv2d(x, filter, **WINDOW | window).shape, seed=1))
+    addend = spoilt(normal(*convolution.convolve(x, filter, **WINDOW | window).shape, seed=1))
     conv(x, filter, [addend], "Relu", WINOGRAD, **window)
 
 
@@ -118,7 +118,7 @@ def test_a_filter_that_gives_exact_zeros_keeps_them(filter):
     with of.Graph() as graph:
         x = of.placeholder("float32")
         y = of.ops.conv2d(x, filter, **WINDOW)
-    expected = convolution.conv2d(mask, filter, **WINDOW)
+    expected = convolution.convolve(mask, filter, **WINDOW)
     assert (expected == 0).any()
     np.testing.assert_array_equal(of.Session(graph).run(y, {x: mask}) == 0, expected == 0)
 

@@ -28,8 +28,8 @@ def check(x, filter, paddings=(1, 1, 1, 1)):
         y, loops = natively(FusedConv2D, fenced(x), [], filter=filter, bias=bias, **attrs)
     assert "winograd.convolve" in loops
     x, filter = x.astype(float), filter.astype(float)
-    error = abs(y - convolution.conv2d(x, filter, **attrs))
-    assert (error <= TOLERANCE * convolution.conv2d(abs(x), abs(filter), **attrs)).all()
+    error = abs(y - convolution.convolve(x, filter, **attrs))
+    assert (error <= TOLERANCE * convolution.convolve(abs(x), abs(filter), **attrs)).all()
     return sum(tasks for (loop, _, tasks), _ in launch.call_args_list if loop == "winograd.mend")
 
 

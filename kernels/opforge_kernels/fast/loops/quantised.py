@@ -11,7 +11,7 @@ from opforge_kernels.fast.loops import vectors
 from opforge_kernels.fast.loops.functions import at_least, at_most
 from opforge_kernels.fast.loops.output import finish
 from opforge_kernels.fast.loops.pointers import stack
-from opforge_kernels.fast.loops.tiles import _prefetch
+from opforge_kernels.fast.loops.tiles import prefetch
 from opforge_kernels.fast.loops.vectors import (
     FLOATS,
     INT32,
@@ -106,7 +106,7 @@ def _tile(height: int) -> Any:
         with cgutils.for_range_slice(builder, INT64(0), depth, INT64(RUN)) as (start, _):
             lefts, rights = at(rows, start, ROWS), at(panel, start, LANES)
             for line in range(0, RUN, _LINE):
-                _prefetch(builder, builder.gep(ahead, [builder.add(start, INT64(line))]))
+                prefetch(builder, builder.gep(ahead, [builder.add(start, INT64(line))]))
             rest = builder.sub(depth, start)
             count = vectors.call(builder, "llvm.smin.i64", INT64, rest, INT64(RUN))
             with cgutils.for_range_slice(builder, INT64(0), count, INT64(2)) as (k, _):

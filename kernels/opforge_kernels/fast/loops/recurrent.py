@@ -6,11 +6,11 @@ from opforge_kernels.fast.jobs import LANES, MAX_TERMS, PANEL, Floats, Ints
 from opforge_kernels.fast.loops.functions import sigmoid, tanh
 from opforge_kernels.fast.loops.pointers import stack
 from opforge_kernels.fast.loops.sharing import (
-    _EAGER_POLLS,
-    _exchange,
-    _fetch_and_add,
-    _read,
-    _yield,
+    EAGER_POLLS,
+    exchange,
+    fetch_and_add,
+    read_shared,
+    yield_cpu,
 )
 from opforge_kernels.fast.loops.tiles import ROWS, Rows, multiply
 from opforge_kernels.fast.loops.vectors import (
@@ -43,23 +43,23 @@ def recur(job: Recur, task: int, thread: int) -> None:
     """
     block, own = divmod(task, job.groups)
     done = job.done + block * LINE
-    for step in range(_read(done) // job.groups, job.stop[0]):
+    for step in range(read_shared(done) // job.groups, job.stop[0]):
         _wait_for(done, step * job.groups)
         for turn in range(job.groups):
             group = (own + turn) % job.groups
             claim = job.claims + ((block * job.groups + group) * job.steps + step)
-            if not (_read(claim) or _exchange(claim, 1)):
+            if not (read_shared(claim) or exchange(claim, 1)):
                 _take_step(job, step, block * job.block, group)
-                _fetch_and_add(done, 1)
+                fetch_and_add(done, 1)
 
 
 @inline
 def _wait_for(counter: Ints, count: int) -> None:
     polls = 0
-    while _read(counter) < count:
+    while read_shared(counter) < count:
         polls += 1
-        if polls > _EAGER_POLLS:
-            _yield()
+        if polls > EAGER_POLLS:
+            yield_cpu()
 
 
 @inline

@@ -22,12 +22,12 @@ _LED = 3 * LINE
 """1 while some caller has the board."""
 _PATIENCE = 1000
 """The times that an idle worker yields before it sleeps, which takes about half a millisecond."""
-_EAGER_POLLS = 500_000
+EAGER_POLLS = 500_000
 """The leader waits this long for a last task before it yields, which can cost it a time slice."""
 
 
 @primitive(types.int64, None)
-def _read(builder: Any, word: Any) -> Any:
+def read_shared(builder: Any, word: Any) -> Any:
     return builder.load_atomic(word, "seq_cst", 8)
 
 
@@ -37,17 +37,17 @@ def _write(builder: Any, word: Any, value: Any) -> None:
 
 
 @primitive(types.int64, None, types.int64)
-def _fetch_and_add(builder: Any, word: Any, value: Any) -> Any:
+def fetch_and_add(builder: Any, word: Any, value: Any) -> Any:
     return builder.atomic_rmw("add", word, value, "seq_cst")
 
 
 @primitive(types.int64, None, types.int64)
-def _exchange(builder: Any, word: Any, value: Any) -> Any:
+def exchange(builder: Any, word: Any, value: Any) -> Any:
     return builder.atomic_rmw("xchg", word, value, "seq_cst")
 
 
 @primitive(types.none)
-def _yield(builder: Any) -> None:
+def yield_cpu(builder: Any) -> None:
     call(builder, "SwitchToThread" if sys.platform == "win32" else "sched_yield", INT32)
 
 
@@ -66,10 +66,10 @@ def _work(board: Board, thread: int) -> None:
     for turn in range(board.threads):
         owner = (thread + turn) % board.threads
         counter, stop = words + (HEADER_LINES + owner) * LINE, (owner + 1) * tasks // board.threads
-        task = _fetch_and_add(counter, 1)
+        task = fetch_and_add(counter, 1)
         while task < stop:
             _call(words[_LOOP], words[_JOB], task, thread)
-            task = _fetch_and_add(counter, 1)
+            task = fetch_and_add(counter, 1)
 
 
 @inline
@@ -83,27 +83,27 @@ def _lead(order: Order) -> None:
     _work(order.board, 0)
     _write(words + _OPEN, 0)
     polls = 0
-    while _read(words + _HELPERS):
+    while read_shared(words + _HELPERS):
         polls += 1
-        if polls > _EAGER_POLLS:
-            _yield()
+        if polls > EAGER_POLLS:
+            yield_cpu()
     _write(words + _LED, 0)
 
 
 @inline
 def _help(board: Board, shift: int, thread: int) -> None:
     words, done, idle = board.words, 0, 0
-    while idle < _PATIENCE and _read(words + SHIFT) == shift:
-        number = _read(words + _OPEN)
+    while idle < _PATIENCE and read_shared(words + SHIFT) == shift:
+        number = read_shared(words + _OPEN)
         if number == 0 or number == done:
-            _yield()
+            yield_cpu()
             idle += 1
             continue
         # Sign in and then look again: either the leader sees us, or we see that it has closed.
-        _fetch_and_add(words + _HELPERS, 1)
-        if _read(words + _OPEN) == number:
+        fetch_and_add(words + _HELPERS, 1)
+        if read_shared(words + _OPEN) == number:
             _work(board, thread)
-        _fetch_and_add(words + _HELPERS, -1)
+        fetch_and_add(words + _HELPERS, -1)
         done, idle = number, 0
 
 
@@ -114,7 +114,7 @@ def take_part(job: Order, task: int, thread: int) -> None:
     """
     if thread:
         _help(job.board, task, thread)
-    elif job.board.threads > 1 and not _exchange(job.board.words + _LED, 1):
+    elif job.board.threads > 1 and not exchange(job.board.words + _LED, 1):
         _lead(job)
     else:
         for each in range(job.tasks):

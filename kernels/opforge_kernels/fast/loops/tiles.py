@@ -72,7 +72,7 @@ def _tile(height: int, width: int, carries: bool = True) -> Any:
                     left = vectors.broadcast(builder, builder.load(at(lefts[r], term.index)))
                     total = vectors.fma(builder, left, rights[v], builder.load(totals[r, v]))
                     builder.store(total, totals[r, v])
-                _prefetch(builder, ahead)
+                prefetch(builder, ahead)
                 builder.store(at(panel, PANEL), cursors[0])
                 builder.store(at(ahead, pace), cursors[1])
 
@@ -126,7 +126,7 @@ def _compensate(builder: Any, total: Any, place: Any) -> None:
     builder.store(builder.select(is_finite, lost, FLOATS(None)), total)
 
 
-def _prefetch(builder: Any, pointer: Any) -> None:
+def prefetch(builder: Any, pointer: Any) -> None:
     to_read, into_second_level, data = INT32(0), INT32(2), INT32(1)
     vectors.call(
         builder, "llvm.prefetch.p0", ir.VoidType(), pointer, to_read, into_second_level, data

@@ -8,6 +8,7 @@ from opforge_ops.library import SIGNED, declare, ops
 from opforge_ops.precision import cast
 from opforge_ops.samples import distinct
 from opforge_ops.shape_rules import Constant, not_negative
+from opforge_ops.sizes import sizes
 from opforge_ops.windows import given_sizes
 
 _BOXES, _SCORES = [[0, 0, 2, 2], [2, 3, 0, 0], [5, 5, 6, 6], [1, 1, 1, 4]], [3, 4, 2, 1]
@@ -163,10 +164,12 @@ class _Points(NamedTuple):
 def _points(start: Any, end: Any, count: Any, size: Any) -> _Points:
     """The steps are TensorFlow's, since their rounding decides if a point at an edge is inside."""
     steps, last = ops.cast(ops.range(0, count, 1), "float32"), ops.cast(size - 1, "float32")
-    stride = (end - start) * last / ops.cast(ops.maximum(count - 1, 1), "float32")
-    first = ops.select_v2(count > 1, start, (start + end) * 0.5) * last
-    places = first + steps * stride
-    is_inside = (places >= 0) & (places <= last)
+    # Sizes may be NumPy's while boxes are a framework's, and only ops take both.
+    intervals = ops.cast(ops.maximum(count - 1, 1), "float32")
+    stride = ops.real_div(ops.mul(end - start, last), intervals)
+    first = ops.mul(ops.select_v2(count > 1, start, (start + end) * 0.5), last)
+    places = ops.add_v2(first, ops.mul(steps, stride))
+    is_inside = (places >= 0) & ops.less_equal(places, last)
     places = ops.select_v2(is_inside, places, 0)
     lower, upper = ops.floor(places), ops.ceil(places)
     return _Points(ops.cast(lower, "int32"), ops.cast(upper, "int32"), places - lower, is_inside)
@@ -176,7 +179,7 @@ def _points(start: Any, end: Any, count: Any, size: Any) -> _Points:
 def _crop_and_resize(
     image: Any, boxes: Any, box_ind: Any, crop_size: Any, *, method: str, extrapolation_value: float
 ) -> Any:
-    batch, height, width, channels = ops.unpack(ops.shape(image), 4)
+    batch, height, width, channels = ops.unpack(sizes(image), 4)
     counts = ops.unpack(crop_size, 2)
     y1, x1, y2, x2 = ops.split(1, boxes, 4)
     y = _Points(*(part[:, :, None] for part in _points(y1, y2, counts[0], height)))
@@ -185,10 +188,11 @@ def _crop_and_resize(
     tops = ops.gather_v2(ops.range(0, batch, 1) * height, box_ind, 0)[:, None, None]
 
     def read(row: Any, column: Any) -> Any:
-        return cast(ops.gather_v2(pixels, (tops + row) * width + column, 0), "float32")
+        places = ops.add_v2(ops.mul(ops.add_v2(tops, row), width), column)
+        return cast(ops.gather_v2(pixels, places, 0), "float32")
 
     def blend(lower: Any, upper: Any, fraction: Any) -> Any:
-        return lower + (upper - lower) * fraction[..., None]
+        return lower + ops.mul(upper - lower, fraction[..., None])
 
     if method == "nearest":
         crops = read(*(ops.select_v2(p.fraction < 0.5, p.lower, p.upper) for p in (y, x)))

@@ -51,7 +51,7 @@ def shaped_like(value: Any, like: Any) -> Any:
     """A value that has the shape of `like`, with all that is known of that shape."""
     shape = of.shape_of(value)
     merged = shape.merge(of.shape_of(like))
-    return value if merged == shape else ops.ensure_shape(value, merged)
+    return value if merged.named_dims == shape.named_dims else ops.ensure_shape(value, merged)
 
 
 def reshape_like(value: Any, like: Any) -> Any:

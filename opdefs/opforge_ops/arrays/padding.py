@@ -28,7 +28,7 @@ def _mirrored_shape(
     padded = _padded_shape(input, paddings, paddings_value=paddings_value)
     for axis, border in enumerate([] if paddings_value is None else paddings_value.tolist()):
         size, needed = input[axis], max(border) + (mode == "REFLECT")
-        if size is not None and size < needed:
+        if size is not None and size < needed and any(border):
             raise ValueError(
                 f"{mode} paddings of {border} need a size of {needed}, but axis {axis} has {size}"
             )

@@ -93,7 +93,12 @@ def sum_like(value: Any, like: Any) -> Any:
     if shape.rank is None or target.rank is None:
         return sum_all(value) if target.rank == 0 else _sum_like_at_run_time(value, like)
     added = shape.rank - target.rank
-    doubtful = [axis for axis, size in enumerate(shape[added:]) if size != 1]
+    pairs = enumerate(zip(shape[added:].named_dims or (), target.named_dims or (), strict=True))
+    doubtful = [
+        axis
+        for axis, (size, wanted) in pairs
+        if size != 1 and not (isinstance(size, str) and size == wanted)
+    ]
     if any(target[axis] is None for axis in doubtful):
         return _sum_like_at_run_time(value, like)
     if added:

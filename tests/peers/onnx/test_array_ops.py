@@ -185,3 +185,7 @@ def test_saving_refuses_to_ignore_bad_indices(tmp_path):
         ops.gather_nd(of.placeholder("float32", [2]), [[3]], bad_indices_policy="IGNORE")
     with pytest.raises(of.FormatError, match="bad_indices_policy='IGNORE'"):
         of.save_graph(graph, tmp_path / "model.onnx")
+
+
+def test_reflecting_leaves_an_empty_axis_alone():
+    compare("Pad", np.ones((0, 5), "f"), np.int64([0, 2, 0, 2]), mode="reflect", dynamic=[1])

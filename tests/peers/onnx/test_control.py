@@ -280,7 +280,9 @@ def test_saving_a_keras_lstm(is_lowered, tmp_path):
     frozen = convert_variables_to_constants_v2(traced, lower_control_flow=is_lowered)
     (tmp_path / "m.pb").write_bytes(frozen.graph.as_graph_def().SerializeToString())
     x = np.stack([X, -X / 2])
-    runners = saved(of.load_graph(tmp_path / "m.pb", outputs="Identity"), tmp_path)
+    runners = saved(
+        of.load_graph(tmp_path / "m.pb", outputs=None if is_lowered else "Identity"), tmp_path
+    )
     assert [info.name for info in runners[0].get_outputs()] == ["Identity"]
     for runner in runners:
         assert_same(runner.run(["Identity"], {"x": x}), [model(x).numpy()])
@@ -298,10 +300,7 @@ def test_a_weight_that_both_branches_use_is_saved_once(tmp_path):
     ("build", "message"),
     [
         (lambda n, x: of.ops.shape(of.ops.tensor_list_from_tensor(x, [2])), "holds a Handle"),
-        (
-            lambda n, x: of.cond(n > 0, lambda: [of.get_op("Assert")(n > 1, [n]), x][1], lambda: x),
-            "Assert",
-        ),
+        (lambda n, x: of.cond(n > 0, lambda: of.ops.cumprod(x, 0), lambda: x), "Cumprod"),
     ],
 )
 def test_what_cannot_be_saved_is_refused(build, message, tmp_path):

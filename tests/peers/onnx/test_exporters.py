@@ -20,8 +20,8 @@ converters.load_converters()
 ops = registry.ops
 
 WITHOUT_COUNTERPART = {
-    *("Assert", "BroadcastGradientArgs", "Cumprod", "InvertPermutation"),
-    *("CheckNumerics", "Cholesky", "MatrixInverse", "MatrixSolve", "MatrixTriangularSolve"),
+    *("BroadcastGradientArgs", "Cumprod", "InvertPermutation"),
+    *("Cholesky", "MatrixInverse", "MatrixSolve", "MatrixTriangularSolve"),
     *(op.name for op in registry if "Grad" in op.name.removesuffix("StopGradient")),
     *("Conv2DBackpropFilter", "DepthwiseConv2dNativeBackpropFilter"),
     *("Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropInput"),
@@ -233,9 +233,8 @@ def test_a_chain_of_computed_axes_is_walked_once(tmp_path, monkeypatch):
 def test_ops_without_a_counterpart_are_listed_in_one_error(tmp_path):
     with of.Graph() as graph:
         x = of.placeholder("float32", [3], "x")
-        with of.control_dependencies([registry.get("Assert")(x[0] > 0, [x], name="guard")]):
-            ops.cumprod(x, 0, name="running")
-    with pytest.raises(of.FormatError, match=r"(?s)2 ops .*Assert .*'guard'.*Cumprod .*'running'"):
+        ops.cumprod(ops.cholesky(x[:1, None], name="root"), 0, name="running")
+    with pytest.raises(of.FormatError, match=r"(?s)2 ops .*Cholesky .*'root'.*Cumprod .*'running'"):
         of.save_graph(graph, tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
 

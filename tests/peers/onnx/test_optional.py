@@ -183,3 +183,22 @@ def test_the_starter_declaration_makes_the_file_load(tmp_path, body, specs):
         load(model, tmp_path, outputs=outputs)
     exec(str(caught.value).partition("fit the nodes:")[2], {})
     assert load(model, tmp_path, outputs=outputs).value("y").dtype == "float32"
+
+
+def test_a_starter_takes_an_output_type_from_the_nodes_that_read_it(tmp_path):
+    model = parse("""g (float[2] x) => (float[2] y) <float scale = {1}, uint8 zero = {0}> {
+        q = custom.My(x)
+        t = Transpose(q)
+        y = DequantizeLinear(t, scale, zero)
+    }""")
+    with raises(of.FormatError, '.output("y: uint8")\n') as caught:
+        load(model, tmp_path)
+    exec(str(caught.value).partition("fit the nodes:")[2].replace("y: uint8", "y: uint8[2]"), {})
+    assert load(model, tmp_path).value("y").dtype == "float32"
+
+
+def test_an_error_about_a_guessed_type_names_the_declaration(tmp_path):
+    of.register_op("My").input("x: float[2]").output("y: float[2]")
+    model = parse("g (float[2] x) => (bool[2] y) { q = custom.My(x) y = Not(q) }")
+    with raises(of.FormatError, "float32 by the declaration of My at", "wrong guess"):
+        load(model, tmp_path)

@@ -6,7 +6,7 @@ import pytest
 
 import opforge as of
 from declaring import raises
-from onnx_models import load, parse
+from onnx_models import load, parse, runtime
 
 
 def sizes(infos):
@@ -92,3 +92,13 @@ def test_a_word_for_unknown_is_no_name(tmp_path, name):
     graph = load(adder(name), tmp_path)
     assert graph.value("a").shape.named_dims == (None,)
     assert of.Session(graph).run("y", FEEDS).tolist() == [2, 3]
+
+
+@pytest.mark.parametrize("total", [lambda y: y, lambda y: of.ops.sum(y, [0, 1])])
+def test_a_gradient_knows_that_sizes_of_one_name_do_not_broadcast(total, tmp_path):
+    with of.Graph() as graph:
+        x = of.placeholder("float32", ["n", "m"], "x")
+        of.ops.identity(of.gradients(total(x * x + x), x), name="d")
+    of.save_graph(graph, tmp_path / "m.onnx", outputs=["d"])
+    (found,) = runtime(tmp_path / "m.onnx").run(None, {"x": np.float32([[1, 2, 3]])})
+    assert found.tolist() == [[3, 5, 7]]

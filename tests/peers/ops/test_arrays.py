@@ -223,7 +223,7 @@ REFUSED = [
     call("Pad", Of(2, 2), [[1, 1]]),
     call("PadV2", Of(2), [[1, 1]], Of(1)),
     call("MirrorPad", Of(2), [[2, 0]], mode="REFLECT"),
-    call("MirrorPad", Of(0), [[0, 0]], mode="REFLECT"),
+    call("MirrorPad", Of(0), [[0, 1]], mode="REFLECT"),
     call("MirrorPad", Of(2), [[0, 3]], mode="SYMMETRIC"),
     call("DepthToSpace", Of(1, 1, 1, 6), block_size=2),
     call("SpaceToDepth", Of(1, 2, 3, 1), block_size=2),

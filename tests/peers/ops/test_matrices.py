@@ -58,6 +58,8 @@ def test_singular_matrices():
     assert "Singular matrix" in str(both_refuse("MatrixSolve", SINGULAR, rhs))
     compare("MatrixSolve", SINGULAR, rhs[..., :0], gradients=False)
     compare("MatrixDeterminant", SINGULAR, gradients=False)
+    with pytest.raises(of.KernelError, match="Singular matrix"):
+        of.grad(lambda x: of.ops.sum(of.ops.matrix_determinant(x), 0))(SINGULAR)
     compare("MatrixTriangularSolve", np.float32([[1, 0], [2, 0]]), rhs, gradients=False)
 
 

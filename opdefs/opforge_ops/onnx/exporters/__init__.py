@@ -4,6 +4,7 @@
 from opforge_ops.onnx.exporters import (
     activations,
     bits,
+    checks,
     control,
     detection,
     elementwise,

@@ -7,7 +7,7 @@ from typing import Any
 import opforge as of
 from opforge.formats.onnx import importer
 from opforge_ops.library import ops
-from opforge_ops.onnx.importers.reshaping import flatten
+from opforge_ops.onnx.importers.reshaping import as_matrix
 from opforge_ops.onnx.importers.sizes import (
     count_to,
     integers,
@@ -118,7 +118,7 @@ importer("ArgMin")(_extreme(ops.arg_min, ops.min, math.inf))
 def hardmax(x: Any, *, axis: int, opset: int) -> Any:
     """Before opset 13, the axis and all after it count as one."""
     if opset < 13:
-        return reshaped(hardmax(flatten(x, axis=axis), axis=-1, opset=13), sizes(x))
+        return reshaped(hardmax(as_matrix(x, axis), axis=-1, opset=13), sizes(x))
     places = trailing(count_to(size(x, axis)), rank(x) - 1 - position(axis, rank(x)))
     return shaped(cast(ops.equal(places, _arg_max(x, axis=axis, keepdims=1)), x.dtype), x.shape)
 

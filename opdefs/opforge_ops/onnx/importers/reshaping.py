@@ -5,6 +5,7 @@ from typing import Any
 from opforge.formats.onnx import importer
 from opforge_ops.library import ops
 from opforge_ops.onnx.importers.sizes import (
+    checked_axis,
     from_start,
     integers,
     is_packed,
@@ -54,11 +55,16 @@ def reshape(x: Any, shape: Any, *, allowzero: int = 0) -> Any:
 
 @importer("Flatten")
 def flatten(x: Any, *, axis: int) -> Any:
+    return as_matrix(x, axis, may_be_end=True)
+
+
+def as_matrix(x: Any, axis: int, *, may_be_end: bool = False) -> Any:
+    """With a row for each index of the axes before `axis`."""
     if x.shape.rank is None:
-        shape = ops.shape(x, "int64")
-        return reshaped(x, [ops.prod(shape[:axis], 0), ops.prod(shape[axis:], 0)])
+        shape, split = ops.shape(x, "int64"), checked_axis(x, axis, may_be_end=may_be_end)
+        return reshaped(x, [ops.prod(shape[:split], 0), ops.prod(shape[split:], 0)])
     own = sizes(x)
-    split = axis if axis == len(own) else position(axis, len(own))
+    split = axis if may_be_end and axis == len(own) else position(axis, len(own))
     return reshaped(x, [product(own[:split]), product(own[split:])])
 
 

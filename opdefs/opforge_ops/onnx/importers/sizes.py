@@ -32,6 +32,13 @@ def position(axis: int, count: int) -> int:
     return axis % count
 
 
+def checked_axis(x: Any, axis: int, *, may_be_end: bool = False) -> Any:
+    """The axis as a value, which fails to be computed if it is out of range for `x`."""
+    speck = ops.fill(ops.ones_like(ops.shape(x, "int64")), integers(0))
+    tried = ops.expand_dims(speck, axis) if may_be_end and axis >= 0 else ops.sum(speck, axis)
+    return ops.reshape(tried, integers([])) + axis
+
+
 def integers(given: Any) -> Any:
     """An int64 value, from an input or from the attribute that older opsets have for it."""
     if not isinstance(given, of.Value):
@@ -175,7 +182,7 @@ def with_last(x: Any, axis: int) -> Any:
         return x
     if x.shape.rank is None:
         count = integers(ops.rank(x))
-        pair = from_start([axis, -1], count)
+        pair = from_start(vector([checked_axis(x, axis), -1]), count)
         swapped = ops.tensor_scatter_update(count_to(count), pair[:, None], pair[::-1])
         return ops.transpose(x, swapped)
     order = list(range(rank(x)))

@@ -8,7 +8,7 @@ from typing import Any
 
 from opforge.formats.onnx import importer
 from opforge_ops.library import ops
-from opforge_ops.onnx.importers.reshaping import flatten
+from opforge_ops.onnx.importers.reshaping import as_matrix
 from opforge_ops.onnx.importers.sizes import is_last, reshaped, sizes, with_last
 from opforge_ops.precision import cast, widened
 
@@ -58,5 +58,5 @@ def _along(function: Callable[[Any, int], Any], x: Any, axis: int, opset: int) -
     """Before opset 13, the axis and all after it count as one."""
     if opset >= 13 or is_last(x, axis):
         return function(x, axis)
-    flat = function(flatten(x, axis=axis), -1)
+    flat = function(as_matrix(x, axis), -1)
     return ops.reshape(flat, ops.shape(x)) if x.shape.rank is None else reshaped(flat, sizes(x))

@@ -54,9 +54,12 @@ class Block:
         self.drafts: list[Draft] = []
         self.outer: list[Draft] = []
         """The nodes around it whose results it reads."""
+        self.verdict: Wire | None = None
+        """A further output, which needs all of its checks. It is added if the node has any."""
+        self.has_checks = False
 
     def close(self, outputs: dict[Wire, ValueType]) -> None:
-        self.outputs = outputs
+        self.outputs, self.drafts, self.outer = outputs, [], []
         for draft in in_order(sources(outputs), lambda x: x.needs() if x.owner is self else ()):
             (self.drafts if draft.owner is self else self.outer).append(draft)
 

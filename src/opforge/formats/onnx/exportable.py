@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
+from opforge.core.op import Op
 from opforge.errors import FormatError
 from opforge.formats.missing import MissingOp, module_of
 from opforge.formats.onnx import tensors
@@ -45,14 +46,15 @@ def refuse_unknown(nodes: Sequence[Node]) -> None:
         )
 
 
-def check_order(node: Node) -> None:
-    """ONNX runs a node only for its outputs, so it cannot wait for an effect."""
+def check_order(node: Node, checks: Container[Op]) -> None:
+    """ONNX runs a node only for its outputs, so it can wait for no effect but those of `checks`."""
     for earlier in node.control_inputs:
-        if _is_stateful(earlier):
+        if _is_stateful(earlier, checks):
             raise NotImplementedError(f"a control dependency on stateful {subject(earlier)}")
 
 
-def _is_stateful(node: Node) -> bool:
+def _is_stateful(node: Node, checks: Container[Op]) -> bool:
     """TensorFlow calls a function as a stateful one for as little as reading a weight."""
     inside = reachable([node], lambda x: (y for f in x.binding.functions for y in f.nodes))
-    return any(x.op.op_def.is_stateful and not x.binding.functions for x in inside)
+    ops = {x.op for x in inside if not x.binding.functions}
+    return any(op.op_def.is_stateful and op not in checks for op in ops)

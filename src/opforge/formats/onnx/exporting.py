@@ -11,6 +11,7 @@ from onnx import FunctionProto, helper
 from opforge.binding import functions
 from opforge.bridges.routes import is_deploying
 from opforge.core.decomposition import InOps
+from opforge.core.op import Op
 from opforge.data.arrays import Array
 from opforge.data.handles import Handle
 from opforge.data.libraries import CPU, NUMPY
@@ -32,10 +33,11 @@ from opforge.formats.storable import check_storable
 from opforge.functions.function import Function
 from opforge.functions.replaying import replay
 from opforge.graph.building import constant, name_scope, placeholder
-from opforge.graph.builtins import Const, Placeholder
+from opforge.graph.builtins import Const, Placeholder, const_call
 from opforge.graph.graph import Graph
 from opforge.graph.node import Node, Value, needed_by
 from opforge.plugins import is_standard
+from opforge.support.scope import active_scope
 
 FUNCTION_DOMAIN = "opforge.functions"
 
@@ -63,10 +65,12 @@ class Translator:
         """By their bodies, so that equal calls share one. Each comes after those that it calls."""
         self._names = Names([])
         self._depth = self._inlined = 0
+        self._checks: set[Op] = set()
+        """The ops whose exporters have called `require`."""
 
-    def write(self, nodes: Sequence[Node], results: Iterable[Value]) -> Writer:
+    def write(self, nodes: Sequence[Node], results: Iterable[Value], nesting: int = 0) -> Writer:
         """A node's residuals are written only if one is read, or is among the `results`."""
-        writer = Writer(self._inline)
+        writer = Writer(self._inline, nesting)
         self._write_into(writer, nodes, results)
         return writer
 
@@ -110,13 +114,16 @@ class Translator:
         return [writer._wire(value) for value in outputs]
 
     def _node(self, writer: Writer, node: Node, gives_residuals: bool) -> Sequence[Wire | None]:
-        check_order(node)
+        check_order(node, self._checks)
         if node.op in (Const, Placeholder):
             return [_source(writer, node.outputs[0])]
         if not self._depth and not writer._block and (default := default_of(node)) is not None:
             return [Wire(name_of(node.outputs[0]), data=default)]
         if node.op in EXPORTERS:
-            return _export(EXPORTERS[node.op], writer, node)
+            before, exported = len(writer._checks), _export(EXPORTERS[node.op], writer, node)
+            if len(writer._checks) > before:
+                self._checks.add(node.op)
+            return exported
         count = len(node.outputs if gives_residuals else visible_outputs(node))
         if count and _in_ops(node) and (wires := self._call_function(writer, node, count)):
             return wires
@@ -137,7 +144,7 @@ class Translator:
         passed = [x.constant is None or x.dtype.kind != "int" for x in node.inputs]
         self._depth += 1
         try:
-            function = self._function(node, passed, count)
+            function = self._function(node, passed, count, writer._nesting)
         finally:
             self._depth -= 1
         if function is None:
@@ -146,10 +153,14 @@ class Translator:
         if not function.domain:
             function.name, function.domain = self._names.fresh(function.name), FUNCTION_DOMAIN
         inputs = [x for x, is_passed in zip(node.inputs, passed, strict=True) if is_passed]
-        return writer._add(function.name, FUNCTION_DOMAIN, inputs, count)
+        wires = writer._add(function.name, FUNCTION_DOMAIN, inputs, len(function.output))
+        writer._checks += wires[count:]
+        return wires[:count]
 
-    def _function(self, node: Node, passed: Sequence[bool], count: int) -> FunctionProto | None:
-        """Traced for this node's attrs, dtypes and shapes."""
+    def _function(
+        self, node: Node, passed: Sequence[bool], count: int, nesting: int
+    ) -> FunctionProto | None:
+        """Traced for this node's attrs, dtypes and shapes. Its checks make one more output."""
         in_ops, visible = _in_ops(node), node.binding.visible.count
         assert in_ops
         with Graph():
@@ -164,17 +175,21 @@ class Translator:
         for output, declared in zip(outputs, node.outputs, strict=False):
             if not output.shape.is_compatible_with(declared.shape):
                 raise FormatError(f"{in_ops} gives shape {output.shape}, not {declared.shape}")
-        writer = self.write(needed_by(value.node for value in (*inputs, *outputs)), outputs)
+        writer = self.write(
+            needed_by(value.node for value in (*inputs, *outputs)), outputs, nesting
+        )
         rows = zip(node.binding.inputs.names, inputs, passed, strict=True)
         parameters = {name: writer._wire(x) for name, x, is_passed in rows if is_passed}
         names = Names(parameters)
-        output_names = [names.fresh(name) for name in node.binding.outputs.names[:count]]
-        body = writer._finish(parameters, dict(zip(output_names, outputs, strict=True)))
+        named = dict(zip(map(names.fresh, node.binding.outputs.names), outputs, strict=False))
+        if writer._checks:
+            named[names.fresh("verdict")] = writer._verdict()
+        body = writer._finish(parameters, named)
         constants = [helper.make_node("Constant", [], [t.name], value=t) for t in body.constants]
         return FunctionProto(
             name=node.op.name.replace(">", "_"),
             input=parameters,
-            output=output_names,
+            output=named,
             node=[*constants, *body.nodes],
             opset_import=opsets_for(body.nodes),
             doc_string=node.op.op_def.doc,
@@ -193,7 +208,8 @@ def _needs_hint(source: Draft, value: Value, lacks_rank: bool) -> bool:
 def _stand_in(writer: Writer, parameter: Value, item: Any) -> Any:
     """What a function gets for an input, which is None if the function is known not to read it."""
     if isinstance(item, Value) and item.constant is not None:
-        return constant(item.constant)
+        # Unlike `constant`, this makes no copy, which would be saved as another weight.
+        return active_scope.get().graph.add(const_call(item.constant)).outputs[0]
     shape = item.shape if isinstance(item, Value) else parameter.shape
     adds_rank = shape.rank is None and parameter.shape.rank is not None
     value = placeholder(parameter.dtype, parameter.shape if adds_rank else shape)

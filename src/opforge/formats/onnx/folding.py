@@ -18,6 +18,7 @@ from opforge.data.libraries import Library
 from opforge.defs.values import fingerprint
 from opforge.errors import DispatchError, KernelError
 from opforge.formats.onnx import tensors
+from opforge.formats.onnx.varying import VaryingRanks
 from opforge.graph.builtins import const_call
 from opforge.graph.graph import Added, Graph
 from opforge.graph.node import Node, Value
@@ -30,7 +31,7 @@ _SMALL = 2**20
 class Folds:
     """What the graphs of one model have computed, and the memory that they may still take."""
 
-    def __init__(self, tensor_bytes: int) -> None:
+    def __init__(self, tensor_bytes: int, *, lets_ranks_vary: bool = False) -> None:
         self.allowance = 16 * _SMALL + 4 * tensor_bytes
         self.results: dict[Hashable, list[Array]] = {}
         """So that a weight which many nodes share is laid out once."""
@@ -40,6 +41,9 @@ class Folds:
         """Of bodies, so that the time to find them does not double with each level of nesting."""
         self.translations: Counter[Hashable] = Counter()
         """How often each body has been translated."""
+        self.lets_ranks_vary = lets_ranks_vary
+        """If not, even the values in `varying` are held to the ranks that the file declares."""
+        self.varying = VaryingRanks()
 
 
 class FoldingGraph(Graph):
@@ -54,6 +58,8 @@ class FoldingGraph(Graph):
         self._is_folding = True
         self.stems: dict[Node, str] = {}
         """For each node, the name of the ONNX node that it comes from."""
+        self.rank_checks: dict[Node, str] = {}
+        """The stems of the nodes that hold a value to the rank that the file declares."""
 
     def empty_like(self) -> FoldingGraph:
         return FoldingGraph(self.folds)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,12 @@ from opforge.formats.missing import MissingOp
 from opforge.formats.onnx import attributes, custom, definitions, importing, tensors
 from opforge.formats.onnx.converters import IMPORTERS, load_converters
 from opforge.formats.onnx.model import Body, Model, Step
-from opforge.formats.onnx.value_types import ValueTypes
+from opforge.formats.onnx.value_types import ValueTypes, shown_dtypes
 from opforge.formats.starter import Use, starter
 from opforge.formats.summary import Summary, Terminal
 from opforge.support.messages import listing
+
+_DTypeIn = Callable[[Body, str], DType | None]
 
 _MAX_USES = 100
 """How many nodes of a missing op its suggested declaration is made to fit, and how many forms."""
@@ -48,7 +51,14 @@ def missing_ops(model: Model, steps: Sequence[Step], registry: Registry) -> list
     for body, step in model.walk(steps):
         if survey.lacks(body, step):
             uses[step.title].append((body, step))
-    return [_missing(uses[title], survey.lacks(*uses[title][0])) for title in sorted(uses)]
+    shown = functools.cache(shown_dtypes)
+
+    def dtype_in(body: Body, name: str) -> DType | None:
+        return shown(body.owner_of(name)).get(name)
+
+    return [
+        _missing(uses[title], survey.lacks(*uses[title][0]), dtype_in) for title in sorted(uses)
+    ]
 
 
 def _data_files(model: Model, folder: Path) -> list[Path]:
@@ -93,7 +103,7 @@ class _Survey:
         return self._types[body]
 
 
-def _missing(uses: Sequence[tuple[Body, Step]], lacking: set[str]) -> MissingOp:
+def _missing(uses: Sequence[tuple[Body, Step]], lacking: set[str], dtype_in: _DTypeIn) -> MissingOp:
     first, names = uses[0][1], [step.name for _, step in uses]
     if not first.domain and definitions.schema_of(first):
         parts = listing(sorted(lacking - {first.title}))
@@ -102,7 +112,8 @@ def _missing(uses: Sequence[tuple[Body, Step]], lacking: set[str]) -> MissingOp:
         return MissingOp(first.title, names, remark=remark)
     module = custom.metadata(first.proto, custom.MODULE)
     later = {_form(step): (body, step) for body, step in uses[_MAX_USES:]}
-    shown = [_use(*use) for use in [*uses[:_MAX_USES], *[*later.values()][:_MAX_USES]]]
+    chosen = [*uses[:_MAX_USES], *[*later.values()][:_MAX_USES]]
+    shown = [_use(body, step, dtype_in) for body, step in chosen]
     return MissingOp(first.title, names, module, starter(first.op_type, shown))
 
 
@@ -112,7 +123,7 @@ def _form(step: Step) -> Hashable:
     return tuple(map(bool, step.inputs)), len(step.outputs), names
 
 
-def _use(body: Body, step: Step) -> Use:
+def _use(body: Body, step: Step, dtype_in: _DTypeIn) -> Use:
     values: dict[str, Any] = {}
     for attribute in step.proto.attribute:
         if attribute.type == AttributeProto.TENSOR:  # only its kind matters, so it is not read
@@ -122,19 +133,11 @@ def _use(body: Body, step: Step) -> Use:
                 value = attributes.read(attribute)
                 values[attribute.name] = tuple(value) if isinstance(value, list) else value
     return Use(
-        [_dtype(body.owner_of(name), name) for name in step.inputs],
-        [_dtype(body.owner_of(name), name) for name in step.outputs],
+        [dtype_in(body, name) for name in step.inputs],
+        [dtype_in(body, name) for name in step.outputs],
         {name: value for name, value in values.items() if not name.startswith(attributes.EXACT)},
         gaps=[position for position, name in enumerate(step.inputs) if not name],
     )
-
-
-def _dtype(body: Body, name: str) -> DType | None:
-    with contextlib.suppress(FormatError, KeyError):
-        if name in body.initializers:
-            return tensors.read_dtype(body.initializers[name].data_type)
-        return tensors.read_type(body.types[name])[0]
-    return None
 
 
 def _terminal(model: Model, name: str, is_optional: bool = False) -> Terminal:

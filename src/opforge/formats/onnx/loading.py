@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from opforge.data.shapes import Shape
 from opforge.errors import FormatError
 from opforge.formats.missing import missing_ops_error
 from opforge.formats.onnx import attributes, tensors
@@ -16,6 +17,7 @@ from opforge.formats.onnx.model import Model, Step
 from opforge.formats.onnx.naming import named_copy
 from opforge.formats.onnx.translation import Translation, about
 from opforge.formats.onnx.value_types import ValueTypes
+from opforge.formats.onnx.varying import DECLARED
 from opforge.formats.request import Request
 from opforge.graph.building import placeholder
 from opforge.graph.graph import Graph
@@ -45,17 +47,31 @@ def to_graph(model: Model, request: Request) -> Graph:
     inputs = list(dict.fromkeys([*inputs, *request.inputs]))
     used.update(inputs)
     weights = [name for name in model.initializers if name in used and name not in request.inputs]
-    loader = _Loader(model, request, checked, _spend(model, request, weights, steps))
-    with loader.graph:
-        for name in weights:
-            loader.add_initializer(name)
-        for name in inputs:
-            loader.add_input(name)
-        for step in progress.counting("Adding nodes", steps):
-            loader.add_step(step, used)
-        terminals = loader.terminals(inputs, outputs)
+    tensor_bytes = _spend(model, request, weights, steps)
     made_at = Location(str(model.path), 0) if model.path else user_location()
-    return named_copy(terminals, loader.values, loader.graph.stems, made_at)
+
+    def translate(folds: Folds) -> Graph:
+        loader = _Loader(model, request, checked, folds)
+        with loader.graph:
+            for name in weights:
+                loader.add_initializer(name)
+            for name in inputs:
+                loader.add_input(name)
+            for step in progress.counting("Adding nodes", steps):
+                loader.add_step(step, used)
+            terminals = loader.terminals(inputs, outputs)
+        stems = loader.graph.stems | loader.graph.rank_checks
+        graph = named_copy(terminals, loader.values, stems, made_at)
+        DECLARED[graph] = loader.ranks_not_imposed(outputs)
+        return graph
+
+    folds = Folds(tensor_bytes, lets_ranks_vary=True)
+    try:
+        return translate(folds)
+    except FormatError:
+        if not folds.varying.values:
+            raise
+    return translate(Folds(tensor_bytes))  # an op may need a rank that only the file can give
 
 
 def _check_cuts(model: Model, request: Request) -> Collection[str]:
@@ -88,9 +104,9 @@ class _Loader(Translation):
     """Translates the main graph, which has placeholders for inputs, and names its outputs."""
 
     def __init__(
-        self, model: Model, request: Request, checked: Collection[str], tensor_bytes: int
+        self, model: Model, request: Request, checked: Collection[str], folds: Folds
     ) -> None:
-        super().__init__(model, FoldingGraph(Folds(tensor_bytes)), request.registry)
+        super().__init__(model, FoldingGraph(folds), request.registry)
         self._cuts, self._checked = request.inputs, checked
 
     def add_input(self, name: str) -> None:
@@ -122,6 +138,10 @@ class _Loader(Translation):
                     value = self._unfolded("Identity", value)
                 terminals[name] = value
         return terminals
+
+    def ranks_not_imposed(self, names: Sequence[str]) -> dict[str, Shape]:
+        unranked = [name for name in names if self.values[name].shape.rank is None]
+        return {name: Shape(self._declared_names(name)) for name in unranked}
 
     def _as_declared(self, name: str, value: Value) -> Value:
         if name in self._checked:

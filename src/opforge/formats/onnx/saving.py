@@ -16,6 +16,7 @@ from opforge.formats.kept import visible_outputs
 from opforge.formats.onnx import tensors
 from opforge.formats.onnx.converters import load_converters
 from opforge.formats.onnx.exporting import Translator, default_of, name_of, opsets_for
+from opforge.formats.onnx.varying import DECLARED
 from opforge.formats.onnx.writer import IR_VERSION, Writer
 from opforge.graph.builtins import Placeholder
 from opforge.graph.node import Node, Value
@@ -42,7 +43,8 @@ def dump(path: Path, nodes: Sequence[Node], outputs: Mapping[str, Value | Node] 
     results = _unread(nodes, writer) if outputs is None else named
     if not results:
         raise FormatError("an ONNX model needs at least one output")
-    body = writer._finish({name: writer._wire(value) for name, value in inputs.items()}, results)
+    wires = {name: writer._wire(value) for name, value in inputs.items()}
+    body = writer._finish(wires, writer._after_checks(results, wires))
     functions = list(translator.functions.values())
     model = ModelProto(
         ir_version=IR_VERSION,
@@ -118,6 +120,8 @@ def _infer_ranks(model: ModelProto, results: Mapping[str, Value]) -> None:
     inferred = onnx.shape_inference.infer_shapes(model, data_prop=True)
     for info, found in zip(model.graph.output, inferred.graph.output, strict=True):
         shape = tensors.read_shape(found.type)
+        if shape.rank is None:
+            shape = DECLARED.get(results[info.name].graph, {}).get(info.name, shape)
         if shape.rank is None:
             raise _lacks_rank(f"output {brief(info.name)}", results[info.name])
         # ONNX makes up a name for each size that it does not know.

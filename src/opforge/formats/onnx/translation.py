@@ -10,7 +10,7 @@ from opforge.core.registry import Registry
 from opforge.data.dtypes import DType, as_dtype
 from opforge.data.shapes import Shape
 from opforge.errors import FormatError, OpForgeError
-from opforge.formats.missing import find_op
+from opforge.formats.missing import find_op, module_of
 from opforge.formats.onnx import attributes, definitions, importing, tensors
 from opforge.formats.onnx.folding import FoldingGraph
 from opforge.formats.onnx.model import Body, Step
@@ -71,10 +71,11 @@ class Translation:
     def add_step(self, step: Step, read: Container[str]) -> None:
         """`read` has the names of the values that are needed."""
         start = len(self.graph)
-        with about(self._subject(step)), self._naming(step):
+        with self._doubting_types(step), about(self._subject(step)), self._naming(step):
             inputs = [self._local(self.values[name]) if name else None for name in step.inputs]
             for name, value in zip(step.outputs, self._translate(step, inputs, read), strict=False):
                 if name and name not in self.values:  # unless the graph was cut here
+                    self.graph.folds.varying.note(value, (self.values[x] for x in step.reads))
                     self.values[name] = self._as_declared(name, value)
         self.graph.stems.update(dict.fromkeys(self.graph.added_since(start), step.name))
 
@@ -110,6 +111,23 @@ class Translation:
         array = value.constant
         return value if array is None or value.graph is self.graph else self.graph.constant(array)
 
+    @contextmanager
+    def _doubting_types(self, step: Step) -> Iterator[None]:
+        """An error about a dtype that only a user's declaration gives may be that one's fault."""
+        try:
+            yield
+        except FormatError as error:
+            for name in filter(None, step.inputs):
+                value = self.values[name]
+                op, is_shown = value.node.op, name in self._body.owner_of(name).types
+                if not is_shown and module_of(op) and str(value.dtype) in str(error):
+                    raise FormatError(
+                        f"{error}. The file does not show the type of {brief(name)}. It is "
+                        f"{value.dtype} by the declaration of {op.name} at {op.origin}, "
+                        "which may be a wrong guess"
+                    ) from error.__cause__
+            raise
+
     def _naming(self, step: Step) -> AbstractContextManager[None]:
         """A function's nodes keep these names. Others are named later, if there is no error."""
         return name_scope(tidy(step.name or step.op_type))
@@ -119,9 +137,19 @@ class Translation:
 
     def _as_declared(self, name: str, value: Value) -> Value:
         """Where inference has no rank, the file may. Its numbers are too often stale to use."""
-        if value.shape.rank is None and (names := self._declared_names(name)) is not None:
-            return self._unfolded("EnsureShape", value, names)
-        return value
+        folds = self.graph.folds
+        if value.shape.rank is not None or (
+            folds.lets_ranks_vary and value in folds.varying.values
+        ):
+            return value
+        if (names := self._declared_names(name)) is None:
+            return value
+        # The check's name is what tells of its origin in an error, so another node takes `name`.
+        stem = tidy(f"rank_declared_in_file/{name}")
+        with name_scope(stem):
+            checked = self._unfolded("EnsureShape", value, names)
+        self.graph.rank_checks[checked.node] = stem
+        return self._unfolded("Identity", checked)
 
     def _declared_names(self, name: str) -> list[str | None] | None:
         sizes = self._declared_shape(name).named_dims

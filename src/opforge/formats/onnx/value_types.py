@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 import onnx
@@ -85,3 +86,39 @@ class ValueTypes:
             translation.add_step(step, step.outputs)
         values = {name: translation.values.get(name) for name in step.outputs}
         return {k: tensors.write_type(x.dtype, UNKNOWN) for k, x in values.items() if x is not None}
+
+
+def shown_dtypes(body: Body) -> dict[str, DType]:
+    """Those that are stored, and those that ONNX's ops require to be the same as a stored one."""
+    found: dict[str, DType] = {}
+    for name in (*body.types, *body.initializers):
+        with suppress(FormatError):
+            if name in body.initializers:
+                found[name] = tensors.read_dtype(body.initializers[name].data_type)
+            else:
+                found[name] = tensors.read_type(body.types[name])[0]
+    alike = defaultdict(list)
+    for step in body.steps:
+        for first, *others in _of_one_type(step):
+            for name in others:
+                alike[first].append(name)
+                alike[name].append(first)
+    pending = list(found)
+    for known in pending:
+        for name in alike[known]:
+            if name not in found:
+                found[name] = found[known]
+                pending.append(name)
+    return found
+
+
+def _of_one_type(step: Step) -> Iterator[list[str]]:
+    """The groups of a node's inputs and outputs that share a type parameter."""
+    groups = defaultdict(list)
+    if schema := definitions.schema_of(step):
+        for names, formals in (step.inputs, schema.inputs), (step.outputs, schema.outputs):
+            for position, name in enumerate(names if formals else ()):
+                formal = formals[min(position, len(formals) - 1)]
+                if name and formal.is_homogeneous:
+                    groups[formal.type_str].append(name)
+    yield from groups.values()

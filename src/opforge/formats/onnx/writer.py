@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,11 @@ import onnx
 from onnx import AttributeProto, NodeProto, helper
 
 from opforge.data.arrays import Array
-from opforge.data.dtypes import DType
+from opforge.data.dtypes import DType, as_dtype
 from opforge.errors import FormatError
 from opforge.formats.onnx import tensors
 from opforge.formats.onnx.drafts import Block, Body, Draft, Namer, ValueType, Wire, sources
+from opforge.formats.onnx.model import MAX_NESTING
 from opforge.formats.ordering import in_order
 from opforge.functions.function import Function
 from opforge.graph.node import Value
@@ -32,8 +33,10 @@ class Writer:
     gives one result, or with `outputs=n` a list of them.
     """
 
-    def __init__(self, inline: Callable[..., list[Any]] | None = None) -> None:
-        self._inline = inline
+    def __init__(self, inline: Callable[..., list[Any]] | None = None, nesting: int = 0) -> None:
+        self._inline, self._nesting = inline, nesting
+        self._checks: list[Wire] = []
+        """Those of the graph that is being written. Each is an int64 zero, or else fails."""
         self._block: Block | None = None
         self._wires: dict[Value, Wire | None] = {}
         self._shared: dict[object, Wire] = {}
@@ -49,6 +52,14 @@ class Writer:
         assert self._inline
         return self._inline(self, function, inputs)
 
+    def require(self, condition: Any) -> None:
+        """Make the run fail unless a bool scalar is true. Each output of the model waits for it."""
+        is_false = self.Cast(self.Not(self.Reshape(condition, [])), to=as_dtype("int64"))
+        # ONNX has no op for this, but an index that is out of range is an error.
+        check = self.Gather([0], is_false)
+        check.stem = check.source.proto.name = f"{self._stem}/check_failed"
+        self._checks.append(check)
+
     def graph(
         self,
         write: Callable[..., Sequence[Any]],
@@ -60,13 +71,16 @@ class Writer:
         That takes the graph's inputs and returns its outputs, and may use any earlier result.
         `inputs` and `outputs` have a `(dtype, shape)` for each, or None to leave it to ONNX.
         """
-        outer = self._block
-        self._block = block = Block(self._stem, inputs)
+        if self._nesting == MAX_NESTING:
+            raise NotImplementedError(f"a branch or loop that is nested over {MAX_NESTING} deep")
+        outer, block = (self._block, self._checks, self._nesting), Block(self._stem, inputs)
+        self._block, self._checks, self._nesting = block, [], self._nesting + 1
         try:
             # ONNX wants a node of the graph's own for each output.
             results = [self._write("Identity", result) for result in write(*block.inputs)]
+            block.verdict, block.has_checks = self.Identity(self._verdict()), bool(self._checks)
         finally:
-            self._block = outer
+            self._block, self._checks, self._nesting = outer
         block.close(dict(zip(results, outputs, strict=True)))
         return block
 
@@ -75,10 +89,35 @@ class Writer:
     ) -> Any:
         blocks = {name: attrs.pop(name) for name in [*attrs] if isinstance(attrs[name], Block)}
         protos = [_attribute(op_type, k, value) for k, value in attrs.items() if value is not None]
-        wires = self._add(op_type, "", inputs, 1 if outputs is None else outputs, protos)
+        count = 1 if outputs is None else outputs
+        has_checks = any(block.has_checks for block in blocks.values())
+        wires = self._add(op_type, "", inputs, count + has_checks, protos)
         for draft in sources(wires[:1]):
             draft.blocks = blocks
-        return wires[0] if outputs is None else wires
+        if has_checks:  # an If gives one verdict, and a loop one for each step
+            for block in blocks.values():
+                assert block.verdict
+                block.close({**block.outputs, block.verdict: ("int64", [])})
+            self._checks.append(self.ReduceSum(wires[-1], keepdims=0))
+        return wires[0] if outputs is None else wires[:count]
+
+    def _verdict(self) -> Any:
+        """A zero that cannot be computed without running every check so far."""
+        return functools.reduce(self.Add, self._checks) if self._checks else 0
+
+    def _after_checks(self, outputs: Mapping[str, Any], inputs: Container[str]) -> dict[str, Any]:
+        """The same values, made to depend on the checks, since ONNX runs only what is needed."""
+        results = dict(outputs)
+        if self._checks:
+            computed, verdict = [name for name in outputs if name not in inputs], self._verdict()
+            if not computed:
+                raise FormatError(
+                    "its checks need an output that is not an input, to wait for them"
+                )
+            for name in computed:
+                self._stem = name
+                results[name] = self.Gather(self.Unsqueeze(outputs[name], [0]), verdict)
+        return results
 
     def _add(
         self,

@@ -119,6 +119,8 @@ def _staying(stored: Nodes, nodes: Nodes, graph: Guarded) -> Iterator[str]:
         for name in node.parents:
             readers[name].append(node)
 
+    read = {port.node for x in stored.values() if not is_control_flow(x) for port in x.inputs}
+
     def is_scaffolding(node: StoredNode) -> bool:
         if is_a(node, "Placeholder"):
             return node.name.startswith("unused_control_flow_input")
@@ -127,7 +129,8 @@ def _staying(stored: Nodes, nodes: Nodes, graph: Guarded) -> Iterator[str]:
         source = nodes.get(node.inputs[0].node)
         if source and role(source) == "Switch":  # a branch's constants wait for its own predicate
             return len(set(map(origins.of, source.inputs))) == 1
-        return node.name in readers and all(map(is_control_flow, readers[node.name]))
+        # What is only waited for stays if the wait does, and would otherwise pass for an output.
+        return node.name in readers and node.name not in read
 
     names = [name for name in nodes if name in stored and not is_scaffolding(stored[name])]
     for old, new in graph.ports.items():

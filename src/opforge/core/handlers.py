@@ -135,15 +135,15 @@ def choose(inputs: Sequence[Any]) -> Handler:
     if (scope := active_scope.get()) is None:
         return chosen
     trace = scope.graph.trace
-    return (
-        load(kinds.GRAPH)
-        if chosen is for_data or (trace and trace.takes(chosen, inputs))
-        else chosen
-    )
+    is_for_graph = chosen is for_data or (trace and trace.takes(chosen, inputs))
+    return load(kinds.GRAPH) if is_for_graph else chosen
 
 
 def prepare(call: Call, key: Hashable = None, handler: Handler | None = None) -> Prepared:
-    """With a `key`, it is kept until the op gets another kernel."""
+    """With a `key`, it is kept until the op gets another kernel.
+
+    Not while a function is traced: no key tells which of its values come from outside.
+    """
     table, handler = call.op.kernel_table, handler or choose(call.inputs)
     bound = handler.bind(call)
     prepared = handler.prepare(bound, call.inputs)

@@ -66,11 +66,8 @@ class _GraphHandler(Handler):
 
     def constant_value(self, value: Value) -> Array | None:
         scope = active_scope.get()
-        if (
-            value.constant is not None
-            and scope
-            and (scope.graph is value.graph or scope.graph.trace)
-        ):
+        is_building = scope and (scope.graph is value.graph or scope.graph.trace)
+        if value.constant is not None and is_building:
             value.node.is_pinned = True
         return value.constant
 

@@ -53,10 +53,12 @@ class Plans:
 
     def __init__(self, passes: Collection[str]) -> None:
         self._passes = passes
-        self._made: WeakKeyDictionary[Body, tuple[Program, Instances]] = WeakKeyDictionary()
+        self._made: WeakKeyDictionary[Body, tuple[Program | None, Instances]] = WeakKeyDictionary()
 
     def of(self, body: Body) -> Program:
-        program, instances = self._made.get(body) or (None, Instances())
+        program, instances = self._made.get(body) or self._made.setdefault(
+            body, (None, Instances())
+        )
         if program is None or not program.is_current:
             program = self._plan(body, instances)
             self._made[body] = program, instances

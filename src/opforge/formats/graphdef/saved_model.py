@@ -11,6 +11,7 @@ from opforge.data.dtypes import DType
 from opforge.errors import FormatError
 from opforge.formats.graphdef import protos, tensors, variables
 from opforge.formats.graphdef.calls import inlined
+from opforge.formats.graphdef.checkpoint import Checkpoint, checkpoint_keys, keys_of_originals
 from opforge.formats.graphdef.nodes import Port, StoredNode
 from opforge.formats.graphdef.protos import Message
 from opforge.formats.graphdef.reading import to_graph
@@ -82,7 +83,7 @@ class SavedModel(NamedTuple):
         # Before any is retyped, which would follow a recursion for ever.
         library.reached_from([key for node in nodes for key in library.needed_by(node)])
         keys = _checkpoint_keys(meta, stored, budget)
-        checkpoint = variables.Checkpoint(self.file.parent / "variables" / "variables")
+        checkpoint = Checkpoint(self.file.parent / "variables" / "variables")
         nodes = variables.without_unseen_writes(inlined(nodes, library, budget), outputs)
         nodes = variables.as_constants(nodes, library, checkpoint, keys)
         named = {node.name: node for node in ends.named(nodes)}
@@ -173,9 +174,9 @@ def _needed(
 def _checkpoint_keys(meta: Message, stored: StoredGraph, budget: Budget) -> dict[str, str]:
     restore = {Port.parse(meta.saver_def.restore_op_name).node} & stored.nodes.keys()
     restoring = inlined(_needed(stored.nodes, restore), stored.library, budget)
-    keys = variables.checkpoint_keys({node.name: node for node in restoring})
+    keys = checkpoint_keys({node.name: node for node in restoring})
     is_of_tensorflow_2 = meta.HasField("object_graph_def")
-    return variables.keys_of_originals(stored.nodes, keys) | keys if is_of_tensorflow_2 else keys
+    return keys_of_originals(stored.nodes, keys) | keys if is_of_tensorflow_2 else keys
 
 
 def _refuse_initialised(meta: Message, stored: StoredGraph, nodes: Iterable[StoredNode]) -> None:

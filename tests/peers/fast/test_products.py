@@ -64,7 +64,7 @@ def test_convolutions_of_any_geometry(seed):
     conv(x, spoilt(filter), **window)
     nchw = {key: v if key == "padding" else _nchw(v) for key, v in window.items()}
     x = fenced(x.transpose(0, 3, 1, 2))
-    compare(of.ops.conv2d, convolution.conv2d, x, filter, loop=DIRECT, data_format="NCHW", **nchw)
+    compare(of.ops.conv2d, convolution.convolve, x, filter, loop=DIRECT, data_format="NCHW", **nchw)
 
 
 def _nchw(values):

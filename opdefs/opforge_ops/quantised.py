@@ -7,7 +7,7 @@ from opforge_ops import fused
 from opforge_ops.library import declare, ops
 
 DynamicQuantizeLinear = (
-    declare("DynamicQuantizeLinear")
+    declare("Onnx>DynamicQuantizeLinear")
     .input("x: float[...]")
     .output("y: uint8[...]")
     .output("scale: float[]")
@@ -18,7 +18,7 @@ DynamicQuantizeLinear = (
 
     `scale` is 1 if all of `x` is 0, and is NaN if any of it is.
 
-    >>> y, scale, zero_point = of.ops.dynamic_quantize_linear([-10.0, 3.0, 500.0])
+    >>> y, scale, zero_point = of.ops.onnx.dynamic_quantize_linear([-10.0, 3.0, 500.0])
     >>> y.data.tolist(), float(scale), int(zero_point)
     ([0, 7, 255], 2.0, 5)
     """)
@@ -44,7 +44,7 @@ def _product_shape(a: of.Shape, b: of.Shape, a_zero: Any, b_zero: Any) -> of.Sha
 
 
 MatMulInteger = (
-    declare("MatMulInteger")
+    declare("Onnx>MatMulInteger")
     .attr("Ta: {int8, uint8}")
     .attr("Tb: {int8, uint8}")
     .input("a: Ta[..., rows, depth]")
@@ -59,7 +59,7 @@ MatMulInteger = (
     .sample([[[1, 2]], [[4, 5]]], [[1, 7], [0, 3]], 9, [1, 2])
     .doc("""`(a - a_zero_point) @ (b - b_zero_point)`, exactly. A sum beyond int32 wraps around.
 
-    >>> of.ops.mat_mul_integer(np.uint8([[255, 0]]), np.int8([[-128], [1]]), np.uint8(5))
+    >>> of.ops.onnx.mat_mul_integer(np.uint8([[255, 0]]), np.int8([[-128], [1]]), np.uint8(5))
     array([[-32005]], dtype=int32)
     """)
 )

@@ -25,6 +25,10 @@ GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 USUAL = {"RNN": ("Tanh",), "GRU": ("Sigmoid", "Tanh"), "LSTM": ("Sigmoid", "Tanh", "Tanh")}
 
 
+def cell_of(op: of.Op) -> str:
+    return op.name.removeprefix("Onnx>")
+
+
 def with_parameters(
     activations: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
 ) -> list[tuple[str, tuple[float, ...]]]:
@@ -45,7 +49,7 @@ def as_attrs(named: Sequence[tuple[str, tuple[float, ...]]]) -> dict[str, Any]:
 def _layer(name: str, states: Sequence[str], *others: str) -> of.Op:
     gates, usual = f"{GATES[name]} * units", list(USUAL[name])
     op = (
-        declare(name)
+        declare(f"Onnx>{name}")
         .attr(f"T: {{{FLOATS}}}")
         .input("x: T[steps, batch, features]")
         .input(f"w: T[{gates}, features]", doc="The weights of `x`.")
@@ -85,11 +89,13 @@ RNN = (
     _layer("RNN", ["h"])
     .sample(*_sample("RNN"))
     .sample(*_sample("RNN"), [3, 1], reverse=True)
-    .doc("""A simple recurrent layer. With the activation `f`, each step computes
+    .doc("""A simple recurrent layer.
+
+    With the activation `f`, each step computes
 
         h = f(x @ w.T + h @ r.T + bias)
 
-    >>> y, h = of.ops.rnn([[[1.0]], [[2.0]]], [[1]], [[10]], [0], [[0]], activations=["Relu"])
+    >>> y, h = of.ops.onnx.rnn([[[1.0]], [[2.0]]], [[1]], [[10]], [0], [[0]], activations=["Relu"])
     >>> y.data.ravel().tolist()
     [1.0, 12.0]
     """)
@@ -112,7 +118,7 @@ GRU = (
     With `linear_before_reset`, as in PyTorch, `past` is `reset * (h @ r[2].T + state_bias)`.
 
     >>> zeros = np.zeros((3, 1))
-    >>> y, h = of.ops.gru([[[1.0]], [[2.0]]], zeros, zeros, [0, 0, 0], [[8]], [0])
+    >>> y, h = of.ops.onnx.gru([[[1.0]], [[2.0]]], zeros, zeros, [0, 0, 0], [[8]], [0])
     >>> y.ravel().tolist()
     [4.0, 2.0]
     """)
@@ -134,7 +140,7 @@ LSTM = (
         h = f(sums[1] + peepholes[1] * c) * k(c)
 
     >>> zeros = np.zeros((4, 1))
-    >>> y, h, c = of.ops.lstm([[[1.0]], [[2.0]]], zeros, zeros, [0, 0, 0, 0], [[0]], [[8]])
+    >>> y, h, c = of.ops.onnx.lstm([[[1.0]], [[2.0]]], zeros, zeros, [0, 0, 0, 0], [[0]], [[8]])
     >>> c.tolist()
     [[2.0]]
     """)

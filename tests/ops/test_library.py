@@ -65,7 +65,7 @@ FAMILIES = {
         RandomUniform RandomUniformInt RandomStandardNormal
     """,
     "of ONNX": """
-        DynamicQuantizeLinear GRU LSTM MatMulInteger RNN
+        Onnx>DynamicQuantizeLinear Onnx>GRU Onnx>LSTM Onnx>MatMulInteger Onnx>RNN
     """,
 }
 PROMISED = ["Const", "Placeholder", "ThresholdRelu", *" ".join(FAMILIES.values()).split()]
@@ -116,7 +116,8 @@ def test_every_output_has_shape_inference(op):
 def test_there_is_a_gradient_or_a_mark_that_there_is_none(op):
     is_marked = all(arg.name in op.op_def.not_differentiable for arg in op.op_def.inputs)
     has_rule = op.gradient_rule or op.gradient_op
-    refuses = op.name in ("GRU", "LSTM", "RNN")  # a mark would give zeros in silence
+    # A mark would give zeros in silence.
+    refuses = op.name in ("Onnx>GRU", "Onnx>LSTM", "Onnx>RNN")
     assert not has_rule if is_marked or refuses else has_rule or op.decomposed
 
 

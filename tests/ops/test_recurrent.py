@@ -13,7 +13,7 @@ def layer(cell, x, *others, **attrs):
     rows = GATES[cell] * 3
     last = {"RNN": [], "GRU": [noise(3)], "LSTM": [noise(2, 3, seed=1)]}[cell]
     inputs = noise(rows, 4), noise(rows, 3), noise(rows), noise(2, 3), *last
-    return of.get_op(cell)(x, *inputs, *others, **attrs)
+    return of.get_op(f"Onnx>{cell}")(x, *inputs, *others, **attrs)
 
 
 @each_cell
@@ -36,7 +36,7 @@ def test_a_usual_layer_is_split_in_a_plan(cell, options):
     ],
 )
 def test_any_other_stays(cell, options):
-    assert optimised(lambda x: layer(cell, x, **options), noise(5, 2, 4)) == [cell]
+    assert optimised(lambda x: layer(cell, x, **options), noise(5, 2, 4)) == [f"Onnx>{cell}"]
 
 
 @each_cell

@@ -25,7 +25,7 @@ from opforge_ops.rewrites.operands import (
     number,
 )
 
-_rewrite = functools.partial(rewrite, stage="linear", needs=(*LINEAR, ops.mat_mul_integer))
+_rewrite = functools.partial(rewrite, stage="linear", needs=(*LINEAR, ops.onnx.mat_mul_integer))
 
 _FUSED = fused.FusedConv2D, fused.FusedDepthwiseConv2D, fused.FusedMatMul, QuantisedMatMul
 _SWISH = form(ops.mul, "x", form(ops.sigmoid, "x"))

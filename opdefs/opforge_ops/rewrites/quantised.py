@@ -29,11 +29,11 @@ def dequantise_weights(node: of.Node) -> Any:
         return (np.float32(arrays["integers"]) - arrays.get("zero_point", 0)) * arrays["scale"]
 
 
-@rewrite(ops.mul, stage="linear", needs=[ops.mat_mul_integer])
+@rewrite(ops.mul, stage="linear", needs=[ops.onnx.mat_mul_integer])
 def fuse_quantised_mat_mul(node: of.Node) -> Any:
     for sums, factor in node.inputs, node.inputs[::-1]:
         cast = producer(sums, ops.cast)
-        product = cast and producer(cast.inputs[0], ops.mat_mul_integer)
+        product = cast and producer(cast.inputs[0], ops.onnx.mat_mul_integer)
         if cast and product and sums.dtype == "float32" and not cast.attrs["Truncate"]:
             return _fused(product, factor)
     return None
@@ -41,7 +41,7 @@ def fuse_quantised_mat_mul(node: of.Node) -> Any:
 
 def _fused(product: of.Node, factor: of.Value) -> Any:
     integers, b, *zero_points = product.inputs
-    source = producer(integers, ops.dynamic_quantize_linear, shared=True)
+    source = producer(integers, ops.onnx.dynamic_quantize_linear, shared=True)
     if source is None or not zero_points or zero_points[0] is not source.outputs[2]:
         return None
     weights = _centred(b, *zero_points[1:])

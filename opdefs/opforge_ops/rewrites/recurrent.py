@@ -6,13 +6,13 @@ import opforge as of
 from opforge.optimiser import rewrite
 from opforge_ops import fused
 from opforge_ops.library import ops
-from opforge_ops.recurrent import USUAL, Recurrence
+from opforge_ops.recurrent import USUAL, Recurrence, cell_of
 from opforge_ops.rewrites.operands import is_fusable
 
 
-@rewrite(ops.rnn, ops.gru, ops.lstm, stage="linear")
+@rewrite(ops.onnx.rnn, ops.onnx.gru, ops.onnx.lstm, stage="linear")
 def split_layer(node: of.Node) -> Any:
-    cell, attrs = node.op.name, node.attrs
+    cell, attrs = cell_of(node.op), node.attrs
     x, w, r, bias, *others = node.inputs
     if not is_fusable(x):
         return None

@@ -151,6 +151,14 @@ class TestMissingOps:
         exec(str(caught.value).partition("fit the nodes:")[2], {})
         assert len(load(*parts)) == len(parts)
 
+    @pytest.mark.parametrize("name", ["LSTM", "GRU", "MatMulInteger"])
+    def test_a_name_of_onnxs_is_left_to_the_user(self, load, name):
+        parts, registry = [placeholder("x"), node("y", name, "x")], of.Registry()
+        with raises(of.FormatError, f"{name} (1 node"):
+            load(*parts, registry=registry)
+        op = of.register_op(name, registry=registry).input("x: float").output("y: float")
+        assert load(*parts, registry=registry).node("y").op is op
+
     def test_a_name_that_no_op_could_have_stays_text(self, load):
         with raises(of.FormatError, r"x\x1b[2J (1 node") as caught:
             load(node("a", r"x\033[2J"))

@@ -31,7 +31,7 @@ WITHOUT_COUNTERPART = {
 # Their samples are complex, random or Handles, or in forms that are refused.
 TESTED_APART = {
     *("Bitcast", "Complex", "ComplexAbs", "Conj", "Imag", "Real", "FFT", "IFFT", "RFFT", "IRFFT"),
-    *("GRU", "LSTM", "RNN", "NonMaxSuppressionV5"),
+    *("Onnx>GRU", "Onnx>LSTM", "Onnx>RNN", "NonMaxSuppressionV5"),
     *("Multinomial", "RandomStandardNormal", "RandomUniform", "RandomUniformInt"),
     *(op.name for op in registry if op.name.startswith("TensorList")),
 }

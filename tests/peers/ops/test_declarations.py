@@ -9,7 +9,9 @@ from tensorflow.python.framework import kernels, op_def_registry
 import opforge as of
 from opforge_kernels import registry
 
-OUR_OWN = {"DynamicQuantizeLinear", "GRU", "LSTM", "MatMulInteger", "RNN", "ThresholdRelu"}
+# A further op that TensorFlow lacks needs a namespace, or it would take the place of a custom op
+# of its name in TensorFlow's files.
+OUR_OWN = {"ThresholdRelu", *(op.name for op in registry if op.name.startswith("Onnx>"))}
 NAMES = ["Const", "Placeholder", *(op.name for op in registry if op.name not in OUR_OWN)]
 
 # What NumPy can compute with. Quantized, opaque and sub-byte types are left out.

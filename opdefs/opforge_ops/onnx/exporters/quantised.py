@@ -7,12 +7,12 @@ from opforge.formats.onnx import Writer, exporter
 from opforge_ops.library import ops
 
 
-@exporter(ops.dynamic_quantize_linear)
+@exporter(ops.onnx.dynamic_quantize_linear)
 def dynamic_quantize_linear(onnx: Writer, x: of.Value) -> Any:
     return onnx.DynamicQuantizeLinear(x, outputs=3)
 
 
-@exporter(ops.mat_mul_integer)
+@exporter(ops.onnx.mat_mul_integer)
 def mat_mul_integer(
     onnx: Writer, a: of.Value, b: of.Value, a_zero_point: Any, b_zero_point: Any
 ) -> Any:

@@ -8,22 +8,22 @@ import numpy as np
 import opforge as of
 from opforge.formats.onnx import Writer, exporter
 from opforge_ops.library import ops
-from opforge_ops.recurrent import GATES, as_attrs, with_parameters
+from opforge_ops.recurrent import GATES, as_attrs, cell_of, with_parameters
 
 
-@exporter(ops.rnn)
-@exporter(ops.gru)
-@exporter(ops.lstm)
+@exporter(ops.onnx.rnn)
+@exporter(ops.onnx.gru)
+@exporter(ops.onnx.lstm)
 def layer(onnx: Writer, *inputs: Any, outputs: Sequence[of.Value], **attrs: Any) -> Any:
     x, w, r, bias, *others, lengths = inputs
-    op = outputs[0].node.op
+    cell = cell_of(outputs[0].node.op)
     if (units := outputs[0].shape[2]) is None:
         raise NotImplementedError("an unknown number of units")
     # ONNX has a second bias for each gate. Only a GRU's last differs in effect from the first.
-    second = [np.zeros((1, units), x.dtype.numpy)] * GATES[op.name]
-    if op is ops.gru:
+    second = [np.zeros((1, units), x.dtype.numpy)] * GATES[cell]
+    if cell == "GRU":
         second[-1] = _one_way(onnx, others.pop())
-    y, *states = getattr(onnx, op.name)(
+    y, *states = getattr(onnx, cell)(
         x,
         _one_way(onnx, w),
         _one_way(onnx, r),

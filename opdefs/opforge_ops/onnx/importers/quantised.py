@@ -85,7 +85,7 @@ def dequantize_linear(
 
 @importer("DynamicQuantizeLinear")
 def dynamic_quantize_linear(x: Any) -> Any:
-    return ops.dynamic_quantize_linear(x)
+    return ops.onnx.dynamic_quantize_linear(x)
 
 
 @importer("MatMulInteger")
@@ -96,7 +96,7 @@ def mat_mul_integer(a: Any, b: Any, a_zero_point: Any = None, b_zero_point: Any 
     if a.shape.rank == 1:
         row = ops.expand_dims(a, 0)
         return ops.squeeze(mat_mul_integer(row, b, a_zero_point, b_zero_point), [-2])
-    return ops.mat_mul_integer(a, b, _for_rows(a_zero_point), b_zero_point)
+    return ops.onnx.mat_mul_integer(a, b, _for_rows(a_zero_point), b_zero_point)
 
 
 @importer("QLinearMatMul")
@@ -149,7 +149,7 @@ def conv_integer(
     columns = ops.reshape(ops.transpose(w, [0, 3, 2, 1]), [group, depth, outputs // group])
     if (w_zero_point := _single(w_zero_point)) is not None and rank(w_zero_point):
         w_zero_point = ops.reshape(w_zero_point, [group, 1, outputs // group])
-    sums = ops.mat_mul_integer(rows, columns, x_zero_point, w_zero_point)
+    sums = ops.onnx.mat_mul_integer(rows, columns, x_zero_point, w_zero_point)
     y = reshaped(ops.transpose(sums, [1, 0, 2]), [*grid, outputs])
     return ops.transpose(y, [0, len(grid), *range(1, len(grid))])
 

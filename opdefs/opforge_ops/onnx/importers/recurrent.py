@@ -20,7 +20,7 @@ _SPELLINGS = {name.lower(): name for name in ACTIVATIONS}
 def rnn(
     x: Any, w: Any, r: Any, b: Any = None, lengths: Any = None, h: Any = None, **attrs: Any
 ) -> Any:
-    return _layer("RNN", _summing_biases(ops.rnn), x, w, r, b, lengths, [h], **attrs)
+    return _layer("RNN", _summing_biases(ops.onnx.rnn), x, w, r, b, lengths, [h], **attrs)
 
 
 @importer("GRU")
@@ -40,7 +40,7 @@ def gru(
         parts = ops.split(0, b, 6)
         bias = ops.concat_v2([parts[0] + parts[3], parts[1] + parts[4], parts[2]], 0)
         options["linear_before_reset"] = bool(linear_before_reset)
-        return ops.gru(x, w, r, bias, h, parts[5], **options)
+        return ops.onnx.gru(x, w, r, bias, h, parts[5], **options)
 
     return _layer("GRU", one_way, x, w, r, b, lengths, [h], **attrs)
 
@@ -59,7 +59,7 @@ def lstm(
     input_forget: int,
     **attrs: Any,
 ) -> Any:
-    one_way = _summing_biases(ops.lstm, input_forget=bool(input_forget))
+    one_way = _summing_biases(ops.onnx.lstm, input_forget=bool(input_forget))
     return _layer("LSTM", one_way, x, w, r, b, lengths, [h, c], peepholes, **attrs)
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import doctest
 import gc
+import signal
 import tempfile
 from pathlib import Path
 from unittest import mock
@@ -23,6 +24,9 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 gc.set_threshold(20_000)  # tests make many short-lived graphs, which are full of cycles
+
+# A background job ignores Ctrl-C, and so would its children. The tests of that would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Each of these imports a framework that only tests/peers may count on.
 collect_ignore = [

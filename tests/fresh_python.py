@@ -12,8 +12,6 @@ import numpy as np
 import opforge as of
 from opforge_kernels.fast.native import pool
 
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIG_IGN
-
 def fail(*error):  # without waiting for threads that the program would have released
     traceback.print_exception(*error)
     os._exit(1)

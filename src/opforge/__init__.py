@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from opforge import _moved
 from opforge import bridges as bridges
 from opforge.bridges.deploying import deployable
-from opforge.bridges.torch.private import trace_instances_as as _trace_instances_as
+from opforge.bridges.torch import private as _torch
 from opforge.core.calling import Variant as _Variant
 from opforge.core.gradient_rules import GradientContext
 from opforge.core.handlers import constant_value, dtype_of, shape_of
@@ -41,9 +41,12 @@ from opforge.support.importing import when_imported as _when_imported
 sys.meta_path.insert(0, _moved.OldNames())
 
 # A compiled function may be the first to call an op, before any bridge is loaded.
-_trace_instances_as(Op, bridges.stand_in_for)
-_trace_instances_as(_Variant, lambda f: None if f.handler else bridges.stand_in_for(f.op, f.label))
+_torch.trace_instances_as(Op, bridges.stand_in_for)
+_torch.trace_instances_as(
+    _Variant, lambda f: None if f.handler else bridges.stand_in_for(f.op, f.label)
+)
 
+_when_imported(_torch.COMPILER, lambda _: importlib.import_module("opforge.bridges.torch.hiding"))
 _when_imported("keras", lambda _: importlib.import_module("opforge.bridges.keras"))
 
 # The upper layers are imported at first use, which keeps `import opforge` quick.

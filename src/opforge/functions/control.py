@@ -68,13 +68,17 @@ def while_loop(
     """
     if not isinstance(values, list | tuple) or any(isinstance(x, Mapping) for x in values):
         raise ValidationError(f"values is a flat tuple of the loop's values, not {brief(values)}")
-    row, step = list(map(_as_value, values)), _checked(body)
+
+    def step(*row: Any) -> list[Any]:
+        return _next_row(body(*row), row)
+
+    row = list(map(_as_value, values))
     while not _is_for_graph(row):
         holds = _truth(condition(*row), "the condition", row)
         if holds is None:
             break
         if not holds:
-            return tuple(row if all(map(is_data, row)) else map(unwrap, row))  # JAX takes no Tensor
+            return _as_results(row)
         row = step(*row)
     traced_body = _settled(step, list(map(Spec.of, row)), fixed_shapes)
     specs = list(map(Spec.of, traced_body.inputs))
@@ -127,24 +131,25 @@ def _check_branches(if_true: Traced, if_false: Traced, fixed_shapes: bool) -> No
             )
 
 
-def _checked(body: Callable[..., Any]) -> Callable[..., list[Any]]:
-    def step(*values: Any) -> list[Any]:
-        result = body(*values)
-        is_row = isinstance(result, tuple | list)
-        row = list(result) if is_row else [] if result is None else [result]
-        if len(row) != len(values):
+def _next_row(result: Any, values: Sequence[Any]) -> list[Any]:
+    """What a loop's body has made of its `values`, checked."""
+    is_row = isinstance(result, tuple | list)
+    row = list(result) if is_row else [] if result is None else [result]
+    if len(row) != len(values):
+        raise ValidationError(
+            f"the body returns {plural(len(row), 'value')}, but the loop has {len(values)}"
+        )
+    for position, dtype in enumerate(map(dtype_of, values)):
+        value = row[position] = _as_value(row[position], dtype)
+        if dtype_of(value) is not dtype:
             raise ValidationError(
-                f"the body returns {plural(len(row), 'value')}, but the loop has {len(values)}"
+                f"loop value {position} is {dtype}, but the body returns {dtype_of(value)}"
             )
-        for position, dtype in enumerate(map(dtype_of, values)):
-            value = row[position] = _as_value(row[position], dtype)
-            if dtype_of(value) is not dtype:
-                raise ValidationError(
-                    f"loop value {position} is {dtype}, but the body returns {dtype_of(value)}"
-                )
-        return row
+    return row
 
-    return step
+
+def _as_results(row: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(row if all(map(is_data, row)) else map(unwrap, row))  # JAX takes no Tensor
 
 
 def _settled(step: Callable[..., Any], specs: list[Spec], fixed_shapes: bool) -> Traced:
@@ -173,3 +178,7 @@ def _captured(parts: Iterable[Traced]) -> list[Any]:
 
 def _awaited(parts: Iterable[Traced]) -> list[Any]:
     return [node for part in parts for node in part.trace.awaited]
+
+
+OWN_STEPS = _as_value, _is_for_graph, _truth, _next_row, _as_results
+"""All that runs between the user's functions, where the condition is known."""

@@ -1,5 +1,8 @@
 """Traced functions, branches and loops on each framework's tensors, and under its transforms."""
 
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,6 +25,10 @@ def branching(x):
 
 def looping(x):
     return of.while_loop(lambda y: ops.less(ops.sum(y, 0), 40), lambda y: y * 2, [x])[0]
+
+
+def counting(x):
+    return of.while_loop(lambda i, y: i < 3, lambda i, y: (i + 1, y * WAVE([1.0, 2.0])), (0, x))[1]
 
 
 def repeating(x):
@@ -80,18 +87,42 @@ EAGER = [in_torch, in_torch_func, in_torch_compile, in_jax, in_tensorflow]
 STAGED = [in_jit, in_vmap, in_jacfwd, in_tf_function]
 
 
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("run", "function"),
     [(run, f) for run in EAGER + STAGED for f in (WAVE, branching, repeating)]
-    + [(run, FROZEN_BRANCH) for run in (in_jit, in_vmap, in_torch, in_tf_function)]
-    + [(run, looping) for run in EAGER],
+    + [
+        (run, FROZEN_BRANCH)
+        for run in (in_jit, in_vmap, in_torch, in_torch_compile, in_tf_function)
+    ]
+    + [(run, f) for run in EAGER for f in (looping, counting)],
     ids=lambda f: getattr(f, "__name__", "traced"),
 )
 def test_values_and_gradients_are_those_of_numpy(run, function):
     for x in XS:
         for found, expected in zip(run(function, x), of.value_and_grad(function)(x), strict=True):
             np.testing.assert_allclose(np.asarray(found), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("first", ["opforge", "torch._dynamo"])
+def test_torch_compile_may_be_the_first_to_use_an_operator(first):
+    program = f"""import {first}, opforge as of, torch
+def doubled(x):
+    return of.while_loop(lambda i, y: i < 3, lambda i, y: (i + 1, y * 2), (0, x))[1]
+assert torch.compile(doubled, backend="eager")(torch.ones(())) == 8
+"""
+    subprocess.run([sys.executable, "-W", "error::UserWarning", "-c", program], check=True)
+
+
+def test_torch_compile_still_compiles_a_branch():
+    torch.compiler.reset()
+    graphs = []
+
+    def function(x):
+        return of.cond(x.sum() > 0, torch.sin, lambda y: y.cos() * 2, x)
+
+    found = torch.compile(function, backend=lambda graph, _: graphs.append(graph.code) or graph)
+    assert found(-torch.ones(())) == 2 * torch.ones(()).cos()
+    assert any("cos" in code for code in graphs)
 
 
 def test_a_staged_loop_runs_but_has_no_gradient():

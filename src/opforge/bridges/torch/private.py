@@ -17,6 +17,9 @@ from opforge.releases import private_hooks
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+COMPILER = "torch._dynamo"
+"""Importing `torch` does not import it, and `torch.compile` does."""
+
 _NAMES = {
     # An autograd kernel is written as those of built-in ops are. The one that `custom_op` offers
     # fails under `torch.func.grad`, and drops forward-mode tangents.
@@ -92,6 +95,12 @@ def never_compiled(function: F) -> F:
     """After a graph break, the compiler would rewrite a NumPy kernel in terms of PyTorch."""
     _get("set_strategy")(function.__code__, _get("strategy")(_get("skip"), _get("skip")))
     return function
+
+
+def hide_from_compiler(*functions: Callable[..., Any]) -> None:
+    """Like `torch.compiler.disable`, but in place: the compiler breaks its graph at each call."""
+    for function in functions:
+        vars(never_compiled(function))["_torchdynamo_disable"] = True
 
 
 def traced_as(stand_in: Callable[..., Any]) -> Callable[[F], F]:

@@ -267,6 +267,33 @@ def test_saving_lists_that_a_loop_fills_in_any_order(reads_back, tmp_path):
     check_saved(build, tmp_path, 0, 1, 5)
 
 
+@pytest.mark.parametrize("has_rank", [True, False])
+@pytest.mark.parametrize("stated", ["constant", "computed", "in part"])
+@pytest.mark.parametrize("reader", ["stack", "get_item"])
+def test_saving_a_list_keeps_its_element_shape_after_no_steps(reader, stated, has_rank, tmp_path):
+    ops = of.ops
+
+    def build(n, x):
+        first, last = {
+            "constant": (-1, [3, 2]),
+            "computed": (ops.shape(x), -1),
+            "in part": ([3, -1], [-1, 2]),
+        }[stated]
+
+        def step(i, items):
+            sizes = ops.shape(x) + ops.minimum(i, 0)  # which no inference can follow
+            item = ops.reshape(x, sizes if has_rank else sizes[: i + 2])
+            return i + 1, ops.tensor_list_set_item(items, i, item)
+
+        empty = ops.tensor_list_reserve(first, 4, "float32")
+        _, items = of.while_loop(lambda i, items: i < n, step, (0, empty))
+        if reader == "stack":
+            return ops.shape(ops.tensor_list_stack(items, last, "float32"))
+        return ops.reshape(ops.tensor_list_get_item(items, 1, last, "float32"), [-1])
+
+    check_saved(build, tmp_path, 0, 2)
+
+
 @pytest.mark.parametrize("is_lowered", [False, True])
 def test_saving_a_keras_lstm(is_lowered, tmp_path):
     import keras

@@ -10,7 +10,7 @@ import opforge as of
 from opforge.formats.onnx import Writer, exporter
 from opforge_ops import lists
 from opforge_ops.library import ops
-from opforge_ops.onnx.exporters.operands import int64, number, vector
+from opforge_ops.onnx.exporters.operands import int64, number, rank, reshape, vector
 
 
 @exporter(lists.TensorListFromTensor)
@@ -19,8 +19,10 @@ def from_tensor(onnx: Writer, tensor: of.Value, element_shape: of.Value) -> Any:
 
 
 @exporter(lists.TensorListStack)
-def stack(onnx: Writer, input_handle: of.Value, element_shape: of.Value) -> Any:
-    return input_handle
+def stack(
+    onnx: Writer, input_handle: of.Value, element_shape: of.Value, *, element_dtype: of.DType
+) -> Any:
+    return _sized(onnx, input_handle, element_shape, element_dtype, outer=1)
 
 
 @exporter(lists.TensorListLength)
@@ -41,8 +43,15 @@ def reserve(
 
 
 @exporter(lists.TensorListGetItem)
-def get_item(onnx: Writer, input_handle: of.Value, index: of.Value, element_shape: of.Value) -> Any:
-    return onnx.Gather(input_handle, index)
+def get_item(
+    onnx: Writer,
+    input_handle: of.Value,
+    index: of.Value,
+    element_shape: of.Value,
+    *,
+    element_dtype: of.DType,
+) -> Any:
+    return _sized(onnx, onnx.Gather(input_handle, index), element_shape, element_dtype, outer=0)
 
 
 @exporter(lists.TensorListSetItem)
@@ -88,6 +97,8 @@ class Collector(NamedTuple):
 
     def rows(self, onnx: Writer, indices: Any, items: Any) -> Any:
         """Each is the item of the last step that set it, or else zeros."""
+        dtype = self.parts[1].dtype
+        items = _sized(onnx, items, self.reserve.inputs[0], dtype, outer=1)
         places = onnx.Cast(indices, to=of.as_dtype("int64"))
         count = int64(onnx, self.reserve.inputs[1])
         if self.set_item.attrs["resize_if_index_out_of_bounds"]:
@@ -99,8 +110,29 @@ class Collector(NamedTuple):
         )
         sources = onnx.ScatterElements(unset, places, steps, reduction="max")
         row_shape = onnx.Concat([1], onnx.Shape(items, start=1), axis=0)
-        zeros = onnx.Expand(_zero(self.parts[1].dtype), row_shape)
+        zeros = onnx.Expand(_zero(dtype), row_shape)
         return onnx.Gather(onnx.Concat(items, zeros, axis=0), sources)
+
+
+def _sized(onnx: Writer, x: Any, element_shape: of.Value, dtype: of.DType, outer: int) -> Any:
+    """`x` with the sizes that `element_shape` gives, after its `outer` first axes.
+
+    After a loop of no steps, ONNX has 0 for each size of an item that it cannot infer, or no such
+    axes at all. No item is set then, so what `x` lacks is zeros.
+    """
+    stated = element_shape.constant
+    if not rank(element_shape) or (stated is not None and (stated < 0).all()):
+        return x
+    wanted = int64(onnx, element_shape)
+    least = onnx.Max(wanted, 0) if stated is None else wanted.clip(0)
+    found = onnx.Concat(onnx.Shape(x, start=outer), least, axis=0)
+    if stated is None:
+        sizes = [onnx.Max(onnx.Slice(found, [0], onnx.Shape(least)), least)]
+    else:  # one by one, so that the known sizes can be inferred
+        sizes = [[n] if n >= 0 else onnx.Gather(found, [i]) for i, n in enumerate(wanted.tolist())]
+    shape = onnx.Concat(onnx.Shape(x, end=outer), *sizes, axis=0)
+    lacking = onnx.Expand(_zero(dtype), onnx.Sub(onnx.ReduceProd(shape), onnx.Size(x)))
+    return reshape(onnx, onnx.Concat(onnx.Reshape(x, [-1]), lacking, axis=0), shape)
 
 
 def source_of(value: of.Value) -> of.Value:

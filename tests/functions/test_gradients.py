@@ -101,6 +101,12 @@ def test_a_gradient_may_be_taken_inside_a_function():
     assert gradient_in_graph(slope, 0.0) == 2
 
 
+def test_a_gradient_inside_a_branch_is_not_by_a_value_from_outside():
+    with of.Graph(), raises(of.ValidationError, "'x:0'", "from outside", "an operand of of.cond"):
+        x = of.placeholder("float32", [], "x")
+        of.cond(x > 0, lambda: of.gradients(x * x, x), lambda: x)
+
+
 def test_an_op_with_a_func_attr_has_its_own_gradient():
     square = of.trace(lambda x: x * x, ("float32", []))
     assert gradient_in_graph(lambda x: Repeat(x, square, 2), 2.0) == 32

@@ -30,6 +30,11 @@ def gradients(ys: Any, xs: Any, grad_ys: Any = None) -> Any:
         raise ValidationError("gradients needs at least one y")
     graph = sinks[0].graph
     for value in (*sinks, *sources):
+        if graph.trace and value.graph is not graph:  # what else it captures may depend on that
+            raise ValidationError(
+                f"{value!r} is from outside the function that is being traced. "
+                "Pass it as an argument: an operand of of.cond, or a loop value"
+            )
         graph.own_node(value)
     weights = _weights(grad_ys, ys, len(sinks))
     nodes = ancestors([y.node for y in sinks], lambda node: [x.node for x in node.inputs])

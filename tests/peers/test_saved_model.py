@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 import opforge as of
 from declaring import raises
+from onnx_models import runtime
 from opforge.formats.files import summarize
 
 v1 = tf.compat.v1
@@ -228,3 +230,61 @@ def test_tensorflow_runs_our_functions_and_their_gradients(tmp_path):
     for feeds in ({"x": [1, 3]}, {"x": [-1, 3]}):
         found = in_tensorflow(graph, tmp_path / "model.pb", ["dx", "size"], feeds)
         np.testing.assert_equal(found, of.Session(graph).run(["dx", "size"], feeds))
+
+
+def exported(function, shape, folder, *tracked):
+    """As a SavedModel and as a frozen graph, each with the name of its output."""
+    module = tf.Module()
+    module.f = tf.function(function, input_signature=[tf.TensorSpec(shape, name="x")])
+    module.tracked = tracked
+    tf.saved_model.save(module, str(folder / "model"), module.f)
+    yield folder / "model", "output_0"
+    frozen = convert_variables_to_constants_v2(module.f.get_concrete_function())
+    (folder / "frozen.pb").write_bytes(frozen.graph.as_graph_def().SerializeToString())
+    yield folder / "frozen.pb", "Identity"
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda v: v.assign_add([1, 1]),
+        lambda v: v[0].assign(1),
+        lambda v: v.scatter_nd_add([[0]], [1]),
+    ],
+)
+def test_a_write_that_no_output_sees_is_dropped(write, tmp_path):
+    counts = tf.Variable([0, 0])
+    folder, _ = next(exported(lambda x: (write(counts), x * 2)[1], [], tmp_path, counts))
+    assert_matches(folder, {"x": np.float32(2)})
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (lambda x: tf.cond(tf.shape(x)[0] > 1, lambda: x[1] - x[0], lambda: x[0]), [None, 3]),
+        (lambda x: tf.cond(tf.rank(x) > 2, lambda: x[0, 0, 0], lambda: x[0]), None),
+        (
+            lambda x: tf.while_loop(lambda y: tf.shape(y)[0] > 1, lambda y: [y - y[1]], [x])[0],
+            [None, 3],
+        ),
+    ],
+)
+def test_given_sizes_may_be_invalid_where_they_keep_a_body_from_running(function, shape, tmp_path):
+    x = np.float32([[1, 2, 3]])
+    for path, output in exported(function, shape, tmp_path):
+        graph = of.load_graph(path, inputs={"x": ("float32", x.shape)})
+        found = of.Session(graph).run(output, {"x": x})
+        np.testing.assert_array_equal(found, function(tf.constant(x)).numpy(), strict=True)
+
+
+def test_a_spectrogram_of_any_length_converts_to_onnx(tmp_path):
+    """TensorFlow computes the axes of its frames from constants."""
+
+    def spectrogram(x):
+        return tf.abs(tf.signal.stft(x, 16, 4))
+
+    x = np.float32(np.sin(np.arange(80)).reshape(2, 40))
+    for path, output in exported(spectrogram, [None, None], tmp_path):
+        of.save_graph(of.load_graph(path), tmp_path / "m.onnx", outputs=output)
+        (found,) = runtime(tmp_path / "m.onnx").run([output], {"x": x})
+        np.testing.assert_allclose(found, spectrogram(x).numpy(), atol=1e-4, strict=True)

@@ -166,7 +166,12 @@ class TestMissingOps:
 
     @pytest.mark.parametrize(
         ("op", "remark"),
-        [("VariableV2", "freeze it"), ("AssignAddVariableOp", "changes a variable")],
+        [
+            ("VariableV2", "freeze it"),
+            ("AssignAddVariableOp", "changes a variable"),
+            ("ResourceStridedSliceAssign", "changes a variable"),
+            ("ResourceApplyAdam", "changes a variable"),
+        ],
     )
     def test_an_op_that_declaring_would_not_supply_is_explained(self, load, op, remark):
         with raises(of.FormatError, op, remark) as caught:

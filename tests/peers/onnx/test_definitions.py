@@ -88,6 +88,7 @@ IMAGE = floats(1, 2, 4, 5)
         (9, "Slice", [IMAGE], {"starts": [1, -3], "ends": [99, -1], "axes": [2, 3]}),
         (9, "Pad", [np.float64([1, 2])], {"pads": [1, 2], "value": 0.5}),
         (9, "Pad", [IMAGE], {"pads": [0, 0, 1, 2] * 2, "mode": "reflect"}),
+        (9, "Pad", [IMAGE], {"pads": [0, 0, 1, 2] * 2, "mode": "edge", "value": 0.5}),
         (9, "Clip", [IMAGE], {"max": 0.5}),
         (9, "TopK", [IMAGE], {"k": 2, "outputs": 2}),
         (9, "Softmax", [IMAGE], {}),

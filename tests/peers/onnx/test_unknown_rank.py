@@ -75,3 +75,14 @@ def test_a_declared_rank_that_fails_is_blamed_on_the_file(tmp_path):
     graph = load(parse("g (float[a, b] x) => (float[?] y) { y = Squeeze(x) }"), tmp_path)
     with pytest.raises(of.OpForgeError, match="rank_declared_in_file/y"):
         of.Session(graph).run("y", {"x": np.ones((2, 3), "f")})
+
+
+def test_a_size_with_a_default_is_no_constant_when_saving(tmp_path):
+    with of.Graph() as graph:
+        x = of.placeholder("float32", [4], "x")
+        count = of.ops.placeholder_with_default(2, [], name="count")
+        y = of.ops.reshape(x, of.ops.concat_v2([[-1], of.ops.fill((count - 1)[None], 1)], 0))
+        of.ops.shape(y, name="shape")
+    of.save_graph(graph, tmp_path / "m.onnx")
+    feeds = {"x": np.zeros(4, np.float32), "count": np.array(3, np.int32)}
+    assert runtime(tmp_path / "m.onnx").run(["shape"], feeds)[0].tolist() == [4, 1, 1]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 from opforge.data.dtypes import DType
 from opforge.data.shapes import UNKNOWN, Shape
 from opforge.defs.values import Func
-from opforge.errors import FormatError, OpForgeError
+from opforge.errors import FormatError, OpForgeError, ValidationError
 from opforge.formats.graphdef.builder import Builder, spend
 from opforge.formats.graphdef.control_flow import raised_function
 from opforge.formats.graphdef.cutting import needed_nodes
@@ -45,11 +46,24 @@ class Bodies:
     ) -> dict[str, Any]:
         """The attrs, with each function that the file has in the place of its name."""
         arguments = arguments_of(node)
-        given: _Given | None = None
-        if arguments is not None and not (self._library.is_ours and attrs.keys() & {"T", "Tin"}):
-            given = [(x.dtype, x.shape) for x in inputs[len(inputs) - len(arguments) :]]
-            if node.op in LOOPS and isinstance(attrs.get("body"), Func):
-                given = self._invariants(attrs["body"].name, given)
+        if arguments is None or (self._library.is_ours and attrs.keys() & {"T", "Tin"}):
+            return self._for_arguments(node, attrs, None)
+        given = [(x.dtype, x.shape) for x in inputs[len(inputs) - len(arguments) :]]
+        try:
+            return self._for_arguments(node, attrs, given)
+        except ValidationError:
+            # A branch may be invalid for just those shapes that keep it from running. Only the
+            # outermost node tries again, or each level of nesting would multiply the time.
+            for looser in () if self._open else _looser(given):
+                with suppress(ValidationError):
+                    return self._for_arguments(node, attrs, looser)
+            raise
+
+    def _for_arguments(
+        self, node: StoredNode, attrs: dict[str, Any], given: _Given | None
+    ) -> dict[str, Any]:
+        if given is not None and node.op in LOOPS and isinstance(attrs.get("body"), Func):
+            given = self._invariants(attrs["body"].name, given)
         needed = self._library.needed_by(node)
 
         def resolve(value: Any) -> Any:
@@ -138,6 +152,12 @@ class Bodies:
         return Function(
             function.name, builder.graph, inputs, outputs, effects, function.gives_tuple
         )
+
+
+def _looser(given: _Given) -> Iterator[_Given]:
+    """Without the sizes, and then without the ranks."""
+    yield [(dtype, Shape(shape.dims and [None] * len(shape))) for dtype, shape in given]
+    yield [(dtype, UNKNOWN) for dtype, _ in given]
 
 
 def _key(given: _Given) -> tuple[Any, ...]:

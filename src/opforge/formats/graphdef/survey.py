@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -28,6 +29,7 @@ from opforge.formats.graphdef.control_flow import is_control_flow
 from opforge.formats.graphdef.cutting import needed_nodes
 from opforge.formats.graphdef.nodes import Port, StoredNode
 from opforge.formats.graphdef.stored import StoredGraph
+from opforge.formats.graphdef.variables import WRITES
 from opforge.formats.missing import MissingOp, find_op
 from opforge.formats.request import DEFAULT_MAX_BYTES, Budget
 from opforge.formats.starter import Use, guess_outputs, starter
@@ -36,23 +38,19 @@ from opforge.graph.builtins import Const, Placeholder
 
 _MAX_GUESSED_TENSORS = 1024
 
-_READING_VARIABLES = (
-    *("Variable", "VariableV2", "VarHandleOp", "ReadVariableOp", "ResourceGather"),
-    *("IsVariableInitialized", "VarIsInitializedOp", "SaveV2", "RestoreV2"),
-)
-_CHANGING_VARIABLES = (
-    *(f"Assign{how}{kind}" for how in ("", "Add", "Sub") for kind in ("", "VariableOp")),
-    *(f"ResourceScatter{how}" for how in ("Add", "Sub", "Update", "NdAdd", "NdUpdate")),
-)
 _REMARKS = {
-    **dict.fromkeys(
-        _READING_VARIABLES, "The graph has variables: freeze it first, or load its SavedModel"
+    "Variable(V2)?|VarHandleOp|ReadVariableOp|ResourceGather|(Save|Restore)V2"
+    "|IsVariableInitialized|VarIsInitializedOp": (
+        "The graph has variables: freeze it first, or load its SavedModel"
     ),
-    **dict.fromkeys(_CHANGING_VARIABLES, "It changes a variable, but those load only as constants"),
+    f"{WRITES}|Assign(Add|Sub)?|Resource(Sparse)?Apply.+": (
+        "It changes a variable, but those load only as constants"
+    ),
+    "TensorArray.*": (
+        "TensorArrays are not supported. With control flow v2, TensorFlow uses TensorLists instead"
+    ),
 }
-_TENSOR_ARRAYS = (
-    "TensorArrays are not supported. With control flow v2, TensorFlow uses TensorLists instead"
-)
+"""For the ops that fit a pattern, why declaring them would not help."""
 
 
 def summarize(path: Path, registry: Registry) -> Summary:
@@ -193,12 +191,11 @@ class Survey:
         return MissingOp(first.op, names, first.module, source)
 
     def _remark(self, node: StoredNode) -> str:
-        if node.op.startswith("TensorArray") and node.module is None:
-            return _TENSOR_ARRAYS
         if mode := Mode.of(node.op):
             kernel = "gradient_kernel" if mode is Mode.REVERSE else "jvp_kernel"
             return f"It comes with its op's {kernel}"
-        return _REMARKS.get(node.op, "") if node.module is None else ""
+        remarks = (text for ops, text in _REMARKS.items() if re.fullmatch(ops, node.op))
+        return next(remarks, "") if node.module is None else ""
 
     def _use(self, node: StoredNode) -> Use:
         wanted = self._wanted_types[node.name]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,9 @@ from opforge.formats.graphdef.protos import write_dtype
 from opforge.formats.ordering import in_order
 from opforge.support.messages import brief
 from opforge.support.trees import reachable
+
+WRITES = "Assign(Add|Sub)?VariableOp|ResourceScatter.+|ResourceStridedSliceAssign"
+"""A pattern for the ops that change the variable of their first input, and do nothing else."""
 
 _DECLARING = "VarHandleOp", "VariableV2", "Variable"
 _PASSING_ON = "Identity", "IdentityN"
@@ -58,7 +62,7 @@ def without_unseen_writes(
 ) -> list[StoredNode]:
     """Keras advances a layer's seed even outside training, where no result depends on that."""
     by_name = {node.name: node for node in nodes}
-    writes = {x.name: x.inputs[0].node for x in nodes if x.op == "AssignVariableOp" and x.inputs}
+    writes = {x.name: x.inputs[0].node for x in nodes if re.fullmatch(WRITES, x.op) and x.inputs}
     reads = {x.name: x.inputs[0].node for x in nodes if x.op == "ReadVariableOp" and x.inputs}
 
     def parents(name: str) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -45,6 +45,33 @@ class Folds:
         """If not, even the values in `varying` are held to the ranks that the file declares."""
         self.varying = VaryingRanks()
 
+    def computed(self, node: Node, known: Iterable[Array | None]) -> Sequence[Array] | None:
+        """The node's outputs, if each of its inputs is known and they can be had at little cost."""
+        inputs = [array for array in known if array is not None]
+        if not inputs or len(inputs) < len(node.inputs):
+            return None
+        # Loading runs no user's kernel, and no loop, which might never end.
+        if node.op.op_def.is_stateful or not is_standard(node.op.origin) or node.binding.functions:
+            return None
+        if not all(y.shape.is_known and y.dtype.kind != "opaque" for y in node.outputs):
+            return None
+        attrs = tuple(map(fingerprint, node.attrs.values()))
+        key = node.op, attrs, tuple(map(tensors.identity, inputs))
+        if key in self.results:
+            return self.results[key]
+        size = sum((v.shape.size or 0) * v.dtype.numpy.itemsize for v in node.outputs)
+        if size > min(self.allowance, max(_SMALL, 2 * sum(array.nbytes for array in inputs))):
+            return None
+        self.allowance -= size
+        try:
+            launcher = node.op.launcher(node.binding, node.device, node.label)
+            results = launcher.run(inputs, "anything")
+        except (DispatchError, KernelError):  # it will be reported if the node is ever run
+            return None
+        # In C order, so that a transposed weight is not laid out again on every run.
+        self.results[key] = [arrays.snapshot(np.asarray(x, order="C")) for x in results]
+        return self.results[key]
+
 
 class FoldingGraph(Graph):
     """A standard op on constants gives a constant, so that later ops can infer shapes from it.
@@ -71,7 +98,8 @@ class FoldingGraph(Graph):
         self, call: BoundCall, inputs: Sequence[Any], device: Library | None = None
     ) -> Added:
         added = super().add_bound(call, inputs, device)
-        if self._is_folding and (results := self._fold(added.node)) is not None:
+        known = (value.constant for value in added.node.inputs)
+        if self._is_folding and (results := self.folds.computed(added.node, known)) is not None:
             return Added(added.node, list(map(self.constant, results)))
         return added
 
@@ -86,29 +114,3 @@ class FoldingGraph(Graph):
             yield
         finally:
             self._is_folding = True
-
-    def _fold(self, node: Node) -> Sequence[Array] | None:
-        inputs = [value.constant for value in node.inputs if value.constant is not None]
-        if not inputs or len(inputs) < len(node.inputs):
-            return None
-        # Loading runs no user's kernel, and no loop, which might never end.
-        if node.op.op_def.is_stateful or not is_standard(node.op.origin) or node.binding.functions:
-            return None
-        if not all(y.shape.is_known and y.dtype.kind != "opaque" for y in node.outputs):
-            return None
-        attrs = tuple(map(fingerprint, node.attrs.values()))
-        key = node.op, attrs, tuple(map(tensors.identity, inputs))
-        if key in self.folds.results:
-            return self.folds.results[key]
-        size = sum((v.shape.size or 0) * v.dtype.numpy.itemsize for v in node.outputs)
-        if size > min(self.folds.allowance, max(_SMALL, 2 * sum(array.nbytes for array in inputs))):
-            return None
-        self.folds.allowance -= size
-        try:
-            launcher = node.op.launcher(node.binding, node.device, node.label)
-            results = launcher.run(inputs, "anything")
-        except (DispatchError, KernelError):  # it will be reported if the node is ever run
-            return None
-        # In C order, so that a transposed weight is not laid out again on every run.
-        self.folds.results[key] = [arrays.snapshot(np.asarray(x, order="C")) for x in results]
-        return self.folds.results[key]

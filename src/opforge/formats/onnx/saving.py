@@ -16,6 +16,7 @@ from opforge.formats.kept import visible_outputs
 from opforge.formats.onnx import tensors
 from opforge.formats.onnx.converters import load_converters
 from opforge.formats.onnx.exporting import Translator, default_of, name_of, opsets_for
+from opforge.formats.onnx.refining import Outputs, refined
 from opforge.formats.onnx.varying import DECLARED
 from opforge.formats.onnx.writer import IR_VERSION, Writer
 from opforge.graph.builtins import Placeholder
@@ -26,8 +27,9 @@ _MAX_BYTES = onnx.checker.MAXIMUM_PROTOBUF
 _TOO_LARGE = "the model would pass the 2 GiB that an ONNX file can hold"
 
 
-def dump(path: Path, nodes: Sequence[Node], outputs: Mapping[str, Value | Node] | None) -> bytes:
+def dump(path: Path, nodes: Sequence[Node], outputs: Outputs) -> bytes:
     load_converters()
+    nodes, outputs = refined(nodes, outputs)
     inputs = {name_of(n.outputs[0]): n.outputs[0] for n in nodes if n.op is Placeholder}
     for name, value in inputs.items():
         if value.shape.rank is None:

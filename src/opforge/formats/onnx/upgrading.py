@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 import numpy as np
-from onnx import GraphProto, ModelProto, helper, numpy_helper, version_converter
+from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper, version_converter
 
 OPSET = 11
 """The oldest whose forms the standard converters know."""
@@ -19,6 +19,8 @@ def upgraded(model: ModelProto) -> ModelProto:
     else:  # sizes no longer matter, so more nodes can share one conversion
         for size in (x for info in model.graph.input for x in info.type.tensor_type.shape.dim):
             size.Clear()
+    if node.op_type == "Pad":
+        _drop_unused_value(node)
     result = ModelProto.FromString(_converted(model.SerializeToString()))
     if node.op_type in ("Clip", "Pad"):
         _retype_constants(result.graph)
@@ -47,6 +49,13 @@ def _check_broadcast(graph: GraphProto) -> None:
     first, second = (info.type.tensor_type.shape.dim for info in graph.input)
     if len(second) not in (len(first), len(first) - axis) and any(x.dim_value != 1 for x in second):
         raise ValueError(f"its second input is broadcast from axis {axis}")
+
+
+def _drop_unused_value(pad: NodeProto) -> None:
+    """Only the mode "constant" has a use for it. In any other it would stay an attribute."""
+    given = {attribute.name: attribute for attribute in pad.attribute}
+    if "value" in given and "mode" in given and given["mode"].s != b"constant":
+        pad.attribute.remove(given["value"])
 
 
 def _retype_constants(graph: GraphProto) -> None:

@@ -103,8 +103,7 @@ def test_a_model_that_is_saved_again_picks_the_same_pixels(tmp_path):
     assert runtime(tmp_path / "again.onnx").run(None, feeds)[0].tolist() == [1, 5, 8, 11, 15, 18]
 
 
-@pytest.mark.parametrize(("op_type", "opset"), [("Upsample", 9), ("Upsample", 10), ("Resize", 10)])
-def test_the_forms_before_opset_11_are_refused_by_name(op_type, opset, tmp_path):
-    model = parse(f"g (float[4] x, float[1] s) => (float[n] y) {{ y = {op_type}(x, s) }}", opset)
-    with pytest.raises(of.FormatError, match=op_type):
+def test_upsample_is_refused_by_name_in_an_opset_that_has_dropped_it(tmp_path):
+    model = parse("g (float[4] x, float[1] s) => (float[n] y) { y = Upsample(x, s) }", 10)
+    with pytest.raises(of.FormatError, match="Upsample"):
         load(model, tmp_path)

@@ -25,11 +25,13 @@ REFUSALS = {
 }
 DOCS = Path(__file__).parents[3] / "docs" / "onnx-ops.md"
 
-# The release of onnx from which each of these cases is right. Before it, those of Resize expect
-# what ONNX Runtime does not give either, and those of bfloat16 hold their data as uint16.
+# A release of onnx in which each of these cases is right. Earlier, those of the first rows expect
+# what ONNX Runtime does not give either, and those of the last hold their data as plain integers.
 RIGHT_SINCE = {
     r"test_resize_downsample_scales_(linear|cubic)_align_corners": "1.24",
+    r"test_maxunpool_export_with_output_shape|test_qlinearmatmul_[23]D_int8_float(16|32)": "1.24",
     r"test_cast(like)?_(FLOAT_to_BFLOAT16|BFLOAT16_to_FLOAT)(_expanded)?": "1.19",
+    r"test_(cast|(de)?quantizelinear).*_(?i:float8|e4m3|e5m2|float4|u?int4).*": "1.19",
 }
 
 Result = collections.namedtuple("Result", "name refusal fault")

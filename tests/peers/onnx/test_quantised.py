@@ -132,6 +132,7 @@ def test_convolutions(types, x, w, attrs, tmp_path):
     check(tmp_path, "QLinearConv", x, scales(), zero, *kernel, *end, **attrs)
 
 
+@needs_onnx("1.24", "a reference that takes such zero points")
 def test_a_zero_point_for_each_filter():
     inputs = integers("uint8", 1, 4, 5, 5), integers("int8", 6, 2, 3, 3)
     zeros = np.uint8(9), integers("int8", 6)

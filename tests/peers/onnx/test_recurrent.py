@@ -130,7 +130,11 @@ def test_a_length_must_fit_the_steps(length):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("dynamo", [True, False], ids=["torch.export", "TorchScript"])
+@pytest.mark.parametrize(
+    "dynamo",
+    [pytest.param(True, marks=pytest.mark.needs(torch="2.13")), False],
+    ids=["torch.export", "TorchScript"],
+)
 @pytest.mark.parametrize("layer", [torch.nn.LSTM, torch.nn.GRU])
 def test_pytorchs_layers(layer, dynamo, tmp_path):
     torch.manual_seed(0)

@@ -23,11 +23,12 @@ lint: .venv/ready
 test-peers: .venv-peers/ready
 	.venv-peers/bin/python -m pytest tests/peers
 
-# The bridges, on the oldest releases that the extras admit.
+# The bridges, on the oldest releases that the extras admit. ONNX's tests get their own process,
+# since this build of PyTorch can crash in its ONNX exporter if TensorFlow was imported first.
 test-oldest: .venv-oldest/ready
-	.venv-oldest/bin/python -m pytest -rfEs tests/peers/bridges tests/peers/onnx \
-	    $(addprefix tests/peers/native/test_,torch.py xla.py tensorflow_ops.py) \
-	    tests/peers/test_release.py --ignore-glob='*pretrained*'
+	.venv-oldest/bin/python -m pytest -rfEs tests/peers/onnx --ignore-glob='*pretrained*'
+	.venv-oldest/bin/python -m pytest -rfEs tests/peers/bridges tests/peers/test_release.py \
+	    $(addprefix tests/peers/native/test_,torch.py xla.py tensorflow_ops.py)
 
 # On an NVIDIA GPU. Without one, those tests skip and say why.
 test-gpu: .venv-gpu/ready

@@ -2,7 +2,6 @@
 
 import _thread
 import os
-import queue
 import signal
 import time
 from collections.abc import Callable
@@ -29,30 +28,33 @@ def shielded(function: Callable[..., object], *arguments: Any) -> None:
 
     Ctrl-C ends the wait, and the function carries on.
     """
-    outcome: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+    errors: list[BaseException] = []
 
-    def run() -> None:
+    def run(running: _thread.LockType) -> None:
         try:
             if hasattr(signal, "pthread_sigmask"):  # a program may have made a broken pipe fatal
                 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
             function(*arguments)
         except BaseException as error:
-            outcome.put(error)
-        else:
-            outcome.put(None)
+            errors.append(error)
+        running.release()
 
     process = os.getpid()
-    while start(run):
+    while start(run, running := _held_lock()):
         while os.getpid() == process:
-            try:
-                error = outcome.get(timeout=_MOMENT)
-            except queue.Empty:
-                continue
-            if error is not None:
-                raise error
-            return
+            # A SimpleQueue would wait for ever after a signal handler that outlasts the timeout.
+            if running.acquire(timeout=_MOMENT):
+                if errors:
+                    raise errors.pop()
+                return
         process = os.getpid()  # a signal handler has forked, and left the thread behind
     function(*arguments)
+
+
+def _held_lock() -> _thread.LockType:
+    lock = _thread.allocate_lock()
+    lock.acquire()
+    return lock
 
 
 def wait_a_moment_while(condition: Callable[[], bool]) -> None:

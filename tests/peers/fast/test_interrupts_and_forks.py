@@ -148,6 +148,7 @@ def test_a_signal_handler_may_fork_while_its_thread_waits_for_code(tmp_path):
     code = """
         def fork(*_):
             global child
+            time.sleep(0.3)  # past the end of the timed wait that the signal has interrupted
             child = os.fork()
             Path(os.environ["GATE"], "open").touch()
 
